@@ -1,0 +1,128 @@
+# The stage graph. Datasets, tasks and runs are listed in params.yaml; this file needs no edits.
+# Outside ocuflow's own checkout, src/ocuflow is a link to the installed package (`ocuflow init .` makes it).
+stages:
+  generate:
+    foreach: ${samples}
+    do:
+      cmd: ocuflow step generate ${key}
+      params:
+        - samples.${key}
+      deps:
+        - src/ocuflow/data/sample.py
+      outs:
+        - data/${key}
+
+  validate:
+    foreach: ${datasets}
+    do:
+      cmd: ocuflow step validate ${key}
+      params:
+        - datasets.${key}
+      deps:
+        - ${item.path}
+        - src/ocuflow/data
+        - src/ocuflow/runtime
+        - src/ocuflow/steps/validate.py
+      outs:
+        - work/datasets/${key}
+      metrics:
+        - results/datasets/${key}.json:
+            cache: false
+
+  preprocess:
+    foreach: ${datasets}
+    do:
+      cmd: ocuflow step preprocess ${key}
+      params:
+        - datasets.${key}
+      deps:
+        - work/datasets/${key}/manifest.parquet
+        - src/ocuflow/data/store.py
+        - src/ocuflow/runtime/images.py
+        - src/ocuflow/runtime/preprocessing.py
+      outs:
+        - work/images/${key}:
+            persist: true # only new images are added
+
+  label:
+    foreach: ${tasks}
+    do:
+      cmd: ocuflow step label ${key}
+      params:
+        - tasks.${key}
+      deps:
+        - work/datasets/${item.dataset}
+        - work/images/${item.dataset}
+        - src/ocuflow/data
+        - src/ocuflow/steps/label.py
+      outs:
+        - work/tasks/${key}
+        - work/tasks/${key}.json
+
+  train:
+    foreach: ${runs}
+    do:
+      cmd: ocuflow step train ${key}
+      params:
+        - runs.${key}
+        - recipes.${item.recipe}
+      deps:
+        - work/tasks/${item.task}
+        - src/ocuflow/models
+        - src/ocuflow/training
+        - src/ocuflow/steps/train.py
+      outs:
+        - work/weights/${key}
+
+  evaluate:
+    foreach: ${runs}
+    do:
+      cmd: ocuflow step evaluate ${key}
+      deps:
+        - work/weights/${key}
+        - work/tasks/${item.task}
+        - work/tasks/${item.task}.json
+        - src/ocuflow/evaluation
+        - src/ocuflow/explain
+        - src/ocuflow/runtime
+        - src/ocuflow/registry/packaging.py
+        - src/ocuflow/steps/evaluate.py
+      outs:
+        - work/models/${item.task}/${key}/package
+        - work/models/${item.task}/${key}/heatmaps
+      metrics:
+        - results/runs/${key}/metrics.json:
+            cache: false
+      plots:
+        - work/models/${item.task}/${key}/figures
+        - results/runs/${key}/curves.csv:
+            cache: false
+            x: epoch
+            y: val_score
+        - results/runs/${key}/roc.csv:
+            cache: false
+            x: false_positive_rate
+            y: sensitivity
+
+  promote:
+    foreach: ${tasks}
+    do:
+      cmd: ocuflow step promote ${key}
+      params:
+        - tasks.${key}
+        - mlflow
+      deps:
+        - work/models/${key}
+        - src/ocuflow/registry
+      metrics:
+        - results/verdicts/${key}.json:
+            cache: false
+
+  report:
+    cmd: ocuflow step report
+    deps:
+      - results
+      - src/ocuflow/report
+    outs:
+      - work/report.html:
+          cache: false

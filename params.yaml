@@ -1,0 +1,79 @@
+# Every key is described in ocuflow's docs/configuration.md.
+
+mlflow:
+  uri: # a tracking server; by default, SQLite under registry/
+
+# Generated datasets. `ocuflow data add` removes them, with their tasks and runs.
+samples:
+  sample: {patients: 500}
+
+datasets:
+  sample:
+    format: table
+    path: data/sample
+    modality: fundus
+    preprocess: {size: 96, clahe: false}
+
+# A task is a question about a dataset. It is one registered model, with its own gates.
+tasks:
+  sample:
+    dataset: sample
+    kind: multilabel
+    findings: [normal, exudates, haemorrhage]
+    against: normal
+  sample-exudates:
+    dataset: sample
+    kind: binary
+    findings: [exudates]
+    against: normal
+
+# A task's runs compete for its champion. A run may override any key of its recipe.
+runs:
+  sample-pcrnet18:
+    task: sample
+    model: pcrnet18
+    recipe: scratch
+    epochs: 4
+    lr: 0.001
+  sample-exudates-standard_cnn:
+    task: sample-exudates
+    model: standard_cnn
+    recipe: standard
+    epochs: 6
+    lr: 0.001
+
+# `augment` lists albumentations transforms. PCRNet's priors are tied to positions, so none flips vertically.
+recipes:
+  fundus:
+    optimizer: adamw
+    weight_decay: 0.05
+    loss_lambda: 0.5
+    freeze: [conv1, bn1]
+    augment:
+      HorizontalFlip: {p: 0.5}
+      Affine: {scale: [0.95, 1.15], rotate: [-15, 15], translate_percent: [-0.04, 0.04], p: 0.8}
+      RandomBrightnessContrast: {brightness_limit: 0.1, contrast_limit: 0.2, p: 0.7}
+      ToGray: {p: 0.05}
+  oct:
+    optimizer: adamw
+    weight_decay: 0.05
+    loss_lambda: 0.5
+    freeze: [conv1, bn1]
+    augment:
+      HorizontalFlip: {p: 0.5}
+      Affine: {scale: [0.95, 1.3], rotate: [-8, 8], translate_percent: [-0.08, 0.08], p: 0.8}
+      RandomBrightnessContrast: {brightness_limit: 0.1, contrast_limit: 0.2, p: 0.7}
+  scratch:
+    optimizer: adamw
+    weight_decay: 0.05
+    loss_lambda: 0.5
+    augment:
+      HorizontalFlip: {p: 0.5}
+      Affine: {translate_percent: [-0.05, 0.05], p: 0.5}
+  standard:
+    optimizer: adam
+    loss_lambda: 0
+    balance: true
+    augment:
+      HorizontalFlip: {p: 0.5}
+      Affine: {scale: [0.95, 1.1], rotate: [-15, 15], p: 0.8}

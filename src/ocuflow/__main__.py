@@ -1,0 +1,3 @@
+from ocuflow.cli import main
+
+main()

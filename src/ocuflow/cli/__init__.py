@@ -1,0 +1,59 @@
+"""The `ocuflow` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ocuflow.cli import data, predict, registry
+from ocuflow.errors import OcuflowError
+from ocuflow.terminal import out, private
+
+app = typer.Typer(
+    help="Versioned, gated and explained classifiers for fundus and OCT images. Not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    upgrade: Annotated[bool, typer.Option(help="Replace dvc.yaml and flows/ with this release's.")] = False,
+) -> None:
+    """Make a workspace, or complete a clone of one."""
+    from ocuflow.workspace.create import create_workspace
+
+    root = create_workspace(folder, upgrade).root
+    out.print(f"Workspace ready in {root}. There, run `dvc repro`, or first `ocuflow data add` for your own images.")
+
+
+app.add_typer(data.app, name="data")
+app.add_typer(predict.app)
+app.add_typer(registry.app)
+
+
+@app.command(hidden=True)
+def step(stage: str, name: Annotated[str, typer.Argument()] = "") -> None:
+    """Run one stage of dvc.yaml."""
+    from ocuflow.workspace import Workspace
+
+    importlib.import_module(f"ocuflow.steps.{stage}").run(Workspace.here(), name)
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        mlflow_failed = type(error).__module__.startswith("mlflow.")
+        if not (mlflow_failed or isinstance(error, OcuflowError | OSError)):
+            raise
+        message = " ".join(str(error).split())
+        if mlflow_failed:
+            message = f"MLflow: {message[:300]}\nTrained models are kept. Run the same command again once it answers."
+        (private if getattr(error, "private", not mlflow_failed) else out).print(f"Error: {message}")
+        sys.exit(1)

@@ -1,0 +1,73 @@
+"""`ocuflow predict` and `ocuflow export`."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ocuflow.cli.data import Endpoint, scratch_folder
+from ocuflow.errors import OcuflowError
+from ocuflow.terminal import private, progress
+
+app = typer.Typer()
+
+ModelName = Annotated[str, Argument(metavar="MODEL", help="TASK (its champion), TASK@alias, TASK/version or a folder.")]
+
+
+@app.command()
+def predict(
+    name: ModelName,
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, folders or s3://bucket/prefix.")],
+    out: Annotated[Path, Option(help="A row per image and finding.")] = Path("results.csv"),
+    heatmaps: Annotated[Path | None, Option(help="A folder for Grad-CAM overlays.")] = None,
+    per_patient: Annotated[Path | None, Option(help="Also write a row per patient here.")] = None,
+    odir_submission: Annotated[Path | None, Option(help="Also write the ODIR challenge's file here.")] = None,
+    patient_pattern: Annotated[str | None, Option(help="Regular expression whose group is the patient.")] = None,
+    endpoint_url: Endpoint = None,
+) -> None:
+    """Grade images with a model."""
+    import ocuflow
+    from ocuflow import patients
+    from ocuflow.config import parse
+    from ocuflow.data.fetching import fetch
+    from ocuflow.data.settings import Layout
+    from ocuflow.frames import write_csv
+    from ocuflow.runtime.model import expand
+
+    parse(Layout, {"patient_pattern": patient_pattern})
+    with scratch_folder() as scratch:
+        local = {path: fetch(path, scratch, endpoint_url) for path in paths}
+        if not (images := expand(local.values())):
+            raise OcuflowError(f"no images in {', '.join(paths)}")
+        model = ocuflow.load(name)
+        table = model.table(list(map(str, images)), progress(model.read_all(images), "Grading", len(images)))
+        if heatmaps:
+            from ocuflow.explain.predictions import add_heatmaps
+
+            table = add_heatmaps(model, table, heatmaps)
+        shown = table.image
+        for url in (path for path in paths if path.startswith("s3://")):
+            shown = shown.str.replace(str(local[url]), url.rstrip("/"), regex=False)
+        write_csv(table.assign(image=shown).round(6), out)
+        if per_patient or odir_submission:
+            rows = patients.per_patient(table, patients.find_patients(table, patient_pattern), model.card.question)
+            if per_patient:
+                write_csv(rows.round(6), per_patient)
+            if odir_submission:
+                write_csv(patients.odir_submission(rows).round(6), odir_submission)
+    counts = ", ".join(f"{n:,} {status}" for status, n in table.drop_duplicates("image").status.value_counts().items())
+    private.print(f"{model.name}: {counts}. Wrote {out}", *model.card.caveats, sep="\n")
+
+
+@app.command()
+def export(name: ModelName, out: Annotated[Path, Option(help="A new folder.")]) -> None:
+    """Copy a model out of the registry: network.onnx, its settings, its card and the code that runs it."""
+    from ocuflow.registry.loading import find_package
+
+    package, version = find_package(name)
+    if out.exists():
+        raise OcuflowError(f"{out} exists already; name a new folder")
+    shutil.copytree(package, out, ignore=shutil.ignore_patterns("__pycache__"))
+    private.print(f"Wrote {version} to {out}")

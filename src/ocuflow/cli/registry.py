@@ -1,0 +1,86 @@
+"""Commands on the model registry."""
+
+import webbrowser
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from ocuflow.errors import OcuflowError, suggest
+from ocuflow.terminal import out
+
+if TYPE_CHECKING:
+    from ocuflow.registry.store import Registry
+    from ocuflow.workspace import Workspace
+
+app = typer.Typer()
+
+
+def _open(task: str) -> tuple["Workspace", "Registry"]:
+    from ocuflow.registry.store import Registry
+    from ocuflow.workspace import Workspace
+
+    workspace = Workspace.here()
+    if task not in workspace.config.tasks:
+        raise OcuflowError(f"params.yaml has no task {task!r}; {suggest(task, workspace.config.tasks)}")
+    return workspace, Registry(workspace)
+
+
+@app.command()
+def compare(
+    task: str,
+    versions: Annotated[
+        list[str] | None, Argument(help="Numbers or aliases; by default the champion and the newest.")
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
+) -> None:
+    """Show versions side by side, on the same unseen patients."""
+    from ocuflow.registry import comparison
+    from ocuflow.report.verdicts import print_comparison
+    from ocuflow.storage import to_json
+
+    result = comparison.compare(*_open(task), task, versions or [])
+    if json:
+        out.print(to_json(result), end="")
+    else:
+        print_comparison(result)
+
+
+@app.command()
+def promote(
+    task: str,
+    version: Annotated[str, Argument(help="A number or an alias.")],
+    force: Annotated[bool, Option("--force", help="Promote it even if gates fail. Needs --reason.")] = False,
+    reason: Annotated[str, Option(help="Kept in the task's history.")] = "",
+) -> None:
+    """Run a version through the gates, and make it champion if it passes. Exits with 1 if it is turned away."""
+    from ocuflow.registry import promotion
+    from ocuflow.report.verdicts import print_verdict
+
+    if force and not reason.strip():
+        raise OcuflowError("--force needs --reason, which is kept in the task's history")
+    verdict = promotion.promote(*_open(task), task, version, force=force, reason=reason.strip())
+    print_verdict(verdict)
+    raise typer.Exit(verdict.outcome == "rejected")
+
+
+@app.command()
+def rollback(task: str, reason: Annotated[str, Option(help="Kept in the task's history.")] = "") -> None:
+    """Restore the previous champion."""
+    from ocuflow.registry import history
+
+    record = history.rollback(_open(task)[1], task, reason)
+    out.print(
+        f"{task}: version {record.version} is champion again. Only `ocuflow promote` brings {record.previous} back."
+    )
+
+
+@app.command()
+def report(open: Annotated[bool, Option(help="Show it in a browser.")] = True) -> None:
+    """Bring the HTML report up to date, and say where each task stands."""
+    from ocuflow.steps.report import run
+    from ocuflow.workspace import Workspace
+
+    run(workspace := Workspace.here())
+    if open:
+        webbrowser.open(workspace.report.as_uri())

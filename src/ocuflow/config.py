@@ -1,0 +1,136 @@
+"""The schema of params.yaml."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveInt, StringConstraints, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError
+
+from ocuflow.data.settings import Dataset
+from ocuflow.errors import OcuflowError, suggest
+from ocuflow.evaluation.names import LOWER_IS_BETTER, WHOLE_TASK_ONLY, metric_names
+from ocuflow.registry.settings import EACH, Gates
+from ocuflow.runtime.question import Kind, Question
+from ocuflow.schema import Section
+from ocuflow.training.recipe import Recipe
+
+# Names become DVC stages, folders, MLflow models and aliases.
+NAME_PATTERN = r"^[a-z][a-z0-9_-]{0,79}$"
+Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
+
+
+class Sample(Section):
+    patients: PositiveInt
+    seed: int = Field(0, ge=0)
+
+
+class Task(Section):
+    dataset: str
+    kind: Kind
+    findings: tuple[str, ...] = Field(min_length=1)
+    against: str | None = None  # the label of healthy eyes; a binary task then learns from those and its finding's
+    sensitivity: float | None = Field(None, gt=0, lt=1)  # wanted of each threshold
+    gates: Gates = Gates()
+
+    @property
+    def question(self) -> Question:
+        return Question(self.kind, self.findings, self.against)
+
+    @model_validator(mode="after")
+    def _is_answerable(self) -> Self:
+        question = self.question
+        if len(set(self.findings)) < len(self.findings):
+            raise ValueError("findings: expected each once")
+        if self.kind == "binary" and (len(self.findings) > 1 or self.against in self.findings):
+            raise ValueError("a binary task has one finding, which is not its `against` label")
+        if self.kind != "binary" and len(self.findings) < 2:
+            raise ValueError(f"a {self.kind} task needs two or more findings")
+        if self.kind != "binary" and self.against:
+            _expect("against", self.against, self.findings)
+        if question.exclusive and self.sensitivity:
+            raise ValueError(f"sensitivity: a {self.kind} task calls one class, and has no threshold to set")
+        metrics = metric_names(question)
+        _expect("gates.metric", self.gates.metric_for(question), [m for m in metrics if m not in LOWER_IS_BETTER])
+        for floor in (*self.gates.floors_for(question), *(f for floors in self.gates.outside.values() for f in floors)):
+            _expect("gates: metric", floor.metric, [m for m in metrics if not (floor.finding and m in WHOLE_TASK_ONLY)])
+            _expect("gates: finding", floor.finding or EACH, (EACH, *self.findings))
+        return self
+
+
+class Run(Recipe):
+    """Any key of a recipe may stand here too, and overrides the recipe's."""
+
+    task: str
+    model: str
+    recipe: str
+    weights: str | None = None  # a timm model or a local file; none trains from scratch
+    image_size: int | None = Field(None, ge=16)  # by default the dataset's
+    options: dict[str, Any] = {}  # for the network
+
+
+class Tracking(Section):
+    uri: str | None = None
+
+
+class Config(Section):
+    mlflow: Tracking = Tracking()
+    samples: dict[Name, Sample] = {}
+    datasets: dict[Name, Dataset] = {}
+    tasks: dict[Name, Task] = {}
+    runs: dict[Name, Run] = {}
+    recipes: dict[Name, Recipe] = {}
+
+    @model_validator(mode="after")
+    def _references_exist(self) -> Self:
+        for name, task in self.tasks.items():
+            _expect(f"tasks.{name}.dataset", task.dataset, self.datasets)
+            for outside in task.gates.outside:
+                _expect(f"tasks.{name}.gates.outside", outside, self.datasets.keys() - {task.dataset})
+        for name, run in self.runs.items():
+            _expect(f"runs.{name}.task", run.task, self.tasks)
+            _expect(f"runs.{name}.recipe", run.recipe, self.recipes)
+            stored = self.datasets[self.tasks[run.task].dataset].preprocess.size
+            if (run.image_size or 0) > stored:
+                raise ValueError(f"runs.{name}.image_size: expected at most its dataset's preprocess.size, {stored}")
+            alias = self.alias(name)
+            taken = alias in ("champion", "latest") or (alias[:1] == "v" and alias[1:].isdigit())
+            if taken or sum(self.alias(other) == alias for other in self.runs_of(run.task)) > 1:
+                raise ValueError(f"runs.{name}: the alias {run.task}@{alias} is taken; rename the run")
+        return self
+
+    def recipe_of(self, name: str) -> Recipe:
+        run = self.runs[name]
+        overrides = {key: getattr(run, key) for key in run.model_fields_set & Recipe.model_fields.keys()}
+        return self.recipes[run.recipe].model_copy(update=overrides)
+
+    def runs_of(self, task: str) -> list[str]:
+        return [name for name, run in self.runs.items() if run.task == task]
+
+    def alias(self, run: str) -> str:
+        """Within its task a run goes by its short name: `odir-pcrnet18` is `odir@pcrnet18`."""
+        return run.removeprefix(f"{self.runs[run].task}-") or run
+
+
+def _expect(key: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{key}: unknown name {value!r}; {suggest(value, choices)}")
+
+
+def load_config(path: Path) -> Config:
+    try:
+        return parse(Config, YAML(typ="safe").load(path) or {}, f"{path.name}: ")
+    except YAMLError as error:
+        raise OcuflowError(f"{path.name}: {' '.join(str(error).split())}") from None
+
+
+def parse(schema: type[Any], values: Any, where: str = "") -> Any:
+    """Validate, and put the first fault in one line."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+        found = "" if fault["type"] in ("value_error", "missing") else f", found {fault['input']!r}"
+        message = fault["msg"].removeprefix("Value error, ")
+        raise OcuflowError(f"{where}{key}{': ' if key else ''}{message}{found}") from None

@@ -1,0 +1,1 @@
+"""From a clinic's export to a validated manifest and a memory-mapped array."""

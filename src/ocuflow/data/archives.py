@@ -1,0 +1,42 @@
+"""Finding a manifest's image: a file, or a row of an array inside an .npz archive."""
+
+import re
+import shutil
+import tempfile
+import threading
+import zipfile
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+MEMBER = re.compile(r"(?i)(.+\.npz)#(\w+)/(\d+)")
+_unpacking = threading.Lock()
+
+
+def member_name(file: str, array: str, row: int) -> str:
+    return f"{file}#{array}/{row:06d}"
+
+
+def file_of(image: str) -> str:
+    return member[1] if (member := MEMBER.fullmatch(image)) else image
+
+
+def locate(root: Path, image: str) -> Path | np.ndarray:
+    if member := MEMBER.fullmatch(image):
+        return np.asarray(archive_array(root / member[1], member[2])[int(member[3])])
+    return root / image
+
+
+def archive_array(path: Path, name: str) -> np.ndarray:
+    with _unpacking:
+        return _unpack(path, name, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=12)
+def _unpack(path: Path, name: str, modified: int) -> np.ndarray:
+    """Mapped from a scratch file, since the largest OCTMNIST array has 5 GB."""
+    with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as packed, tempfile.NamedTemporaryFile() as file:
+        shutil.copyfileobj(packed, file)
+        file.flush()
+        return np.load(file.name, mmap_mode="r")

@@ -1,0 +1,80 @@
+"""A dataset's section of params.yaml."""
+
+import re
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+
+from pydantic import Field, field_validator, model_validator
+
+from ocuflow.runtime.question import Kind
+from ocuflow.schema import Section
+
+if TYPE_CHECKING:
+    from ocuflow.runtime.preprocessing import Preprocessing
+
+Format: TypeAlias = Literal["odir", "folder", "table", "medmnist", "lag"]
+Modality: TypeAlias = Literal["fundus", "oct"]
+
+
+class Layout(Section):
+    """Where a source keeps what. Column names apply to the `table` format."""
+
+    file: str | None = Field(None, description="The table or archive to read, where the folder has several.")
+    image: str | None = Field(None, description="Column of image names or paths.")
+    labels: tuple[str, ...] = Field((), description="Columns of labels, separated by commas.")
+    patient: str | None = Field(None, description="Column of patient identifiers.")
+    patient_pattern: str | None = Field(None, description="Regular expression whose group is the patient in a path.")
+    eye: str | None = Field(None, description="Column of left or right.")
+    age: str | None = Field(None, description="Column of ages in years.")
+    sex: str | None = Field(None, description="Column of sexes.")
+    site: str | None = Field(None, description="Column of clinics or devices.")
+    split: str | None = Field(None, description="Column of train, val or test.")
+    kind: Kind | None = Field(None, description="binary, multiclass, ordinal or multilabel; by default, as found.")
+    order: tuple[str, ...] = Field((), description="The grades of an ordinal label, mildest first, with commas.")
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groups:
+                raise ValueError(r"expected a group around the patient, as in '^(\d+)_'")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+
+class SplitRule(Section):
+    val: float = Field(0.15, gt=0, lt=1)
+    test: float = Field(0.15, gt=0, lt=1)
+    seed: int = 0
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.val + self.test >= 1:
+            raise ValueError(f"val and test must add up to less than 1, found {self.val + self.test:g}")
+        return self
+
+
+class Limits(Section):
+    max_bad_share: float = Field(0.05, ge=0, le=1)  # of the images found
+    max_missing_share: float = Field(0.5, ge=0, le=1)  # of the images listed
+
+
+class Preprocess(Section):
+    size: int = Field(224, ge=16, le=2048)
+    clahe: bool = False
+
+
+class Dataset(Section):
+    format: Format
+    path: str
+    modality: Modality
+    layout: Layout = Layout()
+    split: SplitRule = SplitRule()
+    limits: Limits = Limits()
+    preprocess: Preprocess = Preprocess()
+
+    @property
+    def preprocessing(self) -> "Preprocessing":
+        from ocuflow.runtime.preprocessing import Preprocessing  # OpenCV is slow to import
+
+        return Preprocessing(self.modality, self.preprocess.size, self.preprocess.clahe)

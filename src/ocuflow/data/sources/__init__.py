@@ -1,0 +1,22 @@
+"""One reader per format, all giving one manifest."""
+
+from pathlib import Path
+
+from ocuflow.data.settings import Format, Layout, Modality
+from ocuflow.data.sources.folder import read_folder, read_lag
+from ocuflow.data.sources.medmnist import read_medmnist
+from ocuflow.data.sources.odir import read_odir
+from ocuflow.data.sources.source import Source
+from ocuflow.data.sources.table import read_table
+from ocuflow.errors import OcuflowError
+
+READERS = {"odir": read_odir, "folder": read_folder, "table": read_table, "medmnist": read_medmnist, "lag": read_lag}
+MODALITIES: dict[str, Modality] = {"odir": "fundus", "lag": "fundus", "medmnist": "oct"}
+
+
+def read_source(root: Path, format: Format, layout: Layout) -> Source:
+    if not root.is_dir():
+        raise OcuflowError(f"{root}: no such folder")
+    if layout.file and not (root / layout.file).is_file():
+        raise OcuflowError(f"{root / layout.file}: no such file")
+    return READERS[format](root, layout)

@@ -1,0 +1,55 @@
+"""The many spellings of a few values."""
+
+import re
+import unicodedata
+
+import pandas as pd
+
+from ocuflow.errors import OcuflowError
+
+BLANKS = {"", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "#n/a", "nan", "null", "unknown"}
+EYES = dict.fromkeys(("l", "left", "os", "oi", "le"), "left") | dict.fromkeys(("r", "right", "od", "re"), "right")
+SEXES = dict.fromkeys(("f", "female", "woman", "w"), "female") | dict.fromkeys(("m", "male", "man"), "male")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def plain(text: str) -> str:
+    """Lower case, single spaces, and a whole number without the decimals that spreadsheets add."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return "" if text in BLANKS else whole(text)
+
+
+def whole(text: str) -> str:
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
+
+
+def eyes(cells: pd.Series) -> pd.Series:
+    return cells.map(lambda cell: EYES.get(plain(cell).removesuffix(" eye"), ""))
+
+
+def sexes(cells: pd.Series) -> pd.Series:
+    return cells.map(lambda cell: SEXES.get(plain(cell), plain(cell)))
+
+
+def ages(cells: pd.Series) -> pd.Series:
+    return cells.str.extract(r"(?i)^0*(\d{1,3})(?:[.,]\d+)?\s*(?:y[a-z]*)?$", expand=False).fillna("")
+
+
+def patients(cells: pd.Series) -> pd.Series:
+    if (rounded := cells[cells.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")]).size:
+        raise OcuflowError(
+            f"{rounded.index[0]}: a spreadsheet has rounded the patient identifier to {rounded.iloc[0]}; "
+            "export that column as text"
+        )
+    return cells.map(lambda cell: whole(cell) if plain(cell) else "")
+
+
+def splits(cells: pd.Series) -> pd.Series:
+    named = cells.map(lambda cell: (SPLIT_NAMES | {"": ""}).get(plain(cell)))
+    if (strange := cells[named.isna()]).size:
+        raise OcuflowError(f"{strange.index[0]}: expected a split of train, val or test, found {strange.iloc[0]!r}")
+    return named

@@ -1,0 +1,110 @@
+"""ODIR-5K, from its workbook, Kaggle's full_df.csv, or both.
+
+The columns N to O describe the patient and `labels` keeps one finding of several, so an eye's findings
+come from its diagnostic keywords.
+"""
+
+import re
+from pathlib import Path
+from posixpath import basename, dirname
+
+import pandas as pd
+
+from ocuflow.data.manifest import MISSING, OK, UNLABELLED, join
+from ocuflow.data.settings import Layout
+from ocuflow.data.sources import cells
+from ocuflow.data.sources.names import ImageIndex
+from ocuflow.data.sources.source import Source, to_manifest
+from ocuflow.data.sources.tables import find_column, search_tables
+from ocuflow.errors import OcuflowError
+from ocuflow.evaluation.names import ODIR_FINDINGS
+from ocuflow.runtime.files import is_image, list_files
+from ocuflow.runtime.question import Question
+
+KEYWORDS = {
+    "normal fundus": "normal",
+    "proliferative retinopathy": "diabetes",
+    "diabetic retinopathy": "diabetes",
+    "glaucoma": "glaucoma",
+    "cataract": "cataract",
+    "age-related macular": "amd",
+    "hypertensive": "hypertension",
+    "myopia": "myopia",
+    "myopic": "myopia",
+}
+QUALITY_TERMS = (
+    "lens dust",
+    "low image quality",
+    "optic disk photographically invisible",
+    "image offset",
+    "anterior segment image",
+    "no fundus image",
+)
+QUESTIONS = {"": Question("multilabel", ODIR_FINDINGS, "normal")} | {
+    disease: Question("binary", (disease,), "normal") for disease in ("amd", "cataract", "glaucoma", "myopia")
+}
+REQUIRED = ("ID", "Left-Fundus", "Right-Fundus", "Left-Diagnostic Keywords", "Right-Diagnostic Keywords")
+
+
+def findings_of(keywords: str) -> list[str]:
+    found: set[str] = set()
+    # The full-width comma is the only character beyond ASCII here, whatever an encoding has made of it.
+    for term in filter(
+        None, map(cells.plain, re.split(r"[,;?]|[^\x00-\x7f\u2010-\u2014]+", " ".join(keywords.split())))
+    ):
+        term = re.sub("[\u2010-\u2014]", "-", term)
+        named = {finding for keyword, finding in KEYWORDS.items() if re.search(f"(?<!ab){keyword}", term)}
+        if re.search("[a-z]{3}", term) and (named or not any(quality in term for quality in QUALITY_TERMS)):
+            found |= named or {"other"}
+    return [finding for finding in ODIR_FINDINGS if finding in found and (finding != "normal" or len(found) == 1)]
+
+
+def read_odir(root: Path, layout: Layout) -> Source:
+    files = list_files(root)
+    found = search_tables(root, [layout.file] if layout.file else files, [(name,) for name in REQUIRED])
+    eyes = pd.concat(_eyes(sheet, eye) for sheets in found.values() for sheet in sheets for eye in ("left", "right"))
+    _check_agreement(eyes)
+    eyes = eyes.drop_duplicates("key")
+
+    # The challenge's test photographs have no labels, and Kaggle's archive holds the rest up to three times.
+    images = [name for name in files if is_image(root, name) and "test" not in basename(dirname(name)).casefold()]
+    index = ImageIndex(images)
+    matches = eyes.image.map(index.find)
+    if not matches.any():
+        raise OcuflowError(f"{root}: none of the {len(eyes)} photographs listed in {', '.join(found)} is here")
+    best = matches.map(lambda copies: min(copies, key=lambda c: ("preprocessed" in c.casefold(), c), default=None))
+    eyes["status"] = eyes.status.where(best.notna(), MISSING)
+    eyes["image"] = best.fillna(eyes.image)
+    unlisted = tuple(sorted(set(images) - {copy for copies in matches for copy in copies}))
+    return Source(root, to_manifest(eyes), QUESTIONS, tuple(found), unlisted)
+
+
+def _eyes(sheet: pd.DataFrame, eye: str) -> pd.DataFrame:
+    def column(name: str) -> pd.Series:
+        found = find_column(sheet, [name])
+        return pd.Series("", sheet.index, dtype=str) if found is None else found
+
+    labels = column(f"{eye} diagnostic keywords").map(lambda keywords: join(findings_of(keywords)))
+    eyes = pd.DataFrame(
+        {
+            "image": column(f"{eye} fundus"),
+            "key": column(f"{eye} fundus").map(cells.plain),
+            "patient": cells.patients(column("id")),
+            "labels": labels,
+            "status": labels.map(lambda found: OK if found else f"{UNLABELLED}: no finding among its keywords"),
+            "eye": eye,
+            "age": cells.ages(column("patient age")).replace("1", ""),  # 1 stands for unknown
+            "sex": cells.sexes(column("patient sex")),
+        }
+    )
+    return eyes[eyes.key != ""].rename_axis("row").reset_index().set_axis(eyes.key[eyes.key != ""].to_numpy())
+
+
+def _check_agreement(eyes: pd.DataFrame) -> None:
+    distinct = eyes.drop_duplicates(["key", "patient", "labels"])
+    if (clashes := distinct[distinct.key.duplicated(keep=False)].sort_values("key", kind="stable")).size:
+        one, other = clashes.iloc[0], clashes.iloc[1]
+        raise OcuflowError(
+            f"{one.image} is patient {one.patient} with {one.labels or 'no finding'} in {one.row}, but patient "
+            f"{other.patient} with {other.labels or 'no finding'} in {other.row}; correct one or remove it"
+        )

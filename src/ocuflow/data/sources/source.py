@@ -1,0 +1,26 @@
+"""What every reader gives."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from ocuflow.data.manifest import COLUMNS, CONFLICT, OK, leave_out
+from ocuflow.runtime.question import Question
+
+
+@dataclass(frozen=True)
+class Source:
+    root: Path
+    manifest: pd.DataFrame  # what the source says; no image has been opened yet
+    questions: dict[str, Question]  # the default tasks, by the suffix of their names
+    files: tuple[str, ...] = ()  # what a copy of the dataset needs besides the listed images
+    unlisted: tuple[str, ...] = ()  # images that no row names
+
+
+def to_manifest(rows: pd.DataFrame) -> pd.DataFrame:
+    """One row per image, sorted, so that neither order nor repetition in a source changes anything."""
+    rows = rows.reindex(columns=COLUMNS).astype(object).fillna("").astype(str).replace({"status": {"": OK}})
+    rows = rows.sort_values(COLUMNS).drop_duplicates(["image", "patient", "split", "labels", "unknown"])
+    rows = leave_out(rows, rows.image.duplicated(keep=False), f"{CONFLICT}: they differ in labels, patient or split")
+    return rows.drop_duplicates("image").reset_index(drop=True)

@@ -1,0 +1,51 @@
+"""All that training and evaluation know of a task's data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter
+
+from ocuflow.data.settings import SplitRule
+from ocuflow.data.targets import targets_of
+from ocuflow.frames import write_parquet
+from ocuflow.runtime.preprocessing import Preprocessing
+from ocuflow.runtime.question import Question
+from ocuflow.storage import write_json
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    dataset: str
+    question: Question
+    metric: str
+    preprocessing: Preprocessing
+    store: str  # the version of the preprocessed images
+    data_hash: str  # of the images' contents, labels and splits
+    split: SplitRule | None  # none if the source gave the splits
+    traits: tuple[str, ...]
+    caveats: tuple[str, ...]
+    sample: bool
+
+
+@dataclass(frozen=True)
+class TaskData:
+    info: TaskInfo
+    images: pd.DataFrame  # the manifest's rows that answer the question
+
+    def split(self, name: str) -> pd.DataFrame:
+        return self.images[self.images.split == name].reset_index(drop=True)
+
+    def targets(self, split: str) -> np.ndarray:
+        return targets_of(self.split(split), self.info.question)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / "task.json", self.info)
+        write_parquet(self.images, folder / "images.parquet")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        info = TypeAdapter(TaskInfo).validate_json((folder / "task.json").read_bytes())
+        return cls(info, pd.read_parquet(folder / "images.parquet"))

@@ -1,0 +1,1 @@
+"""Metrics, calibration, the bootstrap over patients, and comparisons of two models."""

@@ -1,0 +1,54 @@
+"""The bootstrap over patients. A patient's images are drawn together, since they are not independent."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ocuflow.evaluation.metrics import Figures, measure
+from ocuflow.evaluation.scored import Scored
+from ocuflow.schema import Figure
+
+RESAMPLES = 2000
+CHUNK = 1_000_000  # weights held at once
+COMPUTABLE = 0.9  # an interval needs this share of resamples to have a figure
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: Figure
+    low: Figure
+    high: Figure
+
+    @classmethod
+    def of(cls, figures: np.ndarray, confidence: float = 0.95) -> Self:
+        """From one entry of `resample`."""
+        draws = figures[1:][np.isfinite(figures[1:])]
+        if len(draws) < COMPUTABLE * (len(figures) - 1):
+            return cls(float(figures[0]), np.nan, np.nan)
+        low, high = np.quantile(draws, [(1 - confidence) / 2, (1 + confidence) / 2])
+        return cls(float(figures[0]), float(low), float(high))
+
+    def __str__(self) -> str:
+        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})".replace("nan", "n/a")
+
+
+def resample(scored: Scored, only: Collection[str] | None = None, resamples: int = RESAMPLES) -> Figures:
+    """Each metric on the data as it is, then on each resample.
+
+    The draws depend on the patients alone, so two models' figures for the same rows are paired.
+    """
+    patients, codes = np.unique(scored.patients, return_inverse=True)
+    rng, count = np.random.default_rng(0), len(patients)
+    parts = [measure(scored, np.ones((1, len(scored))), only)]
+    step = max(1, CHUNK // len(scored))
+    for start in range(0, resamples, step):
+        draws = rng.integers(count, size=(min(step, resamples - start), count))
+        times = np.stack([np.bincount(draw, minlength=count) for draw in draws]).astype(float)
+        parts.append(measure(scored, times[:, codes], only))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def intervals(scored: Scored, confidence: float = 0.95) -> dict[str, Interval]:
+    return {name: Interval.of(figures, confidence) for name, figures in resample(scored).items()}

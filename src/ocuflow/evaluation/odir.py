@@ -1,0 +1,27 @@
+"""The ODIR-2019 challenge's view: a row per patient, eight findings."""
+
+import numpy as np
+
+from ocuflow.evaluation.rates import auc, confusion, kappa, rates
+from ocuflow.evaluation.scored import Scored
+
+
+def by_patient(values: np.ndarray, codes: np.ndarray, healthy: int | None) -> np.ndarray:
+    """A patient has a disease if either eye has it, and is healthy only if both are."""
+    order = np.argsort(codes, kind="stable")
+    starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
+    patients = np.maximum.reduceat(values[order], starts)
+    if healthy is not None:
+        patients[:, healthy] = np.minimum.reduceat(values[order, healthy], starts)
+    return patients
+
+
+def challenge_score(scored: Scored, weights: np.ndarray) -> np.ndarray:
+    """The mean of kappa, micro-F1 and AUC over the flattened matrix, calling above 0.5."""
+    _, first, codes = np.unique(scored.patients, return_index=True, return_inverse=True)
+    truth = by_patient(scored.targets == 1, codes, scored.question.healthy).ravel()
+    probabilities = by_patient(scored.probabilities, codes, scored.question.healthy).ravel()
+    weights = weights[:, first].repeat(scored.targets.shape[1], axis=1)
+    counts = confusion(truth, probabilities > 0.5, 2, weights)
+    micro_f1 = rates(counts)["accuracy"]  # averaged over both values of a flat vector, they are one figure
+    return (kappa(counts) + micro_f1 + auc(truth, probabilities, weights)) / 3

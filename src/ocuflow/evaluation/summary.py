@@ -1,0 +1,52 @@
+"""evaluation.json: how a model did when it was packaged."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+from pydantic import TypeAdapter
+
+from ocuflow.evaluation.bootstrap import Interval
+from ocuflow.evaluation.scored import Scored
+from ocuflow.evaluation.slices import slice_figures, slices
+from ocuflow.schema import Figure
+
+SLICE_PATIENTS = 10
+
+
+@dataclass(frozen=True)
+class SliceResult:
+    name: str
+    patients: int
+    score: Interval | None  # none if it is too small to judge
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metric: str
+    selection: Figure  # the validation score by which runs are picked
+    validation: dict[str, Figure]
+    test: dict[str, Interval]
+    images: dict[str, int]
+    patients: dict[str, int]
+    cases: dict[str, int]  # test patients with each finding
+    slices: list[SliceResult]
+    history: list[dict[str, Figure]]
+
+    @classmethod
+    def read(cls, package: Path) -> Self:
+        return TypeAdapter(cls).validate_json((package / "evaluation.json").read_bytes())
+
+
+def case_counts(scored: Scored) -> dict[str, int]:
+    return {finding: scored.patients_with(column) for column, finding in enumerate(scored.question.findings)}
+
+
+def slice_results(scored: Scored, images: pd.DataFrame, metric: str) -> list[SliceResult]:
+    results = []
+    for part in slices(images):
+        figures = slice_figures(scored[part.rows], metric, SLICE_PATIENTS)
+        score = None if figures is None else Interval.of(figures)
+        results.append(SliceResult(part.name, len(set(scored.patients[part.rows])), score))
+    return results

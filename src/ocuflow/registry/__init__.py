@@ -1,0 +1,1 @@
+"""Tracking, packaging, gates and promotion."""

@@ -1,0 +1,48 @@
+"""Opening a model with the code that it was packaged with."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ocuflow.errors import OcuflowError
+from ocuflow.runtime.card import FORMAT
+from ocuflow.storage import read_json
+from ocuflow.workspace import Workspace
+
+if TYPE_CHECKING:
+    from ocuflow.runtime.model import Model
+
+
+def load_model(name: str) -> "Model":
+    if (Path(name) / "model.json").is_file():
+        return open_package(Path(name))
+    return open_package(*find_package(name))
+
+
+def find_package(name: str) -> tuple[Path, str]:
+    """The folder of a registered model, and its name as `TASK/version`."""
+    from ocuflow.registry.store import CHAMPION, Registry
+
+    if not (parts := re.fullmatch(r"([\w-]+)(?:@([\w-]+)|/(\d+))?", name)):
+        raise OcuflowError(f"expected TASK, TASK@alias, TASK/version or an exported model's folder, found {name!r}")
+    registry = Registry(Workspace.here())
+    version = registry.version(parts[1], parts[2] or parts[3] or CHAMPION)
+    return registry.package(version), f"{version.name}/{version.version}"
+
+
+def open_package(folder: Path, name: str | None = None) -> "Model":
+    """A later release may crop or resize differently; a version must go on seeing what it was trained on."""
+    card = read_json(folder / "model.json")
+    if card["format"] > FORMAT:
+        raise OcuflowError(f"{name or folder} has format {card['format']}, and this release reads up to {FORMAT}")
+    runtime = card["runtime"]
+    if f"{runtime}.model" not in sys.modules:
+        spec = importlib.util.spec_from_file_location(runtime, folder / runtime / "__init__.py")
+        if not (spec and spec.loader):
+            raise OcuflowError(f"{folder} lacks its code, {runtime}")
+        sys.modules[runtime] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[runtime])
+    return importlib.import_module(f"{runtime}.model").Model(folder, name)

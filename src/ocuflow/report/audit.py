@@ -1,0 +1,108 @@
+"""A dataset's audit, in the terminal and as a page with thumbnails."""
+
+import io
+from pathlib import Path
+
+import pandas as pd
+from PIL import Image
+
+from ocuflow.data.archives import locate
+from ocuflow.data.audit import copy_pairs
+from ocuflow.data.checking import Checked
+from ocuflow.data.manifest import BAD, MISSING, OK, SPLITS, causes
+from ocuflow.report.pages import data_uri, write_page
+from ocuflow.report.tables import print_table
+from ocuflow.runtime.images import UnreadableImage, decode
+from ocuflow.terminal import out, private
+
+NAMED = 20  # in the terminal
+SHOWN = 60  # on the page
+THUMBNAIL = 128
+
+
+def count_rows(checked: Checked) -> list[tuple[object, ...]]:
+    audit = checked.audit
+    rows: list[tuple[object, ...]] = []
+    for finding, counts in audit.findings.items():
+        lost = counts["left_out"]
+        rows.append((finding, *(counts[split] for split in SPLITS), f"{lost} ({lost / sum(counts.values()):.1%})"))
+    lost = sum(count for cause, count in audit.left_out.items() if cause != MISSING)
+    return [*rows, ("Images", *audit.images.values(), lost), ("Patients", *audit.patients.values(), "")]
+
+
+def remarks(checked: Checked) -> list[str]:
+    audit = checked.audit
+    lines = []
+    if audit.left_out:
+        lines.append("Left out: " + ", ".join(f"{count:,} {cause}" for cause, count in audit.left_out.items()) + ".")
+    if audit.unlisted:
+        lines.append(f"Not listed by the source, and so not used: {audit.unlisted:,} images.")
+    if audit.copies:
+        lines.append(
+            f"Copies: {audit.copies:,} pairs, {audit.copies_between_patients:,} of them between patients and "
+            f"{audit.copies_with_other_labels:,} with conflicting labels. None crosses splits."
+        )
+    for attribute, scores in audit.shortcuts.items():
+        findings = ", ".join(f"{finding} (AUC {score:.2f})" for finding, score in scores.items())
+        lines.append(f"Warning: {attribute} alone predicts {findings}. A model may learn that instead of the disease.")
+    for outcome in checked.outcomes:
+        if not outcome.passed:
+            lines.append(
+                f"{'Failed' if outcome.required else 'Warning'}: expected {outcome.expectation}, found {outcome.found}."
+            )
+    return lines + checked.intake.caveats
+
+
+def print_audit(checked: Checked) -> None:
+    intake = checked.intake
+    out.print(f"{len(intake.manifest):,} {intake.modality} images listed, {intake.decoded:,} decoded now.\n")
+    print_table(("Finding", *SPLITS, "left out"), count_rows(checked))
+    out.print(*remarks(checked), sep="\n")
+    cause = causes(intake.manifest)
+    lines = [f"{row.image}: {row.status}" for row in _left_out(intake.manifest).itertuples()]
+    pairs = copy_pairs(intake).query("patient != other_patient or labels != other_labels")
+    copies = [
+        f"{pair.image} matches {pair.other_image}"
+        + (f", but is labelled {pair.labels!r}, not {pair.other_labels!r}" if pair.labels != pair.other_labels else "")
+        for pair in pairs.itertuples()
+    ]
+    missing = [f"{image}: missing" for image in intake.manifest.image[cause == MISSING]]
+    unlisted = [f"{image}: not listed" for image in intake.source.unlisted]
+    for group, most in (lines, NAMED), (copies, NAMED), (missing, 3), (unlisted, 3):
+        for line in group[:most] + [f"and {len(group) - most:,} more"] * (len(group) > most):
+            private.print(f"  {line}")
+
+
+def write_audit_page(checked: Checked, name: str, path: Path) -> None:
+    intake = checked.intake
+    manifest, cause = intake.manifest, causes(intake.manifest)
+
+    def thumbnail(image: str) -> str:
+        try:
+            picture = Image.fromarray(decode(locate(intake.source.root, image), THUMBNAIL).pixels)
+        except UnreadableImage:
+            return ""
+        picture.thumbnail((THUMBNAIL, THUMBNAIL))
+        picture.save(buffer := io.BytesIO(), "JPEG", quality=80)
+        return data_uri(buffer.getvalue())
+
+    write_page(
+        path,
+        "audit.html",
+        name=name,
+        counts=count_rows(checked),
+        remarks=remarks(checked),
+        outcomes=checked.outcomes,
+        left_out=_left_out(manifest).to_dict("records"),
+        pairs=copy_pairs(intake).to_dict("records"),
+        missing=manifest.image[cause == MISSING].tolist(),
+        unlisted=intake.source.unlisted,
+        thumbnail=thumbnail,
+        shown=SHOWN,
+    )
+
+
+def _left_out(manifest: pd.DataFrame) -> pd.DataFrame:
+    """Of the images that are there; bad ones first."""
+    cause = causes(manifest)
+    return pd.concat([manifest[cause.isin(BAD)], manifest[~cause.isin([*BAD, OK, MISSING])]])

@@ -1,0 +1,104 @@
+"""Figures of a model's test results. None shows a patient."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
+
+from ocuflow.evaluation.rates import confusion
+from ocuflow.evaluation.scored import Scored
+from ocuflow.runtime.question import UNKNOWN
+
+STYLE = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
+UNIT = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
+
+
+def write_figures(scored: Scored, history: pd.DataFrame, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with _figure(folder / "roc.png") as [axes]:
+        axes.plot([0, 1], [0, 1], ":", color="grey")
+        for finding, truth, probabilities in _diseases(scored):
+            label = f"{finding} {roc_auc_score(truth, probabilities):.3f}"
+            axes.plot(*roc_curve(truth, probabilities)[:2], label=label)
+        axes.set(title="ROC, against all other test images", xlabel="1 - specificity", ylabel="Sensitivity", **UNIT)
+    with _figure(folder / "precision_recall.png") as [axes]:
+        for finding, truth, probabilities in _diseases(scored):
+            precision, recall, _ = precision_recall_curve(truth, probabilities)
+            axes.step(recall, precision, where="post", label=finding)
+        axes.set(title="Precision and recall", xlabel="Sensitivity", ylabel="Precision", **UNIT)
+    with _figure(folder / "calibration.png") as [axes]:
+        axes.plot([0, 1], [0, 1], ":", color="grey")
+        for finding, truth, probabilities in _diseases(scored):
+            axes.plot(*calibration_curve(truth, probabilities, n_bins=5)[::-1], marker=".", label=finding)
+        axes.set(title="Calibration", xlabel="Predicted probability", ylabel="Share with the finding", **UNIT)
+    with _figure(folder / "training.png") as [axes]:
+        for column, label in (
+            ("train_loss", "training loss"),
+            ("val_loss", "validation loss"),
+            ("val_score", "validation score"),
+        ):
+            axes.plot(history.epoch, history[column], marker=".", label=label)
+        axes.set(title="Training", xlabel="Epoch", ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    matrices = _confusions(scored)
+    with _figure(folder / "confusion.png", len(matrices)) as panels:
+        for axes, (title, names, counts) in zip(panels, matrices, strict=True):
+            _draw_confusion(axes, title, names, counts)
+
+
+def roc_points(scored: Scored) -> pd.DataFrame:
+    """The mean ROC curve over diseases, for `dvc plots`."""
+    grid = np.linspace(0, 1, 101)
+    curves = [np.interp(grid, *roc_curve(truth, probabilities)[:2]) for _, truth, probabilities in _diseases(scored)]
+    return pd.DataFrame({"false_positive_rate": grid, "sensitivity": np.mean(curves, axis=0)}).round(4)
+
+
+def _diseases(scored: Scored) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    for column in scored.question.diseases:
+        known = scored.targets[:, column] != UNKNOWN
+        if len(set(truth := scored.targets[known, column])) == 2:
+            yield scored.question.findings[column], truth, scored.probabilities[known, column]
+
+
+def _confusions(scored: Scored) -> list[tuple[str, tuple[str, ...], np.ndarray]]:
+    findings = scored.question.findings
+    if scored.question.exclusive:
+        counts = confusion(scored.targets.argmax(1), scored.calls.argmax(1), len(findings), np.ones((1, len(scored))))
+        return [("Confusion matrix", findings, counts[0])]
+    return [
+        (finding, ("no", "yes"), confusion(targets == 1, calls, 2, (targets != UNKNOWN)[None])[0])
+        for finding, targets, calls in zip(findings, scored.targets.T, scored.calls.T, strict=True)
+    ]
+
+
+def _draw_confusion(axes: Axes, title: str, names: tuple[str, ...], counts: np.ndarray) -> None:
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts):
+        axes.text(
+            column, row, f"{count:.0f}", ha="center", va="center", color="w" if shares[row, column] > 0.6 else "k"
+        )
+    axes.set_xticks(range(len(names)), names, rotation=30 * (len(names) > 2))
+    axes.set_yticks(range(len(names)), names)
+    axes.set(title=title, xlabel="Called", ylabel="Truth")
+
+
+@contextmanager
+def _figure(path: Path, panels: int = 1) -> Iterator[list[Axes]]:
+    columns = math.ceil(math.sqrt(panels))
+    side = 4 if panels == 1 else 1.8 * columns
+    with mpl.rc_context(STYLE):  # type: ignore[arg-type]
+        figure = Figure((side, side * math.ceil(panels / columns) / columns), dpi=130, layout="constrained")
+        yield [figure.add_subplot(math.ceil(panels / columns), columns, place + 1) for place in range(panels)]
+        if figure.axes[0].get_legend_handles_labels()[0]:
+            figure.axes[0].legend(fontsize=8, framealpha=0.7)
+        figure.savefig(path)

@@ -1,0 +1,43 @@
+"""Verdicts and comparisons in the terminal."""
+
+from ocuflow.registry.comparison import Comparison
+from ocuflow.registry.verdict import Verdict
+from ocuflow.report.pages import number
+from ocuflow.report.tables import print_table
+from ocuflow.terminal import out
+
+
+def print_verdict(verdict: Verdict) -> None:
+    print_table(("Check", "Value", "Limit", "Outcome"), ((c.name, c.shown, c.limit, c.outcome) for c in verdict.checks))
+    out.print(f"{verdict.task}: {verdict.summary}")
+    _print_footer(verdict.consulted, verdict.caveats)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    entries, metric = comparison.versions, comparison.metric
+    out.print(
+        f"{comparison.task}: {comparison.images:,} test images of {comparison.patients:,} patients whom none of these "
+        "versions has seen, with 95% intervals.\n"
+    )
+    titles = [" @".join([f"Version {entry.version}", *entry.aliases]) for entry in entries]
+    findings = list(dict.fromkeys(finding for entry in entries for finding in entry.delong))
+    several = sum(name.startswith(f"{metric}/") for name in entries[0].metrics) > 1
+    names = [name for name in entries[0].metrics if "/" not in name or (several and name.startswith(f"{metric}/"))]
+    print_table(("Metric", *titles), ((name, *(entry.metrics[name] for entry in entries)) for name in names))
+    if len(entries) > 1:
+        rows = [[f"gain in {metric}", *(entry.gain or "" for entry in entries)]]
+        for test in "DeLong", "McNemar":
+            found = [getattr(entry, test.lower()) for entry in entries]
+            rows += [[f"{test} p, {name}", *(number(p[name]) if p else "" for p in found)] for name in findings]
+        print_table((f"Against version {comparison.reference}", *titles), rows)
+        differences = (
+            (name, *(value[:40] for value in values.values())) for name, values in comparison.differences.items()
+        )
+        print_table(("What differs", *titles), differences)
+    records = ((r.time, r.action, r.version, r.previous or "", r.user, r.reason) for r in comparison.history)
+    print_table(("History", "Action", "Champion", "Before", "By", "Reason"), records)
+    _print_footer(comparison.consulted, comparison.caveats)
+
+
+def _print_footer(consulted: int, caveats: tuple[str, ...] | list[str]) -> None:
+    out.print(f"This test set has been consulted {consulted} times.", *caveats, sep="\n")

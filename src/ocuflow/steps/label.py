@@ -1,0 +1,51 @@
+"""Pick the images that answer a task's question, and stop if a split cannot teach or test it."""
+
+import numpy as np
+import pandas as pd
+
+from ocuflow.data.manifest import SPLITS, indicators, usable
+from ocuflow.data.store import store_version
+from ocuflow.data.targets import select
+from ocuflow.data.task import TaskData, TaskInfo
+from ocuflow.errors import OcuflowError, suggest
+from ocuflow.storage import fingerprint, read_json, write_json
+from ocuflow.terminal import out
+from ocuflow.workspace import Workspace
+
+
+def run(workspace: Workspace, name: str) -> None:
+    task = workspace.config.tasks[name]
+    if not workspace.config.runs_of(name):
+        raise OcuflowError(f"params.yaml: the task {name} has no run; add one or remove the task", private=False)
+    manifest = usable(pd.read_parquet(workspace.dataset(task.dataset) / "manifest.parquet"))
+    labels = indicators(manifest.labels).columns
+    for label in (*task.findings, *filter(None, [task.against])):
+        if label not in labels:
+            raise OcuflowError(f"tasks.{name}: no usable image is labelled {label!r}; {suggest(label, labels)}")
+
+    facts = read_json(workspace.dataset(task.dataset) / "dataset.json")
+    if facts["sample"] != name.startswith("sample"):
+        raise OcuflowError(
+            f"tasks.{name}: tasks on generated images, and only those, start with 'sample'", private=False
+        )
+    images = select(manifest, task.question)
+    preprocessing = workspace.config.datasets[task.dataset].preprocessing
+    info = TaskInfo(
+        dataset=task.dataset,
+        question=task.question,
+        metric=task.gates.metric_for(task.question),
+        preprocessing=preprocessing,
+        store=store_version(preprocessing),
+        data_hash=fingerprint(sorted(images[["digest", "split", "labels", "unknown"]].to_numpy().tolist())),
+        **facts,
+    )
+    data = TaskData(info, images)
+    for split in SPLITS:
+        targets = data.targets(split)
+        if not np.any((targets == 1).any(axis=0) & (targets == 0).any(axis=0)):
+            found = f"{len(targets)} images of one class" if len(targets) else "no images"
+            raise OcuflowError(f"tasks.{name}: expected two classes in the {split} split, found {found}", private=False)
+    data.write(workspace.task(name))
+    # Apart, so that a new operating point is evaluated again without training again.
+    write_json(workspace.task(name).with_suffix(".json"), {"sensitivity": task.sensitivity})
+    out.print(f"{name}: " + ", ".join(f"{len(data.split(split)):,} {split}" for split in SPLITS) + " images")

@@ -1,0 +1,24 @@
+"""Register a task's runs, and send the best on validation data through the gates."""
+
+import os
+
+import numpy as np
+
+from ocuflow.evaluation.summary import Evaluation
+from ocuflow.registry.promotion import promote
+from ocuflow.registry.store import Registry
+from ocuflow.registry.tracking import register
+from ocuflow.report.verdicts import print_verdict
+from ocuflow.storage import write_json
+from ocuflow.workspace import Workspace
+
+
+def run(workspace: Workspace, name: str) -> None:
+    registry, experiment = Registry(workspace), os.environ.get("DVC_EXP_NAME")
+    runs = workspace.config.runs_of(name)
+    versions = {run: register(registry, workspace.model(run), experiment) for run in runs}
+    scores = [Evaluation.read(workspace.model(run) / "package").selection for run in runs]
+    challenger = versions[runs[np.nan_to_num(scores, nan=-np.inf).argmax()]]
+    verdict = promote(workspace, registry, name, challenger.version, automatic=True, experiment=bool(experiment))
+    print_verdict(verdict)
+    write_json(workspace.results("verdicts", f"{name}.json"), verdict.as_metrics())

@@ -1,0 +1,23 @@
+"""Write the report, and say where each task stands."""
+
+from ocuflow.registry.store import Registry
+from ocuflow.report.workspace import write_report
+from ocuflow.storage import read_json
+from ocuflow.terminal import out
+from ocuflow.workspace import Workspace
+
+
+def run(workspace: Workspace, name: str = "") -> None:
+    registry = Registry(workspace)
+    write_report(workspace, registry)
+    out.print()
+    for task in workspace.config.tasks:
+        path = workspace.results("verdicts", f"{task}.json")
+        verdict = read_json(path) if path.exists() else {"summary": "no verdict yet; run `dvc repro`.", "caveats": ""}
+        out.print(f"{task}: {verdict['summary']} {verdict['caveats']}".strip())
+        champion = registry.champion(task) if registry.find(task) else None
+        if champion != verdict.get("version" if verdict.get("outcome") == "promoted" else "champion"):
+            out.print(f"  Since then, the champion has become version {champion}.")
+    out.print(f"\nReport:   {workspace.report}\nMetrics:  dvc metrics show")
+    if registry.artifacts:
+        out.print(f"Registry: mlflow ui --backend-store-uri {registry.uri}")

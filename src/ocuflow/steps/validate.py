@@ -1,0 +1,26 @@
+"""Read a dataset, check every image, split by patient, and stop if the result is unfit to train on."""
+
+from ocuflow.data.checking import check
+from ocuflow.data.manifest import OK
+from ocuflow.data.sources import read_source
+from ocuflow.frames import write_csv, write_parquet
+from ocuflow.report.audit import print_audit, write_audit_page
+from ocuflow.storage import write_json
+from ocuflow.terminal import out
+from ocuflow.workspace import Workspace
+
+
+def run(workspace: Workspace, name: str) -> None:
+    dataset, folder = workspace.config.datasets[name], workspace.dataset(name)
+    source = read_source(workspace.root / dataset.path, dataset.format, dataset.layout)
+    checked = check(source, dataset.modality, dataset.split, dataset.limits, workspace.inspections(name))
+    intake = checked.intake
+    print_audit(checked)
+    write_audit_page(checked, name, folder / "audit.html")
+    write_csv(intake.manifest[intake.manifest.status != OK], folder / "left_out.csv")
+    out.print(f"Details: {folder.relative_to(workspace.root)}/audit.html and left_out.csv")
+    checked.require_valid()
+    write_parquet(intake.manifest, folder / "manifest.parquet")
+    facts = {"traits": intake.traits, "caveats": intake.caveats, "sample": intake.generated}
+    write_json(folder / "dataset.json", facts | {"split": None if intake.given_split else dataset.split})
+    write_json(workspace.results("datasets", f"{name}.json"), checked.audit)

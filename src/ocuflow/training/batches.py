@@ -1,0 +1,70 @@
+"""Which images an epoch sees, and how they reach the device."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from ocuflow.runtime.parallel import CORES
+from ocuflow.runtime.preprocessing import resize
+
+Augment = Callable[[np.ndarray, tuple[int, ...]], np.ndarray]
+
+
+class Images(Protocol):
+    def __getitem__(self, index: int, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Examples:
+    images: Images
+    targets: np.ndarray
+    image_size: int
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def pixels(self, index: int) -> np.ndarray:
+        return resize(self.images[index], self.image_size)
+
+
+def epoch_order(targets: np.ndarray, seed: int, epoch: int, balance: bool) -> np.ndarray:
+    """A shuffle; or, to balance, as many draws with each image as likely as its rarest label is rare."""
+    rng = np.random.default_rng([seed, epoch])
+    if not balance:
+        return rng.permutation(len(targets))
+    classes = np.column_stack([targets == 1, ~(targets == 1).any(axis=1)])
+    weights = (classes / classes.sum(axis=0).clip(min=1)).max(axis=1)
+    return rng.choice(len(targets), len(targets), p=weights / weights.sum())
+
+
+@dataclass(frozen=True)
+class Batches(Dataset[tuple[Tensor, Tensor]]):
+    """Batches of nearly equal size, so that none is too small for batch norm and no image is dropped."""
+
+    examples: Examples
+    order: np.ndarray
+    batch_size: int
+    augment: Augment | None = None
+    key: tuple[int, ...] = ()
+
+    def __len__(self) -> int:
+        return max(1, len(self.order) // self.batch_size)
+
+    def __getitem__(self, batch: int) -> tuple[Tensor, Tensor]:
+        start, stop = (len(self.order) * edge // len(self) for edge in (batch, batch + 1))
+        images = [self.examples.pixels(index) for index in self.order[start:stop]]
+        if self.augment:  # keyed by position, so that an image drawn twice is augmented two ways
+            images = [self.augment(image, (*self.key, position)) for position, image in enumerate(images, start)]
+        return torch.from_numpy(np.stack(images)), torch.from_numpy(self.examples.targets[self.order[start:stop]])
+
+    def on(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+        # On a CPU, loader processes would only compete with the network for its cores.
+        workers = min(CORES - 1, 12, len(self)) if device.type == "cuda" else 0
+        loader = DataLoader(self, batch_size=None, num_workers=workers, pin_memory=device.type == "cuda")
+        for pixels, targets in loader:
+            yield pixels.to(device, non_blocking=True), targets.to(device, non_blocking=True)

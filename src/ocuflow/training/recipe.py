@@ -1,0 +1,24 @@
+"""How a network is trained."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ocuflow.schema import Section
+
+
+class Recipe(Section):
+    epochs: PositiveInt = 10
+    lr: PositiveFloat = 1e-3
+    batch_size: int = Field(32, ge=2)
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    weight_decay: float = Field(0.0, ge=0)
+    schedule: Literal["cosine", "constant"] = "cosine"
+    loss_lambda: float = Field(0.5, ge=0, le=1)  # Integrated Loss: 0 is cross-entropy, 1 balanced softmax
+    balance: bool = False  # draw every class equally often
+    freeze: tuple[str, ...] = ()  # submodules that keep their starting weights
+    patience: PositiveInt = 5  # epochs without a better validation score before stopping
+    augment: dict[str, dict[str, Any]] = {}  # albumentations transforms and their arguments, in order
+    seed: NonNegativeInt = 0
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"

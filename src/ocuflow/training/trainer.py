@@ -1,0 +1,96 @@
+"""A network with its optimiser, on the tuned path for the hardware."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ocuflow.errors import OcuflowError, suggest
+from ocuflow.models.inputs import on_pixels
+from ocuflow.training.batches import Batches, Examples
+from ocuflow.training.hardware import Hardware
+from ocuflow.training.recipe import Recipe
+
+WARMUP = 0.1  # share of a cosine schedule
+FINITE_CHECK_STEPS = 20  # each check waits for the GPU
+
+
+class Trainer:
+    def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware, steps: int) -> None:
+        self.network, self.hardware = network, hardware
+        self.model = _placed(network, hardware)
+        self.frozen = [_submodule(network, name).requires_grad_(False) for name in recipe.freeze]
+        self.optimizer = _optimizer(network, recipe)
+        self.schedule = torch.optim.lr_scheduler.LambdaLR(
+            self.optimizer, lambda step: _cosine((step + 0.5) / steps) if recipe.schedule == "cosine" else 1
+        )
+        self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
+
+    def train_on(self, batches: Iterable[tuple[Tensor, Tensor]], criterion: nn.Module) -> float:
+        """Take a step on each batch, and return the mean loss."""
+        self.model.train()
+        for module in self.frozen:
+            module.eval()
+        total, step = torch.zeros((), device=self.hardware.device), 0
+        for step, (pixels, targets) in enumerate(batches, 1):
+            with self.hardware.autocast():
+                logits = self.model(pixels)
+            loss = criterion(logits, targets)
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            self.optimizer.zero_grad()
+            self.schedule.step()
+            total += loss.detach()
+            if step % FINITE_CHECK_STEPS == 0 and not total.isfinite():
+                break
+        return total.item() / step
+
+    @property
+    def _stateful(self) -> dict[str, Any]:
+        return {"network": self.network, "optimizer": self.optimizer, "schedule": self.schedule, "scaler": self.scaler}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._stateful.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._stateful.items():
+            if state[name]:  # a scaler that was off has no state
+                part.load_state_dict(state[name])
+
+
+@torch.no_grad()
+def predict_logits(network: nn.Module, examples: Examples, hardware: Hardware) -> np.ndarray:
+    model = _placed(network, hardware).eval()
+    batches = Batches(examples, np.arange(len(examples)), batch_size=16 if hardware.device.type == "cpu" else 128)
+    # TF32 would put fp32 results further from the packaged model's than the gate allows.
+    with hardware.autocast(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return torch.cat([model(pixels).float() for pixels, _ in batches.on(hardware.device)]).cpu().numpy()
+
+
+def _placed(network: nn.Module, hardware: Hardware) -> nn.Module:
+    return on_pixels(network).to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _submodule(network: nn.Module, name: str) -> nn.Module:
+    modules = dict(network.named_modules())
+    if name not in modules:
+        raise OcuflowError(f"freeze: the network has no module {name!r}; {suggest(name, modules)}")
+    return modules[name]
+
+
+def _optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    settings: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay, "fused": True}
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(parameters, momentum=0.9, **settings)
+    return (torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam)(parameters, **settings)
+
+
+def _cosine(done: float) -> float:
+    if done < WARMUP:
+        return done / WARMUP
+    return (1 + math.cos(math.pi * (done - WARMUP) / (1 - WARMUP))) / 2

@@ -1,0 +1,26 @@
+"""The few things asked of git."""
+
+import subprocess
+from pathlib import Path
+
+from ocuflow.errors import OcuflowError
+
+
+def git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> str:
+    done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True, text=True)
+    if done.returncode:
+        raise OcuflowError(f"git {arguments[0]} in {folder}: {done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+def ask(folder: Path, *arguments: str) -> str:
+    """The answer to a query, or nothing where git has none."""
+    try:
+        return git(folder, *arguments)
+    except OcuflowError:
+        return ""
+
+
+def identity(folder: Path) -> list[str]:
+    """Options that let git commit on a machine where nobody has told it their name."""
+    return [] if ask(folder, "config", "user.email") else ["-c", "user.name=ocuflow", "-c", "user.email="]

@@ -1,0 +1,37 @@
+"""Editing params.yaml, keeping its comments and order."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from ocuflow.config import Config, parse
+from ocuflow.storage import atomic
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[Any]:
+    """The file is replaced only if the block ends normally and the result is valid."""
+    yaml = YAML()
+    yaml.width = 120
+    params = yaml.load(path)
+    for section in "samples", "datasets", "tasks", "runs":
+        params.setdefault(section, {})
+    yield params
+    parse(Config, params, f"{path.name}: ")
+    for section in params.values():
+        if hasattr(section, "fa"):  # an empty section is written `{}`, and would stay on one line
+            section.fa.set_block_style() if section else section.fa.set_flow_style()
+    with atomic(path) as partial:
+        yaml.dump(params, partial)
+
+
+def remove_datasets(params: Any, names: list[str]) -> None:
+    """Along with their tasks and runs."""
+    tasks = [name for name, task in params["tasks"].items() if task["dataset"] in names]
+    runs = [name for name, run in params["runs"].items() if run["task"] in tasks]
+    for section, keys in ("samples", names), ("datasets", names), ("tasks", tasks), ("runs", runs):
+        for key in keys:
+            params[section].pop(key, None)
