@@ -117,6 +117,7 @@ stages:
       metrics:
         - results/verdicts/${key}.json:
             cache: false
+            persist: true # turns off the run cache: a verdict also depends on who is champion
 
   report:
     cmd: ocuflow step report
@@ -126,3 +127,4 @@ stages:
     outs:
       - work/report.html:
           cache: false
+          persist: true

@@ -93,6 +93,8 @@ class Config(Section):
             stored = self.datasets[self.tasks[run.task].dataset].preprocess.size
             if (run.image_size or 0) > stored:
                 raise ValueError(f"runs.{name}.image_size: expected at most its dataset's preprocess.size, {stored}")
+            if (recipe := self.recipe_of(name)).batch_size < 2 * recipe.processes:
+                raise ValueError(f"runs.{name}: expected a batch_size of two or more for each process")
             alias = self.alias(name)
             taken = alias in ("champion", "latest") or (alias[:1] == "v" and alias[1:].isdigit())
             if taken or sum(self.alias(other) == alias for other in self.runs_of(run.task)) > 1:

@@ -12,6 +12,10 @@ class OcuflowError(Exception):
         self.private = private  # it may name a patient or an image, so no flow may pass it on
 
 
+class PassingFault(OcuflowError):
+    """The same command may succeed later: something was unreachable or full."""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """The nearest choice as a question, or all of them when none is near."""
     choices = list(choices)

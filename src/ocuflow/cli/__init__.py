@@ -1,14 +1,15 @@
 """The `ocuflow` command. Commands import what they need when they run, so that `--help` is quick."""
 
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ocuflow.cli import data, predict, registry
-from ocuflow.errors import OcuflowError
+from ocuflow.cli import data, flows, predict, registry
+from ocuflow.errors import OcuflowError, PassingFault
 from ocuflow.terminal import out, private
 
 app = typer.Typer(
@@ -35,6 +36,7 @@ def init(
 app.add_typer(data.app, name="data")
 app.add_typer(predict.app)
 app.add_typer(registry.app)
+app.add_typer(flows.app)
 
 
 @app.command(hidden=True)
@@ -42,10 +44,15 @@ def step(stage: str, name: Annotated[str, typer.Argument()] = "") -> None:
     """Run one stage of dvc.yaml."""
     from ocuflow.workspace import Workspace
 
-    importlib.import_module(f"ocuflow.steps.{stage}").run(Workspace.here(), name)
+    try:
+        importlib.import_module(f"ocuflow.steps.{stage}").run(Workspace.here(), name)
+    except OcuflowError as error:
+        error.private &= stage not in ("label", "train", "evaluate")  # these never see a file of the data
+        raise
 
 
 def main() -> None:
+    """Exit with 1 for what the user must mend, and with 75 for what may pass by itself."""
     try:
         app()
     except Exception as error:
@@ -55,5 +62,6 @@ def main() -> None:
         message = " ".join(str(error).split())
         if mlflow_failed:
             message = f"MLflow: {message[:300]}\nTrained models are kept. Run the same command again once it answers."
-        (private if getattr(error, "private", not mlflow_failed) else out).print(f"Error: {message}")
-        sys.exit(1)
+        is_private = getattr(error, "private", getattr(error, "filename", None) is not None)
+        (private if is_private else out).print(f"Error: {message}")
+        sys.exit(os.EX_TEMPFAIL if isinstance(error, PassingFault) or not isinstance(error, OcuflowError) else 1)

@@ -108,6 +108,7 @@ def add(
     md5: Checksum = None,
     tasks: Annotated[bool, Option(help="Add its default tasks and runs.")] = True,
     replace: Annotated[bool, Option(help="Drop the dataset's images that PATH no longer has.")] = False,
+    watch: Annotated[bool, Option(help="Let scheduled retraining look at PATH for new data.")] = False,
     *,
     layout: Layout,
 ) -> None:
@@ -127,7 +128,13 @@ def add(
         path = fetch(location, scratch, endpoint_url, md5)
         checked, layout = _check(path, format, layout, modality, rule, limits, workspace.inspections(name))
         checked.require_valid()
-        added = add_dataset(workspace, name, checked.intake, format, layout, limits, tasks, replace)
+        settings: dict[str, Any] = {"format": format}
+        if watch:
+            remote = location.startswith("s3://")
+            settings["origin"] = {"path": location if remote else str(path.resolve()), "endpoint_url": endpoint_url}
+        for key, section in ("layout", layout), ("limits", limits):
+            settings[key] = section.model_dump(mode="json", exclude_defaults=True)
+        added = add_dataset(workspace, name, checked.intake, settings, tasks, replace)
     out.print(f"\nAdded {name}" + (f" with the tasks {', '.join(added)}" if added else "") + ". Next: dvc repro")
 
 

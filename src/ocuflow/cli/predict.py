@@ -20,7 +20,7 @@ ModelName = Annotated[str, Argument(metavar="MODEL", help="TASK (its champion), 
 def predict(
     name: ModelName,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, folders or s3://bucket/prefix.")],
-    out: Annotated[Path, Option(help="A row per image and finding.")] = Path("results.csv"),
+    out: Annotated[str, Option(help="A row per image and finding; a file, or s3://bucket/key.")] = "results.csv",
     heatmaps: Annotated[Path | None, Option(help="A folder for Grad-CAM overlays.")] = None,
     per_patient: Annotated[Path | None, Option(help="Also write a row per patient here.")] = None,
     odir_submission: Annotated[Path | None, Option(help="Also write the ODIR challenge's file here.")] = None,
@@ -31,7 +31,7 @@ def predict(
     import ocuflow
     from ocuflow import patients
     from ocuflow.config import parse
-    from ocuflow.data.fetching import fetch
+    from ocuflow.data.fetching import delivered, fetch
     from ocuflow.data.settings import Layout
     from ocuflow.frames import write_csv
     from ocuflow.runtime.model import expand
@@ -50,7 +50,8 @@ def predict(
         shown = table.image
         for url in (path for path in paths if path.startswith("s3://")):
             shown = shown.str.replace(str(local[url]), url.rstrip("/"), regex=False)
-        write_csv(table.assign(image=shown).round(6), out)
+        with delivered(out, endpoint_url) as path:
+            write_csv(table.assign(image=shown).round(6), path)
         if per_patient or odir_submission:
             rows = patients.per_patient(table, patients.find_patients(table, patient_pattern), model.card.question)
             if per_patient:

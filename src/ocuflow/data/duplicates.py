@@ -28,7 +28,7 @@ def _texture(framed: np.ndarray, modality: str, fine: float, coarse: float) -> n
         return smooth - cv2.GaussianBlur(smooth, (0, 0), sigmaX=coarse, sigmaY=0.01)
     inside = np.zeros((side, side), np.uint8)
     cv2.circle(inside, (side // 2, side // 2), int(0.43 * side), 1, -1)
-    inside &= cv2.erode((framed[..., 0] | framed[..., 1]).clip(max=1), np.ones((side // 16,) * 2, np.uint8))
+    inside[cv2.erode(framed[..., 0] | framed[..., 1], np.ones((side // 16,) * 2, np.uint8)) == 0] = 0
     texture = cv2.GaussianBlur(green, (0, 0), fine) - cv2.GaussianBlur(green, (0, 0), coarse)
     limit = 2 * cv2.mean(np.abs(texture), inside)[0]
     return texture.clip(-limit, limit) * inside  # clipped, or the bright optic disc would outweigh the vessels

@@ -1,15 +1,18 @@
-"""Bringing a source to this machine: an S3 prefix, or a file with a known checksum."""
+"""Files that are not on this machine: an S3 prefix, or a download with a known checksum."""
 
 import hashlib
 import shutil
+import tempfile
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
 from ocuflow.data.sources.medmnist import CHECKSUMS, RECORD
-from ocuflow.errors import OcuflowError
-from ocuflow.runtime.files import is_litter
+from ocuflow.errors import OcuflowError, PassingFault
+from ocuflow.runtime.files import is_litter, list_files
 from ocuflow.runtime.parallel import parallel_map
 from ocuflow.storage import atomic, fingerprint, read_json, write_json
 from ocuflow.terminal import private, progress
@@ -41,7 +44,7 @@ def download(url: str, path: Path, md5: str | None) -> Path:
             with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
                 shutil.copyfileobj(response, file)
         except OSError as error:
-            raise OcuflowError(f"{url}: {error}; download it some other way and give its path") from None
+            raise PassingFault(f"{url}: {error}; download it some other way and give its path") from None
         if (found := _md5(partial)) != md5.lower():
             raise OcuflowError(f"{url}: expected MD5 {md5}, found {found}")
     return path
@@ -54,19 +57,13 @@ def _md5(path: Path) -> str:
 
 def mirror_bucket(url: str, folder: Path, endpoint_url: str | None) -> Path:
     """Make `folder` hold what is under the prefix, fetching only objects whose ETag is new."""
-    import boto3
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    bucket, _, prefix = url.removeprefix("s3://").partition("/")
     index = folder.with_suffix(".json")
     held: dict[str, str] = read_json(index) if index.exists() else {}
-    try:
-        client = boto3.client("s3", endpoint_url=endpoint_url, config=Config(retries={"mode": "standard"}))
-        objects = _list(client, bucket, prefix)
-        for name in held.keys() - objects.keys():
-            (folder / name).unlink(missing_ok=True)
-            del held[name]
+    with _s3(url, endpoint_url) as (client, bucket, prefix):
+        if not (objects := _list(client, bucket, prefix)):
+            raise OcuflowError(f"{url}: no objects under this prefix")
+        for name in set(list_files(folder)) - objects.keys():
+            (folder / name).unlink()
         changed = [name for name, o in objects.items() if held.get(name) != o["ETag"] or not (folder / name).exists()]
 
         def get(name: str) -> str:
@@ -74,16 +71,42 @@ def mirror_bucket(url: str, folder: Path, endpoint_url: str | None) -> Path:
                 client.download_fileobj(bucket, objects[name]["Key"], file)  # retries a broken stream too
             return name
 
-        for name in progress(parallel_map(get, changed), "Fetching", len(changed)):
-            held[name] = objects[name]["ETag"]
-    except (BotoCoreError, ClientError) as error:
-        raise OcuflowError(f"{url}: {error}") from None
-    finally:
-        write_json(index, held)
-    if not objects:
-        raise OcuflowError(f"{url}: no objects under this prefix")
+        try:
+            for name in progress(parallel_map(get, changed), "Fetching", len(changed)):
+                held[name] = objects[name]["ETag"]
+        finally:
+            write_json(index, {name: held[name] for name in objects if name in held})
     private.print(f"{url}: fetched {len(changed):,} of {len(objects):,} objects")
     return folder
+
+
+@contextmanager
+def delivered(location: str, endpoint_url: str | None) -> Iterator[Path]:
+    """A path to write to, which is uploaded afterwards if `location` is on S3."""
+    if not location.startswith("s3://"):
+        yield Path(location)
+        return
+    with tempfile.TemporaryDirectory() as folder, _s3(location, endpoint_url) as (client, bucket, key):
+        yield (path := Path(folder) / "upload")
+        client.put_object(Bucket=bucket, Key=key, Body=path.read_bytes())
+
+
+@contextmanager
+def _s3(url: str, endpoint_url: str | None) -> Iterator[tuple[Any, str, str]]:
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    try:
+        yield (
+            boto3.Session().client("s3", endpoint_url=endpoint_url, config=Config(retries={"mode": "standard"})),
+            bucket,
+            key,
+        )
+    except (BotoCoreError, ClientError) as error:
+        refused = isinstance(error, ClientError) and error.response["ResponseMetadata"]["HTTPStatusCode"] < 500
+        raise (OcuflowError if refused else PassingFault)(f"{url}: {error}") from None
 
 
 def _list(client: Any, bucket: str, prefix: str) -> dict[str, dict[str, Any]]:

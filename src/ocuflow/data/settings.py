@@ -64,10 +64,18 @@ class Preprocess(Section):
     clahe: bool = False
 
 
+class Origin(Section):
+    """Where the retraining flow looks for new data."""
+
+    path: str  # a folder, or s3://bucket/prefix
+    endpoint_url: str | None = None
+
+
 class Dataset(Section):
     format: Format
     path: str
     modality: Modality
+    origin: Origin | None = None
     layout: Layout = Layout()
     split: SplitRule = SplitRule()
     limits: Limits = Limits()

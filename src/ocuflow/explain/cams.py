@@ -38,4 +38,5 @@ def heatmaps(network: Any, question: Question, pixels: np.ndarray) -> np.ndarray
             cam(features.detach().requires_grad_(), [ClassifierOutputTarget(column)] * len(pixels))
             for column in range(len(question.findings))
         ]
-    return np.stack(maps, axis=1)
+    margin = getattr(network, "feature_margin", 0)
+    return np.pad(np.stack(maps, axis=1), [(0, 0), (0, 0), (margin, margin), (margin, margin)])

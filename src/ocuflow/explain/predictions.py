@@ -2,12 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 from safetensors.torch import load_file
-from torch import nn
 
 from ocuflow.explain.cams import heatmaps
 from ocuflow.explain.overlays import on_original, overlay, peak
@@ -23,7 +23,7 @@ from ocuflow.training.hardware import choose_hardware
 OVERLAY_SIDE = 512
 
 
-def rebuild_network(model: Model) -> nn.Module:
+def rebuild_network(model: Model) -> Any:
     """Gradients need PyTorch, so the network is built again from the package's weights."""
     card = model.card
     network = create_model(card.architecture, card.question.outputs, card.image_size, **card.options)

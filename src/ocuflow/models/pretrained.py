@@ -7,7 +7,7 @@ from huggingface_hub import hf_hub_download
 from timm.models import load_state_dict
 from torch import Tensor, nn
 
-from ocuflow.errors import OcuflowError
+from ocuflow.errors import OcuflowError, PassingFault
 from ocuflow.models.pcr import PCRUnit
 
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
@@ -24,7 +24,7 @@ def weights_file(weights: str) -> Path:
     try:
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub's client has a different type for each way of being unreachable
-        raise OcuflowError(
+        raise PassingFault(
             f"could not fetch {repository} ({type(error).__name__}). Download https://huggingface.co/{repository}"
             "/resolve/main/model.safetensors, put it in the workspace and give its path as the run's `weights`"
         ) from None

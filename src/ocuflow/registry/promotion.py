@@ -129,7 +129,7 @@ def _latency(challenger: Contender, cohort: Cohort) -> float:
 
 def _record(registry: Registry, challenger: Contender, verdict: Verdict) -> None:
     client, version = registry.client, challenger.version
-    client.log_text(version.run_id, to_json(verdict.as_metrics()), f"verdicts/{verdict.consulted:04d}.json")
+    client.log_text(str(version.run_id), to_json(verdict.as_metrics()), f"verdicts/{verdict.consulted:04d}.json")
     tags = {"verdict": verdict.outcome, "verdict.summary": verdict.summary, "verdict.consulted": verdict.consulted}
     tags |= {
         f"check.{i:02d}": f"{c.outcome}: {c.name} is {c.shown}, expected {c.limit}"

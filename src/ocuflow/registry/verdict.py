@@ -34,7 +34,7 @@ class Verdict:
             "forced": f"{model} was made champion by force, although {reasons}{more}.",
             "rejected": f"{model} was turned away: {reasons}{more}. {left}",
             "champion stays": f"{model} is champion already" + (f", but now {reasons}{more}." if reasons else "."),
-            "would pass": f"{model} passed every gate, but an experiment promotes nothing. {left}",
+            "would pass": f"{model} passed every gate, but after an experiment only `ocuflow promote` promotes. {left}",
         }[self.outcome]
 
     def as_metrics(self) -> dict[str, Any]:

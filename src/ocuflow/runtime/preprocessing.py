@@ -65,8 +65,8 @@ def crop_fundus(pixels: np.ndarray) -> tuple[np.ndarray, int, int]:
     pixels = _blacken_light_margins(pixels)
     value = brightest_channel(pixels)
     margin = int(np.sort(_corners(value))[1])  # a camera's caption may cover a corner or two
-    lit = (value > (margin if margin < DARK_MARGIN else 0) + MARGIN_TOLERANCE).view(np.uint8)
-    lit = cv2.morphologyEx(lit, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    brighter = value > (margin if margin < DARK_MARGIN else 0) + MARGIN_TOLERANCE
+    lit = cv2.morphologyEx(brighter.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     top, bottom = _longest_run(cv2.reduce(lit, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel())
     left, right = _longest_run(cv2.reduce(lit[top:bottom], 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel())
     height, width = bottom - top, right - left

@@ -45,7 +45,7 @@ def assess(framed: np.ndarray, modality: str) -> Quality:
     pixels = resize(pixels[top : top + height, left : left + width], SIDE)
     value, grey = brightest_channel(pixels), cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     where = CENTRE if modality == "fundus" else np.ones_like(CENTRE)
-    if np.count_nonzero(value > 20) < 0.01 * value.size or cv2.meanStdDev(grey, mask=where)[1].item() < 1:
+    if np.count_nonzero(value > 20) < 0.01 * value.size or cv2.meanStdDev(grey, mask=where)[1].item() < 0.1:
         return Quality("blank or black")
     if _coherence(grey, where) < 0.25:
         return Quality("noise")
@@ -60,7 +60,7 @@ def assess(framed: np.ndarray, modality: str) -> Quality:
     red, _, blue, _ = cv2.mean(pixels, CENTRE)
     if min(width, height) < SIDE / 2 or (is_grey and not is_round and _is_layered(value)):
         return Quality("not a fundus photograph: a narrow or layered band, like an OCT scan")
-    roughness = cv2.mean(sum(map(np.abs, _slopes(value))), CENTRE)[0] / level
+    roughness = sum(cv2.mean(np.abs(slope), CENTRE)[0] for slope in _slopes(value)) / level
     if roughness > 0.12 or (value[CENTRE > 0] < 0.3 * level).mean() > 0.25:
         return Quality("not a fundus photograph: too many sharp edges or dark areas")
     if blue - red > 0.1 * level:

@@ -1,1 +1,1 @@
-"""One module per DVC stage, each with a function `run(workspace, name)`."""
+"""One module per stage of dvc.yaml, and per step that only flows run, each with `run(workspace, name)`."""

@@ -21,11 +21,13 @@ from ocuflow.runtime.card import Card
 from ocuflow.steps.train import examples
 from ocuflow.storage import read_json, write_json
 from ocuflow.terminal import out
+from ocuflow.training.gpus import claim_gpus
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.trainer import predict_logits
 from ocuflow.workspace import Workspace
 
 
+@claim_gpus(1, "auto")
 def run(workspace: Workspace, name: str) -> None:
     settings = workspace.config.runs[name]
     data, training = TaskData.read(workspace.task(settings.task)), read_json(workspace.weights(name) / "training.json")

@@ -16,7 +16,7 @@ from ocuflow.workspace import Workspace
 def run(workspace: Workspace, name: str) -> None:
     task = workspace.config.tasks[name]
     if not workspace.config.runs_of(name):
-        raise OcuflowError(f"params.yaml: the task {name} has no run; add one or remove the task", private=False)
+        raise OcuflowError(f"params.yaml: the task {name} has no run; add one or remove the task")
     manifest = usable(pd.read_parquet(workspace.dataset(task.dataset) / "manifest.parquet"))
     labels = indicators(manifest.labels).columns
     for label in (*task.findings, *filter(None, [task.against])):
@@ -25,9 +25,7 @@ def run(workspace: Workspace, name: str) -> None:
 
     facts = read_json(workspace.dataset(task.dataset) / "dataset.json")
     if facts["sample"] != name.startswith("sample"):
-        raise OcuflowError(
-            f"tasks.{name}: tasks on generated images, and only those, start with 'sample'", private=False
-        )
+        raise OcuflowError(f"tasks.{name}: tasks on generated images, and only those, start with 'sample'")
     images = select(manifest, task.question)
     preprocessing = workspace.config.datasets[task.dataset].preprocessing
     info = TaskInfo(
@@ -44,7 +42,7 @@ def run(workspace: Workspace, name: str) -> None:
         targets = data.targets(split)
         if not np.any((targets == 1).any(axis=0) & (targets == 0).any(axis=0)):
             found = f"{len(targets)} images of one class" if len(targets) else "no images"
-            raise OcuflowError(f"tasks.{name}: expected two classes in the {split} split, found {found}", private=False)
+            raise OcuflowError(f"tasks.{name}: expected two classes in the {split} split, found {found}")
     data.write(workspace.task(name))
     # Apart, so that a new operating point is evaluated again without training again.
     write_json(workspace.task(name).with_suffix(".json"), {"sensitivity": task.sensitivity})

@@ -17,6 +17,9 @@ def run(workspace: Workspace, name: str) -> None:
     registry, experiment = Registry(workspace), os.environ.get("DVC_EXP_NAME")
     runs = workspace.config.runs_of(name)
     versions = {run: register(registry, workspace.model(run), experiment) for run in runs}
+    for version in versions.values():
+        if (commit := os.environ.get("OCUFLOW_LOCK_COMMIT")) and "dvc_lock_commit" not in version.tags:
+            registry.client.set_model_version_tag(name, version.version, "dvc_lock_commit", commit)
     scores = [Evaluation.read(workspace.model(run) / "package").selection for run in runs]
     challenger = versions[runs[np.nan_to_num(scores, nan=-np.inf).argmax()]]
     verdict = promote(workspace, registry, name, challenger.version, automatic=True, experiment=bool(experiment))

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from ocuflow.runtime.parallel import CORES
 from ocuflow.runtime.preprocessing import resize
+from ocuflow.training.team import SOLO, Team
 
 Augment = Callable[[np.ndarray, tuple[int, ...]], np.ndarray]
 
@@ -51,20 +52,25 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
     batch_size: int
     augment: Augment | None = None
     key: tuple[int, ...] = ()
+    team: Team = SOLO  # each member gets its part of every batch
 
     def __len__(self) -> int:
         return max(1, len(self.order) // self.batch_size)
 
+    def _positions(self, batch: int) -> range:
+        return range(len(self.order) * batch // len(self), len(self.order) * (batch + 1) // len(self))
+
     def __getitem__(self, batch: int) -> tuple[Tensor, Tensor]:
-        start, stop = (len(self.order) * edge // len(self) for edge in (batch, batch + 1))
-        images = [self.examples.pixels(index) for index in self.order[start:stop]]
+        positions = self._positions(batch)[self.team.rank :: self.team.size]
+        rows = self.order[positions]
+        images = [self.examples.pixels(row) for row in rows]
         if self.augment:  # keyed by position, so that an image drawn twice is augmented two ways
-            images = [self.augment(image, (*self.key, position)) for position, image in enumerate(images, start)]
-        return torch.from_numpy(np.stack(images)), torch.from_numpy(self.examples.targets[self.order[start:stop]])
+            images = [self.augment(image, (*self.key, at)) for at, image in zip(positions, images, strict=True)]
+        return torch.from_numpy(np.stack(images)), torch.from_numpy(self.examples.targets[rows])
 
     def on(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         # On a CPU, loader processes would only compete with the network for its cores.
-        workers = min(CORES - 1, 12, len(self)) if device.type == "cuda" else 0
-        loader = DataLoader(self, batch_size=None, num_workers=workers, pin_memory=device.type == "cuda")
+        workers = min(CORES // self.team.size - 1, 12, len(self)) if device.type == "cuda" else 0
+        loader = DataLoader(self, batch_size=None, num_workers=max(workers, 0), pin_memory=device.type == "cuda")
         for pixels, targets in loader:
             yield pixels.to(device, non_blocking=True), targets.to(device, non_blocking=True)

@@ -1,5 +1,6 @@
 """What training needs to go on after a kill."""
 
+import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,10 @@ class Checkpoint:
     fingerprint: str  # of the data, settings and code: the state of any other training is ignored
 
     def save(self, state: dict[str, Any]) -> None:
-        with atomic(self.path) as partial, partial.open("wb") as file:
-            torch.save({"fingerprint": self.fingerprint, **state}, file)
+        # Through memory, because torch.save reports a full disk as an internal error.
+        torch.save({"fingerprint": self.fingerprint, **state}, content := io.BytesIO())
+        with atomic(self.path) as partial:
+            partial.write_bytes(content.getbuffer())
 
     def load(self) -> dict[str, Any] | None:
         if not self.path.exists():

@@ -1,6 +1,7 @@
 """The device and precision that suit this machine."""
 
 import ctypes
+import os
 import platform
 from dataclasses import dataclass
 
@@ -26,9 +27,10 @@ class Hardware:
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    device = os.environ.get("OCUFLOW_DEVICE", device) if device == "auto" else device  # set on GPU workers
     if device == "auto":
         device = next(name for name, found in present.items() if found)
-    if not present[device]:
+    if not present.get(device):
         raise OcuflowError(f"the run requires device {device!r}, but PyTorch finds none on this machine")
     torch.backends.cudnn.benchmark = True
     _keep_freed_memory()

@@ -33,5 +33,4 @@ class IntegratedLoss(nn.Module):
         if self.kind != "multilabel":
             return F.cross_entropy(logits, targets[:, 0].long() if self.kind == "binary" else targets.argmax(1))
         known = (targets != UNKNOWN).float()
-        total = F.binary_cross_entropy_with_logits(logits, targets.float(), weight=known, reduction="sum")
-        return total / known.sum().clamp(min=1)
+        return F.binary_cross_entropy_with_logits(logits, targets.float(), weight=known)

@@ -21,4 +21,5 @@ class Recipe(Section):
     augment: dict[str, dict[str, Any]] = {}  # albumentations transforms and their arguments, in order
     seed: NonNegativeInt = 0
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    processes: PositiveInt = 1  # more share each batch between them, with a GPU each
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"

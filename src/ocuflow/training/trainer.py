@@ -13,16 +13,18 @@ from ocuflow.models.inputs import on_pixels
 from ocuflow.training.batches import Batches, Examples
 from ocuflow.training.hardware import Hardware
 from ocuflow.training.recipe import Recipe
+from ocuflow.training.team import SOLO, Team
 
 WARMUP = 0.1  # share of a cosine schedule
 FINITE_CHECK_STEPS = 20  # each check waits for the GPU
 
 
 class Trainer:
-    def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware, steps: int) -> None:
-        self.network, self.hardware = network, hardware
-        self.model = _placed(network, hardware)
-        self.frozen = [_submodule(network, name).requires_grad_(False) for name in recipe.freeze]
+    def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware, steps: int, team: Team = SOLO) -> None:
+        self.network, self.hardware, self.team, self.frozen = network, hardware, team, recipe.freeze
+        for name in self.frozen:
+            _submodule(network, name).requires_grad_(False)
+        self.model = team.share(_placed(network, hardware), hardware.device)
         self.optimizer = _optimizer(network, recipe)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
             self.optimizer, lambda step: _cosine((step + 0.5) / steps) if recipe.schedule == "cosine" else 1
@@ -32,22 +34,24 @@ class Trainer:
     def train_on(self, batches: Iterable[tuple[Tensor, Tensor]], criterion: nn.Module) -> float:
         """Take a step on each batch, and return the mean loss."""
         self.model.train()
-        for module in self.frozen:
-            module.eval()
+        for name in self.frozen:
+            _submodule(self.network, name).eval()
         total, step = torch.zeros((), device=self.hardware.device), 0
         for step, (pixels, targets) in enumerate(batches, 1):
             with self.hardware.autocast():
                 logits = self.model(pixels)
             loss = criterion(logits, targets)
+            if self.team.size > 1:  # members' gradients are averaged, and their parts may differ by an image
+                loss = loss * len(targets) * self.team.size / self.team.total(torch.full_like(total, len(targets)))
             self.scaler.scale(loss).backward()
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.optimizer.zero_grad()
             self.schedule.step()
             total += loss.detach()
-            if step % FINITE_CHECK_STEPS == 0 and not total.isfinite():
+            if step % FINITE_CHECK_STEPS == 0 and not self.team.total(total).isfinite():
                 break
-        return total.item() / step
+        return self.team.total(total).item() / self.team.size / step
 
     @property
     def _stateful(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ocuflow.workspace.params import editing, remove_datasets
 # A wheel carries the checkout's own copies; pyproject.toml lists them too.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 PIPELINE = ("dvc.yaml", "flows")
-SETTINGS = ("params.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
+SETTINGS = ("params.yaml", "prefect.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
 
 
 def create_workspace(root: Path, upgrade: bool = False) -> Workspace:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ocuflow.errors import OcuflowError
+from ocuflow.errors import PassingFault
 
 COMMAND = (sys.executable, "-m", "dvc")
 
@@ -18,5 +18,5 @@ def environment() -> dict[str, str]:
 def dvc(root: Path, *arguments: str) -> str:
     done = subprocess.run([*COMMAND, *arguments], cwd=root, env=environment(), capture_output=True, text=True)
     if done.returncode:
-        raise OcuflowError(f"dvc {arguments[0]}: {' '.join(done.stderr.split())}")
+        raise PassingFault(f"dvc {arguments[0]}: {' '.join(done.stderr.split())}")
     return done.stdout

@@ -3,13 +3,13 @@
 import subprocess
 from pathlib import Path
 
-from ocuflow.errors import OcuflowError
+from ocuflow.errors import PassingFault
 
 
 def git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> str:
     done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True, text=True)
     if done.returncode:
-        raise OcuflowError(f"git {arguments[0]} in {folder}: {done.stderr.strip()}")
+        raise PassingFault(f"git {arguments[0]} in {folder}: {done.stderr.strip()}")
     return done.stdout.strip()
 
 
@@ -17,7 +17,7 @@ def ask(folder: Path, *arguments: str) -> str:
     """The answer to a query, or nothing where git has none."""
     try:
         return git(folder, *arguments)
-    except OcuflowError:
+    except PassingFault:
         return ""
 
 

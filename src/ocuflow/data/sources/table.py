@@ -38,6 +38,7 @@ def read_table(root: Path, layout: Layout) -> Source:
     files = list_files(root)
     named = {role: (name,) for role in USUAL_NAMES if (name := getattr(layout, role))}
     names = USUAL_NAMES | named
+    label_names: dict[str, tuple[str, ...]]
     label_names = {name: (name,) for name in layout.labels} or {"label": USUAL_LABELS}
     wanted = [names["image"], *label_names.values(), *named.values()]
     found = search_tables(root, [layout.file] if layout.file else files, wanted)

@@ -15,7 +15,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 from ocuflow.errors import OcuflowError, suggest
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".xls")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # rows
 MAX_BYTES = 200_000_000
@@ -94,7 +94,11 @@ def _readings(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
         _check_extent(path)
         workbook = CalamineWorkbook.from_path(path)
         for name in (sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible):
-            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+            rows = sheet.to_python(skip_empty_area=False)
+            for (top, column), (bottom, _) in sheet.merged_cell_ranges:  # as a patient's cell over both eyes
+                for row in rows[top + 1 : bottom + 1]:
+                    row[column : column + 1] = rows[top][column : column + 1]
             yield f"{path.name}, sheet {name!r}", ([_text(cell) for cell in row] for row in rows)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise OcuflowError(f"{path}: not a readable workbook ({error})") from None

@@ -1,0 +1,16 @@
+#!/bin/sh
+# The tracking server: PostgreSQL for records, S3 for artifacts, and a password for every request.
+set -eu
+: "${POSTGRES_PASSWORD:?}" "${MLFLOW_PASSWORD:?}" "${MLFLOW_SECRET_KEY:?}" "${AWS_ENDPOINT_URL:?}"
+port=${MLFLOW_PORT:-5000}
+database=postgresql+psycopg2://ocuflow@${POSTGRES_ADDRESS:?}
+
+MLFLOW_AUTH_CONFIG_PATH=$(mktemp)
+sed "s|DATABASE|$database|" "$(dirname "$0")/auth.ini" >"$MLFLOW_AUTH_CONFIG_PATH"
+export MLFLOW_AUTH_CONFIG_PATH PGPASSWORD="$POSTGRES_PASSWORD" MLFLOW_S3_ENDPOINT_URL="$AWS_ENDPOINT_URL"
+export MLFLOW_AUTH_ADMIN_PASSWORD="$MLFLOW_PASSWORD" MLFLOW_FLASK_SERVER_SECRET_KEY="$MLFLOW_SECRET_KEY"
+export DO_NOT_TRACK=1 MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false
+
+exec mlflow server --app-name basic-auth --host "${BIND:-127.0.0.1}" --port "$port" --workers "${MLFLOW_WORKERS:-2}" \
+  --allowed-hosts "mlflow:$port,localhost:$port,127.0.0.1:$port" \
+  --backend-store-uri "$database/mlflow" --artifacts-destination s3://ocuflow/mlflow

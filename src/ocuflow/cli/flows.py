@@ -1,0 +1,65 @@
+"""Commands that involve Prefect."""
+
+import os
+import runpy
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from ocuflow.errors import OcuflowError
+from ocuflow.terminal import out
+
+app = typer.Typer()
+
+LOCAL_PREFECT_PORT = 4200
+
+
+@app.command()
+def flow() -> None:
+    """Do what `dvc repro` does, here, as a Prefect flow with a task per stage. Needs no server."""
+    from ocuflow.orchestration.local import prefect_settings
+    from ocuflow.workspace import Workspace
+
+    workspace = Workspace.here()
+    os.environ.update(prefect_settings(workspace) | dict(os.environ))
+    runpy.run_path(str(workspace.root / "flows" / "pipeline.py"))["pipeline"](workspace.root)
+
+
+@app.command()
+def up(mlflow_port: int = 5000, prefect_port: int = LOCAL_PREFECT_PORT) -> None:
+    """Start the MLflow and Prefect UIs, the schedule and a worker, on loopback."""
+    from ocuflow.orchestration.local import serve
+    from ocuflow.workspace import Workspace
+
+    serve(Workspace.here(), mlflow_port, prefect_port)
+
+
+@app.command()
+def deploy() -> None:
+    """Create the work pools and deployments of prefect.yaml on the server at PREFECT_API_URL."""
+    from ocuflow.workspace import Workspace
+
+    _connect()
+    from ocuflow.orchestration import deployment
+
+    out.print("Deployed.", *(f"Schedule: {text}" for text in deployment.deploy(Workspace.here().root)), sep="\n")
+
+
+@app.command()
+def retrain(patience: Annotated[float, Option(help="Seconds for which the pool may have no worker.")] = 90) -> None:
+    """Start the retraining flow now, on the server at PREFECT_API_URL or that of `ocuflow up`, and wait for it."""
+    _connect()
+    from ocuflow.orchestration.pools import run_on_pool
+
+    out.print("Started; the Prefect UI shows its progress.")
+    run_on_pool("retrain/retrain", {}, patience)
+    out.print("Finished. `ocuflow compare TASK` shows where a task stands.")
+
+
+def _connect() -> None:
+    url = os.environ.setdefault("PREFECT_API_URL", f"http://127.0.0.1:{LOCAL_PREFECT_PORT}/api")
+    from prefect import get_client
+
+    if get_client(sync_client=True).api_healthcheck():
+        raise OcuflowError(f"no Prefect server answers at {url}; run `ocuflow up`, or set PREFECT_API_URL")

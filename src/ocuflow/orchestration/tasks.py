@@ -1,0 +1,104 @@
+"""The Prefect tasks that flows are put together from."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from prefect import get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+
+from ocuflow.errors import OcuflowError, PassingFault
+from ocuflow.orchestration.notices import announce_verdict, notify
+from ocuflow.orchestration.stages import run_stage, stage_graph, turn
+from ocuflow.workspace import Workspace
+
+RETRY_DELAYS = [float(seconds) for seconds in os.environ.get("OCUFLOW_RETRY_DELAYS", "10,60,300").split(",")]
+
+
+def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
+    return isinstance(state.result(raise_on_failure=False), PassingFault | OSError)
+
+
+def as_task(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` as a task that is retried after passing faults. DVC is the cache, so Prefect's is off."""
+
+    @task(
+        name=name,
+        task_run_name=name,
+        cache_policy=NO_CACHE,
+        retries=len(RETRY_DELAYS),
+        retry_delay_seconds=RETRY_DELAYS,
+        retry_condition_fn=_may_pass,
+    )
+    def call() -> Any:
+        return function(*arguments)
+
+    return call()
+
+
+def in_parallel(calls: list[Callable[[], None]]) -> None:
+    """In threads that know the flow run, so that their tasks belong to it."""
+    with ThreadPoolExecutor(max(1, len(calls))) as pool:
+        for future in [pool.submit(copy_context().run, call) for call in calls]:
+            future.result()
+
+
+def command(root: Path, *arguments: str) -> None:
+    """Run ocuflow in a process of its own. As with a stage, its standard error stays on this machine."""
+    errors = Workspace(root).cache / "logs" / f"{arguments[0]}.log"
+    errors.parent.mkdir(parents=True, exist_ok=True)
+    with turn, errors.open("w") as file:
+        done = subprocess.run(
+            [sys.executable, "-m", "ocuflow", *arguments], cwd=root, stdout=subprocess.PIPE, stderr=file, text=True
+        )
+    if done.returncode:
+        kind = OcuflowError if done.returncode == 1 else PassingFault
+        raise kind(done.stdout.strip() or f"failed; see {errors} on the worker", private=False)
+
+
+@dataclass
+class Progress:
+    """A walk through the stage graph in which a failure stops only what depends on it."""
+
+    root: Path
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.graph = stage_graph(self.root)
+
+    def stages(self, *kinds: str) -> list[str]:
+        """Those of these kinds, or all, in order."""
+        return [stage for stage in self.graph if not kinds or stage.split("@")[0] in kinds]
+
+    def can_run(self, stage: str) -> bool:
+        return not any(name in self.failures for name in (stage, *self.graph[stage]))
+
+    def attempt(self, name: str, function: Callable[..., Any], *arguments: Any, blame: str | None = None) -> Any:
+        try:
+            return as_task(name, function, *arguments)
+        except (OcuflowError, OSError) as error:
+            self.failures[blame or name] = f"{name}: {str(error).removeprefix(f'{name}: ')}"
+            return None
+
+    def run(self, stages: list[str], env: dict[str, str] | None = None) -> None:
+        for stage in filter(self.can_run, stages):
+            self.attempt(stage, self._run, stage, env)
+
+    def _run(self, stage: str, env: dict[str, str] | None) -> None:
+        if run_stage(self.root, stage, get_run_logger().info, env) and stage.startswith("promote@"):
+            announce_verdict(Workspace(self.root), stage.partition("@")[2])
+
+    def finish(self) -> None:
+        if self.failures:
+            raise OcuflowError("; ".join(self.failures.values()), private=False)
+
+
+def report_failure(flow: Any, _run: Any, state: Any) -> None:
+    """A flow's hook."""
+    notify("failed", f"{flow.name}: {state.message}")

@@ -1,0 +1,242 @@
+"""What the tests build their worlds from."""
+
+import contextlib
+import io
+import os
+import secrets
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import cv2
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from ocuflow.cli import main
+from ocuflow.data.sample import draw_eye
+from ocuflow.evaluation.scored import Scored
+from ocuflow.runtime.question import Question
+from ocuflow.workspace.dvc import environment
+from ocuflow.workspace.params import editing
+
+REPOSITORY = Path(__file__).parents[1]
+BINARY = Question("binary", ("disease",))
+# Small enough to train in seconds, and still able to see the planted lesions.
+QUICK = {"model": "standard_cnn", "recipe": "standard", "epochs": 5, "lr": 0.002, "augment": {}, "batch_size": 16}
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+
+def ocuflow(*arguments, cwd=".", code=0):
+    """The command line, in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        patch.object(sys, "argv", ["ocuflow", *map(str, arguments)]),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            result = Result(stop.code or 0, out.getvalue(), err.getvalue())
+    assert code in (None, result.code), result.text
+    return result
+
+
+def shell(command, cwd, env=None, code=0):
+    done = subprocess.run(command, shell=True, cwd=cwd, env=environment() | (env or {}), capture_output=True, text=True)
+    assert code in (None, done.returncode), done.stdout + done.stderr
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def run_stages(root, *only):
+    """The stages of dvc.yaml in DVC's order, in this process: `dvc repro` without its start-up costs or skipping."""
+    from dvc.repo import Repo
+    from networkx import dfs_postorder_nodes
+
+    with Repo(str(root)) as repo:
+        stages = [stage for stage in dfs_postorder_nodes(repo.index.graph) if stage.cmd]
+        text = ""
+        for stage in stages:
+            if not only or stage.name.split("@")[0] in only:
+                for out in stage.outs:
+                    if not out.persist:
+                        out.remove()
+                text += ocuflow(*shlex.split(stage.cmd)[1:], cwd=root).text
+    return text
+
+
+def sample_workspace(root, patients=200, **run):
+    """A workspace with one quick binary task, `sample`."""
+    ocuflow("init", root)
+    with editing(root / "params.yaml") as params:
+        params["samples"] = {"sample": {"patients": patients}}
+        dataset = {"format": "table", "path": "data/sample", "modality": "fundus", "preprocess": {"size": 48}}
+        params["datasets"] = {"sample": dataset | {"split": {"val": 0.15, "test": 0.35}}}
+        params["tasks"] = {"sample": {"dataset": "sample", "kind": "binary", "findings": ["exudates"]}}
+        params["runs"] = {"sample-cnn": {"task": "sample", **QUICK, **run}}
+    return root
+
+
+def offline(log):
+    """The environment in which any connection beyond loopback is refused, and written to `log`."""
+    log.touch()
+    return {"PYTHONPATH": str(REPOSITORY / "tests" / "offline"), "OFFLINE_LOG": str(log)}
+
+
+def fundus(seed, *findings):
+    return draw_eye(np.random.default_rng([99, seed]), "left", list(findings))[0]
+
+
+def oct_scan(seed, lesion=False, size=(160, 96)):
+    """Speckled, curved layers on a dark ground."""
+    rng = np.random.default_rng([98, seed])
+    y, x = np.mgrid[0:1:96j, 0:1:160j]
+    depth = (
+        y - rng.uniform(0.35, 0.5) - sum(rng.normal(0, 0.02) * np.cos(k * 3 * x + rng.uniform(0, 6)) for k in (1, 2, 3))
+    )
+    layers = sum(level * np.exp(-(((depth - at) / 0.03) ** 2)) for at, level in ((0, 150), (0.1, 90), (0.2, 190)))
+    speckle = cv2.GaussianBlur(rng.normal(1, 0.7, y.shape), (0, 0), 1.2)
+    pixels = ((12 + layers) * speckle).clip(0, 255).astype(np.uint8)
+    if lesion:
+        cv2.ellipse(pixels, (int(rng.integers(50, 110)), 48), (22, 9), 0, 0, 360, 230, -1)
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def save_dicom(path, pixels, photometric=None, bits=8, **attributes):
+    import pydicom
+
+    dicom = pydicom.Dataset()
+    dicom.SOPClassUID = pydicom.uid.OphthalmicPhotography8BitImageStorage
+    dicom.set_pixel_data(pixels, photometric or ("RGB" if pixels.ndim == 3 else "MONOCHROME2"), bits)
+    dicom.update(attributes)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dicom.save_as(path, enforce_file_format=True)
+    return path
+
+
+def read_csv(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def scored(truth, probabilities, patients=None, question=BINARY, threshold=0.5):
+    targets = np.asarray(truth, np.int8).reshape(len(truth), -1)
+    probabilities = np.asarray(probabilities, float).reshape(targets.shape)
+    calls = probabilities == probabilities.max(1, keepdims=True) if question.exclusive else probabilities >= threshold
+    return Scored(
+        question, np.arange(len(targets)) if patients is None else np.asarray(patients), targets, probabilities, calls
+    )
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=120, what="the condition"):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            if result := condition():
+                return result
+        time.sleep(0.25)
+    raise TimeoutError(f"waited {seconds} s for {what}")
+
+
+def listening(port):
+    socket.create_connection(("127.0.0.1", port), 1).close()
+    return True
+
+
+class Service:
+    """A server in a process group of its own, with its output in a file."""
+
+    def __init__(self, command, log, env=None, **options):
+        self.command, self.log, self.options = list(map(str, command)), log, options
+        self.env = environment() | {name: str(value) for name, value in (env or {}).items()}
+        self.start()
+
+    def start(self):
+        with self.log.open("a") as output:
+            self.process = subprocess.Popen(
+                self.command, env=self.env, stdout=output, stderr=output, start_new_session=True, **self.options
+            )
+
+    def kill(self):
+        import psutil
+
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self.process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, 9)
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class S3(Service):
+    def __init__(self, folder):
+        import boto3
+        from botocore.config import Config
+
+        ports = {f"S3_{name}PORT": free_port() for name in ("", "MASTER_", "VOLUME_", "FILER_")}
+        ports |= {f"{name}_GRPC": free_port() for name in ports}
+        self.url = f"http://127.0.0.1:{ports['S3_PORT']}"
+        self.keys = {"AWS_ACCESS_KEY_ID": secrets.token_hex(8), "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+        (folder / "data").mkdir(parents=True)
+        super().__init__(
+            ["sh", REPOSITORY / "docker" / "s3.sh"], folder / "s3.log", ports | self.keys | {"S3_DATA": folder / "data"}
+        )
+        self.client = boto3.client(
+            "s3",
+            endpoint_url=self.url,
+            region_name="us-east-1",
+            config=Config(retries={"max_attempts": 1}),
+            **{name.lower(): value for name, value in self.keys.items()},
+        )
+        self.wait()
+
+    def wait(self):
+        def writable():
+            try:
+                return self.client.put_object(Bucket="ocuflow", Key="probe", Body=b"x" * 4096)
+            except Exception:
+                return False
+
+        wait_for(writable, what="SeaweedFS")
+
+    def upload(self, folder, prefix):
+        for path in folder.rglob("*"):
+            if path.is_file():
+                self.client.put_object(
+                    Bucket="ocuflow", Key=f"{prefix}/{path.relative_to(folder)}", Body=path.read_bytes()
+                )

@@ -1,0 +1,61 @@
+"""What only real images can show. They are not part of the project; see docs/development.md."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ocuflow.data import manifest as m
+from ocuflow.data.audit import copy_pairs
+from ocuflow.data.intake import take_in
+from ocuflow.data.settings import Layout, SplitRule
+from ocuflow.data.sources import read_source
+from ocuflow.runtime.parallel import parallel_map
+from ocuflow.runtime.preprocessing import Preprocessing
+from ocuflow.runtime.quality import assess
+
+
+def refusals(paths, modality, traits):
+    return list(parallel_map(lambda p: assess(Preprocessing(modality, 224)(p), modality).refusal(traits), paths))
+
+
+def test_odirs_keywords_reproduce_its_patients_columns(real_data):
+    root = real_data / "odir5k"
+    [workbook] = root.glob("*.xlsx")
+    manifest = read_source(root, "odir", Layout()).manifest
+    diseases = ["diabetes", "glaucoma", "cataract", "amd", "hypertension", "myopia", "other"]
+    ours = m.indicators(manifest.labels, diseases).groupby(manifest.patient.astype(int)).any()
+    assert np.array_equal(
+        ours, pd.read_excel(workbook, engine="calamine").set_index("ID").sort_index()[list("DGCAHMO")]
+    )
+    for file in workbook.name, "full_df.csv":
+        pd.testing.assert_frame_equal(
+            m.usable(read_source(root, "odir", Layout(file=file)).manifest), m.usable(manifest)
+        )
+
+
+def test_odirs_copies_are_found_and_no_eye_is_refused(real_data):
+    intake = take_in(read_source(real_data / "odir5k", "odir", Layout()), "fundus", SplitRule())
+    pairs = copy_pairs(intake)
+    assert len(pairs.query("patient == '2487' and other_patient == '3185'")) == 2
+    assert len(pairs) < 15
+    assert intake.traits == ("round",)
+    assert not m.causes(intake.manifest).isin(m.BAD).any()
+
+
+def test_the_eight_pairs_of_oct_scans_are_found(real_data):
+    source = read_source(real_data / "oct-dme", "table", Layout(image="Name", labels=("DME",)))
+    intake = take_in(source, "oct", SplitRule())
+    assert len(copy_pairs(intake).query("patient != other_patient")) == 8
+    assert m.causes(intake.manifest).isin(m.BAD).mean() < 0.005
+
+
+@pytest.mark.parametrize(
+    ("folder", "modality", "traits", "refused"),
+    [
+        ("idrid", "fundus", ["round"], False),
+        ("idrid", "oct", ["grey", "layered"], True),
+        ("oct-dme", "fundus", ["round"], True),
+    ],
+)
+def test_other_cameras_are_graded_and_other_modalities_are_not(real_data, folder, modality, traits, refused):
+    assert set(map(bool, refusals((real_data / folder).rglob("*.jpg"), modality, traits))) == {refused}

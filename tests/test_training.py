@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+import torch
+from support import BINARY, fundus
+
+from ocuflow.errors import OcuflowError
+from ocuflow.models import create_model
+from ocuflow.training.augmentation import Augmentation
+from ocuflow.training.batches import Batches, Examples, epoch_order
+from ocuflow.training.checkpoint import Checkpoint
+from ocuflow.training.hardware import choose_hardware
+from ocuflow.training.loop import fit
+from ocuflow.training.recipe import Recipe
+from ocuflow.training.trainer import predict_logits
+
+AUGMENT = {"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-20, 20], "p": 1}}
+TARGETS = (np.arange(40) % 2).astype(np.int8)[:, None]
+EXAMPLES = Examples([fundus(i, *["exudates"] * t) for i, t in enumerate(TARGETS[:, 0])], TARGETS, 32)
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def train(checkpoint, score=lambda logits: 0.0, model="standard_cnn", **recipe):
+    torch.manual_seed(0)
+    network = create_model(model, 2, 32)
+    recipe = Recipe(**{"epochs": 4, "batch_size": 8, "augment": AUGMENT, "device": "cpu"} | recipe)
+    return network, fit(network, BINARY, EXAMPLES, EXAMPLES, recipe, score, checkpoint)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
+    whole, history = train(Checkpoint(tmp_path / "whole.pt", "a"))
+    scores = []
+
+    def die_in_third_epoch(logits):
+        if len(scores) == 2:
+            raise KeyboardInterrupt
+        scores.append(0.0)
+        return 0.0
+
+    checkpoint = Checkpoint(tmp_path / "killed.pt", "a")
+    with pytest.raises(KeyboardInterrupt):
+        train(checkpoint, die_in_third_epoch)
+    calls = []
+    resumed, resumed_history = train(checkpoint, lambda logits: calls.append(1) or 0.0)
+    assert len(calls) == 2
+    assert resumed_history == history
+    assert all(torch.equal(a, b) for a, b in zip(whole.parameters(), resumed.parameters(), strict=True))
+    assert Checkpoint(checkpoint.path, "other data").load() is None
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "run.pt", "a")
+    checkpoint.save({"history": [1]})
+    (tmp_path / ".run.pt.partial").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space left"):
+        checkpoint.save({"history": [1, 2], "weights": torch.zeros(100_000)})
+    assert checkpoint.load()["history"] == [1]
+    assert [path.name for path in tmp_path.iterdir()] == ["run.pt"]
+
+
+def test_early_stopping_keeps_the_best_epoch(tmp_path):
+    seen = []
+
+    def score(logits):
+        seen.append(logits)
+        return [0.6, 0.9, 0.8, 0.7][len(seen) - 1]
+
+    network, history = train(Checkpoint(tmp_path / "c.pt", "a"), score, epochs=20, patience=2)
+    assert len(history) == 4
+    assert np.array_equal(predict_logits(network, EXAMPLES, choose_hardware("cpu")), seen[1])
+
+
+def test_a_loss_that_is_not_finite_stops_training(tmp_path):
+    with pytest.raises(OcuflowError, match="not finite"):
+        train(Checkpoint(tmp_path / "c.pt", "a"), lr=1e30, optimizer="sgd")
+    assert not list(tmp_path.iterdir())
+
+
+def test_validation_images_are_neither_augmented_nor_balanced(tmp_path):
+    seen = []
+    network, _ = train(Checkpoint(tmp_path / "c.pt", "a"), lambda z: seen.append(z) or 0.0, epochs=1, balance=True)
+    assert np.array_equal(seen[0], predict_logits(network, EXAMPLES, choose_hardware("cpu")))
+
+
+def test_augmentation_repeats_for_a_seed_and_differs_by_epoch_and_position():
+    def batch(epoch, workers=0):
+        batches = Batches(EXAMPLES, np.zeros(8, int), 4, Augmentation(AUGMENT), (0, epoch))
+        return torch.cat([x for x, _ in torch.utils.data.DataLoader(batches, None, num_workers=workers)])
+
+    assert torch.equal(batch(0), batch(0))
+    assert torch.equal(batch(0), batch(0, workers=2))
+    assert len(torch.cat([batch(0), batch(1)]).unique(dim=0)) == 16
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"GaussNoise": {"var_limit": 3}}, "var_limit"), ({"HorizontalFlp": {}}, "did you mean 'HorizontalFlip'")],
+)
+def test_a_mistaken_augmentation_is_an_error(settings, message):
+    with pytest.raises(OcuflowError, match=message):
+        Augmentation(settings)
+
+
+def test_an_epoch_sees_every_image_once_or_every_class_equally():
+    targets = (np.arange(3001) < 150).astype(np.int8)[:, None]
+    batches = Batches(Examples(np.zeros((3001, 4, 4, 3), np.uint8), targets, 4), epoch_order(targets, 0, 0, False), 30)
+    assert sorted(batches.order) == list(range(3001))
+    assert sorted({len(batches[i][0]) for i in range(len(batches))}) == [30, 31]
+    assert targets[epoch_order(targets, 0, 0, balance=True)].mean() == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_requiring_a_gpu_that_is_not_there_fails_clearly(monkeypatch):
+    with pytest.raises(OcuflowError, match="requires device 'cuda'"):
+        choose_hardware("cuda")
+    monkeypatch.setenv("OCUFLOW_DEVICE", "cuda")
+    with pytest.raises(OcuflowError, match="requires device 'cuda'"):
+        choose_hardware()
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [("cpu", "fp32"), pytest.param("cuda", "auto", marks=cuda), pytest.param("cuda", "fp16", marks=cuda)],
+)
+def test_pcrnet_learns_and_agrees_with_the_cpu(tmp_path, device, precision):
+    settings = {"device": device, "precision": precision, "epochs": 3, "augment": {}}
+    network, history = train(Checkpoint(tmp_path / "c.pt", "a"), model="pcrnet18", **settings)
+    assert history[-1]["train_loss"] < history[0]["train_loss"]
+    there, here = (predict_logits(network, EXAMPLES, choose_hardware(name, "fp32")) for name in (device, "cpu"))
+    assert np.allclose(there, here, atol=1e-3)
