@@ -129,13 +129,17 @@ class Cluster(ExitStack):
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             shutil.chown(home, "nobody")
             user["user"] = "nobody"
-        programs = Path(shutil.which("initdb")).parent
+        programs = Path(shutil.which("initdb")).resolve().parent
         initialise = [programs / "initdb", "data", "--username=ocuflow", "--pwfile=password", "--auth=scram-sha-256"]
         subprocess.run([*initialise, "--encoding=UTF8", "--no-sync"], check=True, capture_output=True, **user)
         start = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", home, "-F"]
         self.enter_context(Service(start, self.folder / "postgres.log", **user))
         create = f"{programs}/psql -h 127.0.0.1 -p {port} -U ocuflow postgres -f docker/databases.sql"
-        wait_for(lambda: shell(create, REPOSITORY, {"PGPASSWORD": password}, code=None).code == 0, what="PostgreSQL")
+        wait_for(
+            lambda: shell(create, REPOSITORY, {"PGPASSWORD": password}, code=None).code == 0,
+            seconds=30,
+            what="PostgreSQL",
+        )
         return f"127.0.0.1:{port}"
 
     def service(self, name, script, env, *arguments):

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import secrets
 import shlex
@@ -26,6 +27,7 @@ from ocuflow.workspace.dvc import environment
 from ocuflow.workspace.params import editing
 
 REPOSITORY = Path(__file__).parents[1]
+PORTS = itertools.count(20_000 + os.getpid() % 100 * 100)
 BINARY = Question("binary", ("disease",))
 # Small enough to train in seconds, and still able to see the planted lesions.
 QUICK = {"model": "standard_cnn", "recipe": "standard", "epochs": 5, "lr": 0.002, "augment": {}, "batch_size": 16}
@@ -151,9 +153,11 @@ def scored(truth, probabilities, patients=None, question=BINARY, threshold=0.5):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """From this test process's own range, below those that outgoing connections take at any moment."""
+    for port in PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_for(condition, seconds=120, what="the condition"):

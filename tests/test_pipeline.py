@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 import pytest
-from support import QUICK, REPOSITORY, offline, shell
+from support import REPOSITORY, offline, shell
 
 from ocuflow.registry.store import Registry
 from ocuflow.storage import read_json
@@ -29,10 +29,18 @@ def world(tmp_path_factory):
     with editing(root / "params.yaml") as params:
         params["samples"] = {"sample": {"patients": 300}}
         dataset = {"format": "table", "path": "data/sample", "modality": "fundus", "split": {"test": 0.25}}
-        params["datasets"] = {"sample": dataset | {"preprocess": {"size": 72}}}
+        params["datasets"] = {"sample": dataset | {"preprocess": {"size": 96}}}
         task = {"kind": "multilabel", "findings": ["normal", "exudates", "haemorrhage"], "against": "normal"}
         params["tasks"] = {"sample": {"dataset": "sample", **task}}
-        params["runs"] = {"sample-pcrnet18": {"task": "sample", "model": "pcrnet18", "recipe": "scratch", "epochs": 5}}
+        params["runs"] = {
+            "sample-pcrnet18": {
+                "task": "sample",
+                "model": "pcrnet18",
+                "recipe": "scratch",
+                "epochs": 4,
+                "batch_size": 16,
+            }
+        }
 
     def run(command, code=0):
         result = shell(command, root, env, code)
@@ -74,7 +82,7 @@ def test_what_a_change_makes_stale(world):
     code, params = root / "src/ocuflow/training/loop.py", root / "params.yaml"
     for path, change in (code, "\n# edited\n"), (params, None):
         before = path.read_text()
-        path.write_text(before + change if change else before.replace("epochs: 5", "epochs: 5\n    lr: 0.5"))
+        path.write_text(before + change if change else before.replace("epochs: 4", "epochs: 4\n    lr: 0.5"))
         stale = json.loads(run("dvc status --json").out)
         path.write_text(before)
         assert list(stale) == ["train@sample-pcrnet18"]
@@ -84,9 +92,7 @@ def test_an_experiment_never_moves_the_champion(world):
     root, run, _ = world
     registry = Registry(Workspace(root))
     registry.client.delete_registered_model_alias("sample", "champion")  # so that any good model would win
-    with editing(root / "params.yaml") as params:
-        params["runs"]["sample-pcrnet18"].update(QUICK)
-    result = run("dvc exp run -S runs.sample-pcrnet18.epochs=8")
+    result = run("dvc exp run -S runs.sample-pcrnet18.epochs=5")
     assert ran(result) == ["train@sample-pcrnet18", "evaluate@sample-pcrnet18", "promote@sample", "report"]
     assert read_json(root / "results/verdicts/sample.json")["outcome"] == "would pass"
     assert registry.aliases("sample") == {"pcrnet18": 1}

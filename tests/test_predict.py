@@ -68,7 +68,8 @@ def test_a_patient_is_healthy_only_if_every_image_is():
         for finding, p in [("normal", normal), ("amd", round(1 - normal, 1))]
     ]
     table = pd.DataFrame(
-        [*rows, ("c2", "ungradable")], columns=["image", "status", "finding", "probability", "positive"]
+        [*rows, ("c2", "ungradable", None, None, None)],
+        columns=["image", "status", "finding", "probability", "positive"],
     )
     table = table.assign(model="m", caveat="")
     result = per_patient(table, table.image.str[0], Question("multilabel", ("normal", "amd"), "normal"))

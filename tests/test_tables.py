@@ -62,7 +62,7 @@ def read(root, format, rows, name="t.csv", encoding="utf-8", **dialect):
     case=st.sampled_from([str, str.upper, str.title]),
     pad=st.sampled_from(["", " ", "\xa0"]),
     above=st.sampled_from([[], [["Export of 3 May; all patients"], []], [["sep=;"]], [["", ""]]]),
-    below=st.sampled_from([[], [[], ["", "", ""]]]),
+    below=st.sampled_from([[], [[], ["", "", ""]], [["Total", "3"]]]),
     random=st.randoms(),
 )
 def test_any_way_of_saving_gives_the_same_manifest(root, format, name, case, pad, above, below, random, **saving):
@@ -96,6 +96,16 @@ def test_a_merged_cell_holds_for_all_its_rows(root):
     book.active.merge_cells("B2:B3")
     book.save(root / "merged.xlsx")
     assert read_source(root, "table", Layout(file="merged.xlsx")).manifest.patient.tolist() == ["a", "a"]
+
+
+def test_typed_values(root):
+    rows = [
+        ["image", "label", "age", "sex", "eye"],
+        ["1", "Drusen.", "\uff15\uff17", "M.", "OD."],
+        ["2", "drusen", "5.7E+01", "male", "R"],
+    ]
+    manifest = read(root, "table", [*rows, ["3", "DRUSEN", "57,5 years", "m", "right eye"]])
+    assert set(map(tuple, manifest[["labels", "age", "sex", "eye"]].to_numpy())) == {("drusen", "57", "male", "right")}
 
 
 def test_numbers_in_a_workbook(root):

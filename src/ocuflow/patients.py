@@ -43,8 +43,8 @@ def per_patient(table: pd.DataFrame, patients: pd.Series, question: Question) ->
     if question.healthy is not None:
         calls[question.against] &= result.status[names] == "ok"
     result["positive"] = pd.Series([";".join(calls.columns[row]) for row in calls.to_numpy()], names, dtype=str)
-    result = result.join(combine("probability", float), rsuffix="_probability")
-    return result.join(images.groupby("patient")[["model", "caveat"]].first(), rsuffix="_").reset_index()
+    models = images.groupby("patient")[["model", "caveat"]].first()
+    return pd.concat([result, combine("probability", float), models], axis=1).rename_axis("patient").reset_index()
 
 
 def odir_submission(patients: pd.DataFrame) -> pd.DataFrame:

@@ -56,12 +56,18 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        mlflow_failed = type(error).__module__.startswith("mlflow.")
-        if not (mlflow_failed or isinstance(error, OcuflowError | OSError)):
+        if (failure := _explained(error)) is None:
             raise
-        message = " ".join(str(error).split())
-        if mlflow_failed:
-            message = f"MLflow: {message[:300]}\nTrained models are kept. Run the same command again once it answers."
-        is_private = getattr(error, "private", getattr(error, "filename", None) is not None)
-        (private if is_private else out).print(f"Error: {message}")
-        sys.exit(os.EX_TEMPFAIL if isinstance(error, PassingFault) or not isinstance(error, OcuflowError) else 1)
+        (private if failure.private else out).print(f"Error: {failure}")
+        sys.exit(os.EX_TEMPFAIL if isinstance(failure, PassingFault) else 1)
+
+
+def _explained(error: Exception) -> OcuflowError | None:
+    """None for a fault of ours, which deserves its traceback."""
+    message = " ".join(str(error).split())
+    if (mlflow := sys.modules.get("mlflow.exceptions")) and isinstance(error, mlflow.MlflowException):
+        kind = PassingFault if error.get_http_status_code() >= 500 else OcuflowError
+        return kind(f"MLflow: {message[:300]}\nTrained models are kept; the next run goes on from them.", private=False)
+    if isinstance(error, OSError):
+        return PassingFault(message, private=error.filename is not None)
+    return error if isinstance(error, OcuflowError) else None

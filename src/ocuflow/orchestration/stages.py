@@ -25,9 +25,9 @@ turn = threading.RLock()
 def stage_graph(root: Path) -> dict[str, set[str]]:
     """Each stage with all that it needs, in an order that can be run."""
     with turn, Repo(str(root)) as repo:
-        graph = repo.index.graph
-        order = lexicographical_topological_sort(graph.reverse(), key=lambda stage: stage.addressing)
-        return {stage.addressing: {s.addressing for s in descendants(graph, stage)} for stage in order if stage.cmd}
+        graph = repo.index.graph.subgraph(stage for stage in repo.index.stages if stage.cmd)  # not the .dvc files
+        order = lexicographical_topological_sort(graph.reverse(), key=lambda stage: stage.name)
+        return {stage.name: {s.name for s in descendants(graph, stage)} for stage in order}
 
 
 def stale_stages(root: Path, *stages: str) -> set[str]:

@@ -49,13 +49,15 @@ def register(registry: Registry, folder: Path, experiment: str | None = None) ->
         if not client.get_experiment_by_name(card.task):
             client.create_experiment(card.task, registry.artifacts and f"{registry.artifacts}/{card.task}")
     if not (version := existing()):
-        run_id, source = _log_run(registry, folder, card, evaluation, tags)
+        run_id, model_id = _log_run(registry, folder, card, evaluation, tags)
         with locked(registry, card.task):
             if not (version := existing()):
                 about = f"{card.architecture} at {card.image_size} px. Test {evaluation.metric}"
                 about += f" {evaluation.test[evaluation.metric]}. {' '.join(card.caveats)}"
                 with registry.current():
-                    version = client.create_model_version(card.task, source, run_id, tags, description=about)
+                    version = client.create_model_version(
+                        card.task, f"models:/{model_id}", run_id, tags, description=about, model_id=model_id
+                    )
     if not experiment:
         client.set_registered_model_alias(card.task, card.run, version.version)
     return registry.version(card.task, version.version)
@@ -105,7 +107,7 @@ def _log_run(
             pip_requirements=[f"{name}=={library_version(name)}" for name in ("mlflow", *REQUIREMENTS)],
         )
         client.log_batch(run_id, metrics=_metrics(evaluation))
-    return run_id, logged.model_uri
+    return run_id, logged.model_id
 
 
 def _dataset(card: Card, split: str, images: int) -> DatasetInput:

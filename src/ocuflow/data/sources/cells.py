@@ -7,7 +7,7 @@ import pandas as pd
 
 from ocuflow.errors import OcuflowError
 
-BLANKS = {"", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "#n/a", "nan", "null", "unknown"}
+BLANKS = {"", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "#n/a", "nan", "null", "unknown"}
 EYES = dict.fromkeys(("l", "left", "os", "oi", "le"), "left") | dict.fromkeys(("r", "right", "od", "re"), "right")
 SEXES = dict.fromkeys(("f", "female", "woman", "w"), "female") | dict.fromkeys(("m", "male", "man"), "male")
 SPLIT_NAMES = {
@@ -19,7 +19,7 @@ SPLIT_NAMES = {
 
 def plain(text: str) -> str:
     """Lower case, single spaces, and a whole number without the decimals that spreadsheets add."""
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
     return "" if text in BLANKS else whole(text)
 
 
@@ -36,7 +36,9 @@ def sexes(cells: pd.Series) -> pd.Series:
 
 
 def ages(cells: pd.Series) -> pd.Series:
-    return cells.str.extract(r"(?i)^0*(\d{1,3})(?:[.,]\d+)?\s*(?:y[a-z]*)?$", expand=False).fillna("")
+    numbers = cells.map(lambda cell: re.sub(r"\s*y[a-z]*$", "", plain(cell)).replace(",", "."))
+    years = pd.to_numeric(numbers, errors="coerce")
+    return years.map(lambda age: str(int(age)) if 0 <= age < 130 else "").astype(str)
 
 
 def patients(cells: pd.Series) -> pd.Series:

@@ -49,9 +49,7 @@ REQUIRED = ("ID", "Left-Fundus", "Right-Fundus", "Left-Diagnostic Keywords", "Ri
 def findings_of(keywords: str) -> list[str]:
     found: set[str] = set()
     # The full-width comma is the only character beyond ASCII here, whatever an encoding has made of it.
-    for term in filter(
-        None, map(cells.plain, re.split(r"[,;?]|[^\x00-\x7f\u2010-\u2014]+", " ".join(keywords.split())))
-    ):
+    for term in filter(None, map(cells.plain, re.split(r"[,;?]|[^\x00-\x7f\u2010-\u2014]+", cells.plain(keywords)))):
         term = re.sub("[\u2010-\u2014]", "-", term)
         named = {finding for keyword, finding in KEYWORDS.items() if re.search(f"(?<!ab){keyword}", term)}
         if re.search("[a-z]{3}", term) and (named or not any(quality in term for quality in QUALITY_TERMS)):
@@ -63,6 +61,8 @@ def read_odir(root: Path, layout: Layout) -> Source:
     files = list_files(root)
     found = search_tables(root, [layout.file] if layout.file else files, [(name,) for name in REQUIRED])
     eyes = pd.concat(_eyes(sheet, eye) for sheets in found.values() for sheet in sheets for eye in ("left", "right"))
+    if eyes.empty:
+        raise OcuflowError(f"{root}: {', '.join(found)} has no rows")
     _check_agreement(eyes)
     eyes = eyes.drop_duplicates("key")
 

@@ -46,18 +46,21 @@ def read_table(root: Path, layout: Layout) -> Source:
         raise OcuflowError(f"{root}: expected one table, found {', '.join(found)}; name one as PATH or with --file")
     [(file, sheets)] = found.items()
     rows, labels = _columns(sheets, names), _columns(sheets, label_names)
-    rows = rows[rows.image != ""]
+    if (rows := rows[rows.image != ""]).empty:
+        raise OcuflowError(f"{root / file} has no rows")
 
     images = [name for name in files if is_image(root, name)]
     matches = rows.image.map(ImageIndex(images).find)
     present = matches.map(len) == 1
     if not present.any():
-        example = f"{rows.index[0]} names {rows.image.iloc[0]!r}" if len(rows) else f"{file} has no rows"
-        fits = f"which fits {', '.join(matches.iloc[0][:2])}" if len(rows) and matches.iloc[0] else "but"
-        raise OcuflowError(f"{root}: {example}, {fits} none of the {len(images)} images here fits any row alone")
-    absent = pd.DataFrame({"image": rows.image, "status": matches.map(_why_absent)})[~present]
+        fitting = ", ".join(matches.iloc[0][:2]) or f"none of the {len(images)} images in {root}"
+        raise OcuflowError(
+            f"no row names one image: {rows.index[0]} names {rows.image.iloc[0]!r}, which fits {fitting}"
+        )
+    is_note = (matches.map(len) == 0) & (labels.loc[rows.index] == "").all(axis=1)  # or a line of totals
+    absent = pd.DataFrame({"image": rows.image, "status": matches.map(_why_absent)})[~present & ~is_note]
 
-    rows = rows[present].assign(image=matches[present].str[0])  # notes and totals name no image
+    rows = rows[present].assign(image=matches[present].str[0])
     rows = rows.assign(**{role: read(rows[role]) for role, read in READERS.items() if role in rows})
     in_name = identify(rows.image, layout.patient_pattern)
     if "patient" not in rows or (layout.patient_pattern and not layout.patient):
