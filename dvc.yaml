@@ -70,6 +70,7 @@ stages:
         - work/tasks/${item.task}
         - src/ocuflow/models
         - src/ocuflow/training
+        - src/ocuflow/fitting.py
         - src/ocuflow/steps/train.py
       outs:
         - work/weights/${key}

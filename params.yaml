@@ -72,8 +72,34 @@ recipes:
       Affine: {translate_percent: [-0.05, 0.05], p: 0.5}
   standard:
     optimizer: adam
-    loss_lambda: 0
+    loss: cross_entropy
     balance: true
     augment:
       HorizontalFlip: {p: 0.5}
       Affine: {scale: [0.95, 1.1], rotate: [-15, 15], p: 0.8}
+  # PCRNet's paper. Its random crop of a padded image is a shift.
+  paper:
+    optimizer: sgd
+    epochs: 150
+    patience: 150
+    batch_size: 32
+    lr: 0.0025
+    schedule: paper
+    weight_decay: 0.0001
+    loss: integrated
+    loss_lambda: 0.5
+    augment:
+      HorizontalFlip: {p: 0.5}
+      Affine: {translate_percent: [-0.125, 0.125], interpolation: 0, p: 1}
+  # The ODIR Grad-CAM paper, which gives neither epochs nor a learning rate. This one is Adam's default.
+  paper-odir:
+    optimizer: adam
+    epochs: 20
+    patience: 20
+    lr: 0.001
+    schedule: constant
+    loss: cross_entropy
+    balance: true
+    augment:
+      HorizontalFlip: {p: 0.5}
+      Affine: {rotate: [-15, 15], p: 0.8}

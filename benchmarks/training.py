@@ -28,7 +28,7 @@ from ocuflow.runtime.question import Question
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches, Examples
 from ocuflow.training.hardware import choose_hardware
-from ocuflow.training.losses import IntegratedLoss
+from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.trainer import Trainer
 
@@ -74,7 +74,7 @@ def ours(model: str, paths: list[Path]) -> Callable[[], object]:
     augment = Augmentation({"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-15, 15], "p": 1}})
     batches = Batches(examples, np.arange(len(paths)), BATCH, augment)
     trainer = Trainer(create_model(model, 2, SIZE), Recipe(), hardware, steps=1000)
-    loss = IntegratedLoss(Question("binary", ("a",)), torch.from_numpy(targets), 0.5).to(hardware.device)
+    loss = Loss(Question("binary", ("a",)), torch.from_numpy(targets)).to(hardware.device)
     return lambda: trainer.train_on(batches.on(hardware.device), loss)
 
 

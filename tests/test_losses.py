@@ -1,29 +1,40 @@
-from math import log
+from math import exp, log
 
 import pytest
 import torch
 
 from ocuflow.runtime.question import Question
-from ocuflow.training.losses import IntegratedLoss
+from ocuflow.training.losses import Loss
+
+SAMPLED = torch.eye(3, dtype=torch.int8)[[0] * 16 + [1, 1, 2]]  # 16 : 2 : 1
+PLAIN, BALANCED = -log(1 / 6), -log(16 / (16 + 4 + 3))  # for the first class, with logits log 1, log 2 and log 3
 
 
-@pytest.mark.parametrize("mix", [0, 0.5, 1])
-def test_multiclass_by_hand(mix):
-    sampled = torch.eye(3, dtype=torch.int8)[[0, 0, 0, 0, 0, 1, 1, 2]]  # priors 5 : 2 : 1
-    loss = IntegratedLoss(Question("multiclass", ("a", "b", "c")), sampled, mix)
-    logits = torch.tensor([[1.0, 2, 3]]).log()
-    plain, balanced = -log(3 / 6), -log(3 / (5 + 4 + 3))
-    assert loss(logits, sampled[-1:]).item() == pytest.approx((1 - mix) * plain + mix * balanced)
+@pytest.mark.parametrize(
+    ("name", "mix", "expected"),
+    [
+        ("cross_entropy", 0.5, PLAIN),
+        ("balanced_softmax", 0.5, BALANCED),
+        ("integrated", 0, PLAIN),
+        ("integrated", 1, BALANCED),
+        ("integrated", 0.2, 0.8 * PLAIN + 0.2 * BALANCED),
+        ("focal", 0.5, (5 / 6) ** 2 * PLAIN),
+        ("ldam", 0.5, -log(exp(-0.25) / (exp(-0.25) + 5))),  # a margin of 0.5 / 16 ** 0.25
+    ],
+)
+def test_multiclass_by_hand(name, mix, expected):
+    loss = Loss(Question("multiclass", ("a", "b", "c")), SAMPLED, name, mix)
+    assert loss(torch.tensor([[1.0, 2, 3]]).log(), SAMPLED[:1]).item() == pytest.approx(expected)
 
 
 def test_binary_by_hand():
-    loss = IntegratedLoss(Question("binary", ("a",)), torch.tensor([[0], [0], [0], [1]]), 0.5)
+    loss = Loss(Question("binary", ("a",)), torch.tensor([[0], [0], [0], [1]]))
     assert loss(torch.zeros(1, 2), torch.tensor([[1]])).item() == pytest.approx((log(2) + log(4)) / 2)
 
 
 def test_multilabel_by_hand_and_an_unknown_label_teaches_nothing():
     sampled = torch.tensor([[1, 1], [0, -1], [0, -1], [0, 0]])  # odds 1 : 3 and 1 : 1
-    loss = IntegratedLoss(Question("multilabel", ("a", "b")), sampled, 0.5)
+    loss = Loss(Question("multilabel", ("a", "b")), sampled)
     assert loss(torch.zeros(1, 2), torch.tensor([[1, 0]])).item() == pytest.approx((3 * log(2) + log(4)) / 4)
     logits = torch.tensor([[0.3, 2.0]], requires_grad=True)
     loss(logits, torch.tensor([[1, -1]])).backward()

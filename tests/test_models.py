@@ -1,16 +1,24 @@
 import math
 
+import numpy as np
 import pytest
 import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
+from scipy.special import logit
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
+from support import save
 
 from ocuflow.errors import OcuflowError
-from ocuflow.models import MODELS, create_model
-from ocuflow.models.pcr import EPGA, PRM, PCRUnit, expert_prior, percentile
-from ocuflow.models.pretrained import load_pretrained, weights_file
+from ocuflow.models import CLASSICAL, create_model
+from ocuflow.models.attention import RIR
+from ocuflow.models.cost import cost
+from ocuflow.models.pcr import EPGA, PRM, PCRUnit, Variant, context, expert_prior, percentile
+from ocuflow.models.pretrained import create_pretrained, load_pretrained, weights_file
 
 
 @pytest.mark.parametrize(
@@ -27,7 +35,7 @@ def test_parameter_counts_are_the_papers(name, classes, size, count):
     assert sum(p.numel() for p in create_model(name, classes, size).parameters()) == count
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["pcrnet18", "standard_cnn"])
 @pytest.mark.parametrize("size", [28, 75])
 def test_every_parameter_gets_a_finite_gradient(name, size):
     network = create_model(name, 3, size)
@@ -42,18 +50,115 @@ def test_prm_by_hand():
     prm.pathology.data = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
     x = torch.tensor([[[[0.0, 2], [4, 6]], [[2, 4], [6, 8]]]])  # channel means 1, 3, 5, 7: mean 4, variance 5
     expected = torch.tensor([-3.0, -2, 3, 12]) / math.sqrt(5)
-    assert torch.allclose(prm(x).flatten(), expected, atol=1e-4)
+    assert torch.allclose(prm(context(x, "mean")).flatten(), expected, atol=1e-4)
 
 
 def test_epga_by_hand():
     z = torch.tensor([[[[-1.0, 0], [1, 3]]], [[[0, 0], [0, 4]]]])  # 75th percentiles 1.5 and 1
     expected = torch.tensor([[-1.0, 0, 2.5, 4.5], [0, 0, 1, 5]]).sigmoid()  # E is the bottom row
-    assert torch.allclose(EPGA(2)(z).flatten(1), expected)
+    assert torch.allclose(EPGA(2)(z).flatten(1).sigmoid(), expected)
 
 
 def test_a_new_unit_halves_its_input():
     x = torch.randn(2, 5, 4, 4)
-    assert torch.equal(PCRUnit(4)(x), x / 2)
+    assert torch.equal(PCRUnit(5, 4, Variant())(x), x / 2)
+
+
+X = torch.tensor([[[[0.0, 2], [4, 6]], [[2, 4], [6, 8]]]])  # means 1, 3, 5, 7 and maxima 2, 4, 6, 8
+Z = torch.tensor([-3.0, -1, 1, 3]) / math.sqrt(5)  # their batch norm, with P at 1
+E = torch.tensor([0.0, 0, 1, 1])
+MU = 1.5 / math.sqrt(5)
+
+
+@pytest.mark.parametrize(
+    ("options", "gates"),
+    [
+        ({}, (MU * E + Z).sigmoid()),
+        ({"prior": "top"}, (MU * (1 - E) + Z).sigmoid()),
+        ({"theta": 25}, (-MU * E + Z).sigmoid()),
+        ({"theta": None}, (E + Z).sigmoid()),
+        ({"parts": "prm"}, Z.sigmoid()),
+        ({"parts": "epga"}, torch.tensor([1, 3, 5 + 5.5, 7 + 5.5]).sigmoid()),
+        ({"parts": "epga", "context": "max"}, torch.tensor([2, 4, 6 + 6.5, 8 + 6.5]).sigmoid()),
+        ({"parts": "epga", "context": "both"}, torch.tensor([1.5, 3.5, 5.5 + 6, 7.5 + 6]).sigmoid()),
+        ({"conv": 3}, (MU * E + Z).sigmoid()),  # which starts as the identity
+        ({"gate": "tanh"}, (MU * E + Z).tanh()),
+        ({"gate": "relu"}, (MU * E + Z).relu()),
+        ({"gate": "softmax"}, 4 * (MU * E + Z).softmax(0)),
+    ],
+)
+def test_each_variant_by_hand(options, gates):
+    assert torch.allclose(PCRUnit(2, 2, Variant(start=1, **options))(X), X * gates.view(2, 2), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "more"),
+    [
+        ({"stages": [4]}, 2 * (2 * 16 + 2)),
+        ({"stages": [4], "conv": 5}, 2 * (2 * 16 + 2 + 25)),
+        ({"stages": [4], "norm": "position"}, 2 * 4 * 16),
+        ({"stages": [4], "se": True}, 2 * (2 * 16 + 2 + 2 * 512 * 32 + 512 + 32)),
+    ],
+)
+def test_what_each_variant_adds_to_resnet18(options, more):
+    assert cost(create_model("pcrnet18", 4, 28, **options), 28)[0] == 11_170_884 + more
+
+
+@pytest.mark.parametrize(
+    ("name", "millions", "billions"),
+    [("pcrnet18", 11.175, 0.458), ("resnet18+se", 11.260, 0.458), ("resnet18+srm", 11.178, 0.458)],
+)
+def test_costs_beside_table_7(name, millions, billions):
+    parameters, multiply_adds = cost(create_model(name, 4, 28), 28)
+    assert (parameters / 1e6, multiply_adds / 1e9) == pytest.approx((millions, billions), abs=0.002)
+
+
+def test_a_clinicians_mask_is_the_prior(tmp_path):
+    mask = np.zeros((200, 200), np.uint8)
+    mask[:100, 150:] = 255
+    assert expert_prior(str(save(tmp_path / "mask.png", mask)), 2).tolist() == [[0, 0.5], [0, 0]]
+    with pytest.raises(OcuflowError, match="one colour"):
+        expert_prior(str(save(tmp_path / "blank.png", 0 * mask)), 2)
+
+
+def test_rirs_bands_compete_for_each_channel():
+    weights = RIR(8, 6)(torch.ones(2, 8, 6, 6))
+    assert torch.allclose(weights[:, :, ::2].sum(dim=2), torch.ones(2, 8, 6))
+    assert torch.equal(weights[:, :, 0], weights[:, :, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [
+        ("logistic_regression", lambda x, y: LogisticRegression(C=0.05).fit(x, y).decision_function),
+        ("svm", lambda x, y: SVC(gamma=1 / x.shape[1], class_weight="balanced").fit(x, y).decision_function),
+        (
+            "random_forest",
+            lambda x, y: (
+                lambda new: logit(
+                    0.005
+                    + 0.99 * RandomForestClassifier(max_depth=10, random_state=0).fit(x, y).predict_proba(new)[:, 1]
+                )
+            ),
+        ),
+    ],
+)
+def test_classical_learners_compute_what_scikit_learn_does(name, reference):
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    x, new = rng.normal(size=(2, 80, 5)).astype(np.float32)
+    y = (x[:, 0] + rng.normal(size=80) > 0).astype(int)
+    scorer = CLASSICAL[name]()
+    scorer.fit(x, y)
+    assert np.allclose(scorer(torch.from_numpy(new)), reference(x, y)(new), atol=1e-3)
+
+
+def test_any_timm_model_takes_its_weights_at_another_size(tmp_path):
+    donor = timm.create_model("test_vit")
+    save_file(donor.state_dict(), tmp_path / "vit.safetensors")
+    network = create_pretrained("test_vit", 3, 64, {}, tmp_path / "vit.safetensors")
+    assert torch.equal(network.blocks[0].attn.qkv.weight, donor.blocks[0].attn.qkv.weight)
+    assert network(torch.zeros(1, 3, 64, 64)).shape == (1, 3)
 
 
 @given(st.integers(1, 60), st.sampled_from([0, 25, 50, 75, 100]))

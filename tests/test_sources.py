@@ -102,6 +102,7 @@ def test_an_unknown_label_is_not_a_negative(tmp_path):
 def test_a_binary_task_against_normal_leaves_other_diseases_out(tmp_path):
     manifest = table(tmp_path, "label", "amd;drusen", "drusen", "normal").manifest
     assert select(manifest, Question("binary", ("amd",), "normal")).image.tolist() == ["0.jpg", "2.jpg"]
+    assert targets_of(manifest, Question("binary", ("any disease",), "normal")).tolist() == [[1], [1], [0]]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.loop import fit
 from ocuflow.training.recipe import Recipe
+from ocuflow.training.schedules import lr_factor
 from ocuflow.training.trainer import predict_logits
 
 AUGMENT = {"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-20, 20], "p": 1}}
@@ -67,6 +68,11 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
     network, history = train(Checkpoint(tmp_path / "c.pt", "a"), score, epochs=20, patience=2)
     assert len(history) == 4
     assert np.array_equal(predict_logits(network, EXAMPLES, choose_hardware("cpu")), seen[1])
+
+
+def test_the_papers_schedule():
+    rates = [0.0025 * lr_factor("paper", epoch, 150) for epoch in (0, 19.9, 20, 40, 99.9, 100, 149)]
+    assert rates == pytest.approx([0.0025, 0.0025, 0.0005, 0.0001, 0.000004, 0.00035, 0.00035])
 
 
 def test_a_loss_that_is_not_finite_stops_training(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, StringConstraints, ValidationError, model_validator
+from pydantic import Field, PositiveInt, StringConstraints, model_validator
 from ruamel.yaml import YAML, YAMLError
 
 from ocuflow.data.settings import Dataset
@@ -12,7 +12,7 @@ from ocuflow.errors import OcuflowError, suggest
 from ocuflow.evaluation.names import LOWER_IS_BETTER, WHOLE_TASK_ONLY, metric_names
 from ocuflow.registry.settings import EACH, Gates
 from ocuflow.runtime.question import Kind, Question
-from ocuflow.schema import Section
+from ocuflow.schema import Section, parse
 from ocuflow.training.recipe import Recipe
 
 # Names become DVC stages, folders, MLflow models and aliases.
@@ -120,19 +120,11 @@ def _expect(key: str, value: str, choices: Collection[str]) -> None:
 
 
 def load_config(path: Path) -> Config:
+    return parse(Config, read_yaml(path) or {}, f"{path.name}: ")
+
+
+def read_yaml(source: Path | str) -> Any:
     try:
-        return parse(Config, YAML(typ="safe").load(path) or {}, f"{path.name}: ")
+        return YAML(typ="safe").load(source)
     except YAMLError as error:
-        raise OcuflowError(f"{path.name}: {' '.join(str(error).split())}") from None
-
-
-def parse(schema: type[Any], values: Any, where: str = "") -> Any:
-    """Validate, and put the first fault in one line."""
-    try:
-        return schema.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(str(part) for part in fault["loc"] if part != "[key]")
-        found = "" if fault["type"] in ("value_error", "missing") else f", found {fault['input']!r}"
-        message = fault["msg"].removeprefix("Value error, ")
-        raise OcuflowError(f"{where}{key}{': ' if key else ''}{message}{found}") from None
+        raise OcuflowError(f"{getattr(source, 'name', source)}: {' '.join(str(error).split())}") from None

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from ocuflow.errors import suggest
+from ocuflow.errors import OcuflowError, suggest
 
 # NaN if it could not be computed, which JSON holds as null.
 Figure = Annotated[float, BeforeValidator(lambda value: float("nan") if value is None else value)]
@@ -20,3 +20,15 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}; {suggest(str(key), cls.model_fields)}")
         return given
+
+
+def parse(schema: type[Any], values: Any, where: str = "") -> Any:
+    """Validate, and put the first fault in one line."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+        found = "" if fault["type"] in ("value_error", "missing") else f", found {fault['input']!r}"
+        message = fault["msg"].removeprefix("Value error, ")
+        raise OcuflowError(f"{where}{key}{': ' if key else ''}{message}{found}") from None

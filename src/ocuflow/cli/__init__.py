@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ocuflow.cli import data, flows, predict, registry
+from ocuflow.cli import data, flows, predict, registry, studies
 from ocuflow.errors import OcuflowError, PassingFault
 from ocuflow.terminal import out, private
 
@@ -37,6 +37,7 @@ app.add_typer(data.app, name="data")
 app.add_typer(predict.app)
 app.add_typer(registry.app)
 app.add_typer(flows.app)
+app.add_typer(studies.app)
 
 
 @app.command(hidden=True)

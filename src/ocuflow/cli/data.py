@@ -33,7 +33,7 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:
-        from ocuflow.config import parse
+        from ocuflow.schema import parse
 
         given = {name: value for name in Layout.model_fields if (value := options.pop(name)) is not None}
         lists = {name: given[name].split(",") for name in ("labels", "order") if name in given}

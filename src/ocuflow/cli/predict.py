@@ -30,11 +30,11 @@ def predict(
     """Grade images with a model."""
     import ocuflow
     from ocuflow import patients
-    from ocuflow.config import parse
     from ocuflow.data.fetching import delivered, fetch
     from ocuflow.data.settings import Layout
     from ocuflow.frames import write_csv
     from ocuflow.runtime.model import expand
+    from ocuflow.schema import parse
 
     parse(Layout, {"patient_pattern": patient_pattern})
     with scratch_folder() as scratch:

@@ -19,13 +19,20 @@ def patient_key(patient: str) -> str:
 
 
 def split_of(patient: str, rule: SplitRule) -> str:
-    digest = hashlib.sha256(f"{rule.seed}:{patient_key(patient)}".encode()).digest()
-    position = int.from_bytes(digest[:8]) / 2**64
+    position = _position(f"{rule.seed}:{patient_key(patient)}")
     return "test" if position < rule.test else "val" if position < rule.test + rule.val else "train"
 
 
+def fold_of(group: str, folds: int) -> int:
+    return int(_position(f"fold:{group}") * folds)
+
+
+def _position(text: str) -> float:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) / 2**64
+
+
 def assign_splits(manifest: pd.DataFrame, rule: SplitRule, copies: np.ndarray) -> pd.DataFrame:
-    """Fill `split`, and leave out what would put a patient, or a pair of rows in `copies`, in two splits."""
+    """Fill `split` and `group`. Leave out what would put a patient, or a pair of rows in `copies`, in two splits."""
     patients = manifest.patient.map(patient_key)
     hashed = manifest.patient.map(lambda patient: split_of(patient, rule))
     given = manifest.split.where(manifest.split != "")
@@ -38,9 +45,12 @@ def assign_splits(manifest: pd.DataFrame, rule: SplitRule, copies: np.ndarray) -
     rank = split.map({name: place for place, name in enumerate(precedence)}).where(manifest.status == OK)
     shared = rank > rank.groupby(patients).transform("min")
     manifest = leave_out(manifest, shared, f"{LEAK}: the patient is in another split too")
-    copied = rank > rank.groupby(_linked(patients, copies)).transform("min")
+    linked = _linked(patients, copies)
+    copied = rank > rank.groupby(linked).transform("min")
     manifest = leave_out(manifest, copied, f"{LEAK}: the patient shares an image with one in another split")
-    return manifest.assign(split=split.where(manifest.status == OK, ""))
+    return manifest.assign(
+        split=split.where(manifest.status == OK, ""), group=patients.groupby(linked).transform("first")
+    )
 
 
 def _linked(patients: pd.Series, copies: np.ndarray) -> np.ndarray:

@@ -6,10 +6,16 @@ import pandas as pd
 from ocuflow.data.manifest import indicators
 from ocuflow.runtime.question import UNKNOWN, Question
 
+ANY_DISEASE = "any disease"  # a finding that every image has which lacks the task's `against` label
+
 
 def targets_of(manifest: pd.DataFrame, question: Question) -> np.ndarray:
     """1, 0 or UNKNOWN for each image and finding."""
-    present = indicators(manifest.labels, question.findings).to_numpy()
+    present = indicators(manifest.labels, question.findings)
+    if ANY_DISEASE in present and question.against:
+        present[ANY_DISEASE] = (manifest.labels != "") & ~indicators(manifest.labels, [question.against])[
+            question.against
+        ]
     return np.where(indicators(manifest.unknown, question.findings), UNKNOWN, present).astype(np.int8)
 
 

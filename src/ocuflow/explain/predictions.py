@@ -2,16 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
-from safetensors.torch import load_file
+from torch import nn
 
 from ocuflow.explain.cams import heatmaps
 from ocuflow.explain.overlays import on_original, overlay, peak
-from ocuflow.models import create_model
+from ocuflow.models import restore_model
 from ocuflow.runtime.images import decode
 from ocuflow.runtime.model import Model
 from ocuflow.runtime.parallel import parallel_map
@@ -23,11 +22,10 @@ from ocuflow.training.hardware import choose_hardware
 OVERLAY_SIDE = 512
 
 
-def rebuild_network(model: Model) -> Any:
+def rebuild_network(model: Model) -> nn.Module:
     """Gradients need PyTorch, so the network is built again from the package's weights."""
-    card = model.card
-    network = create_model(card.architecture, card.question.outputs, card.image_size, **card.options)
-    network.load_state_dict(load_file(model.folder / "weights.safetensors"))
+    card, weights = model.card, model.folder / "weights.safetensors"
+    network = restore_model(card.architecture, card.question.outputs, card.image_size, card.options, weights)
     return network.to(choose_hardware().device)
 
 

@@ -1,30 +1,95 @@
 """The model table."""
 
+import importlib
+import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import timm
+import torchvision
+from safetensors.torch import load_file
 from torch import nn
 
 from ocuflow.errors import OcuflowError, suggest
+from ocuflow.models.attention import ATTENTION
+from ocuflow.models.classical import Classical, Forest, Logistic, SupportVectors
 from ocuflow.models.resnet import pcrnet, resnet
 from ocuflow.models.standard_cnn import StandardCNN
 
-# Like timm's, every network has `forward_features` and `forward_head`; heatmaps are drawn between the two.
-MODELS: dict[str, Callable[..., nn.Module]] = {
-    "pcrnet18": partial(pcrnet, 18),
-    "pcrnet34": partial(pcrnet, 34),
-    "resnet18": partial(resnet, 18),
-    "resnet34": partial(resnet, 34),
+Builder = Callable[..., nn.Module]
+
+
+def from_timm(name: str, num_classes: int, image_size: int, **options: Any) -> nn.Module:
+    try:
+        return timm.create_model(name, num_classes=num_classes, img_size=image_size, **options)
+    except TypeError:  # convolutional networks take any size, and no argument for it
+        return timm.create_model(name, num_classes=num_classes, **options)
+
+
+def alexnet(num_classes: int, image_size: int, **options: Any) -> nn.Module:
+    return torchvision.models.alexnet(num_classes=num_classes, **options)
+
+
+# The papers' other networks. Any other name of timm's works too.
+TIMM_MODELS = (
+    "vit_small_patch16_224",
+    "swin_tiny_patch4_window7_224",
+    "resmlp_12_224",
+    "mixer_s16_224",
+    "convnext_tiny",
+    "pvt_v2_b1",
+    "efficientnet_b0",
+    "vgg16",
+)
+CLASSICAL = {"logistic_regression": Logistic, "svm": SupportVectors, "random_forest": Forest}
+OWN_MODELS: dict[str, Builder] = {
+    **{f"pcrnet{depth}": partial(pcrnet, depth) for depth in (18, 34)},
+    **{f"resnet{depth}": partial(resnet, depth, None) for depth in (18, 34)},
+    **{
+        f"resnet{depth}+{name}": partial(resnet, depth, block)
+        for depth in (18, 34)
+        for name, block in ATTENTION.items()
+    },
     "standard_cnn": StandardCNN,
+    "alexnet": alexnet,
+    **{name: partial(Classical, scorer) for name, scorer in CLASSICAL.items()},
 }
+MODELS = (*OWN_MODELS, *TIMM_MODELS)
 
 
 def create_model(name: str, num_classes: int, image_size: int = 224, **options: Any) -> nn.Module:
     """A plain, untrained network that maps normalised N x 3 x size x size images to logits."""
-    if name not in MODELS:
-        raise OcuflowError(f"unknown model {name!r}; {suggest(name, MODELS)}")
     try:
-        return MODELS[name](num_classes=num_classes, image_size=image_size, **options)
-    except TypeError as error:
+        return builder(name)(num_classes=num_classes, image_size=image_size, **options)
+    except (TypeError, KeyError) as error:
         raise OcuflowError(f"options of {name}: {error}") from None
+
+
+def restore_model(name: str, num_classes: int, image_size: int, options: dict[str, Any], weights: Path) -> nn.Module:
+    """A trained network. An expert's mask only sets where training starts, and need not be here any more."""
+    own = {key: value for key, value in options.items() if not (key == "prior" and name.startswith("pcrnet"))}
+    network = create_model(name, num_classes, image_size, **own)
+    network.load_state_dict(load_file(weights))
+    return network.eval()
+
+
+def is_timms(name: str) -> bool:
+    return name not in OWN_MODELS and ":" not in name and timm.is_model(name)
+
+
+def builder(name: str) -> Builder:
+    if is_timms(name):
+        return partial(from_timm, name)
+    if name in OWN_MODELS:
+        return OWN_MODELS[name]
+    if ":" not in name:
+        raise OcuflowError(f"unknown model {name!r}; {suggest(name, MODELS)} (or a timm name, or module:function)")
+    module, _, function = name.partition(":")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # stages run in the workspace, where a user keeps the module
+    try:
+        return getattr(importlib.import_module(module), function)
+    except (ImportError, AttributeError) as error:
+        raise OcuflowError(f"model {name}: {error}") from None

@@ -1,19 +1,27 @@
 """Starting a network from pretrained weights."""
 
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-import torch
 from huggingface_hub import hf_hub_download
 from timm.models import load_state_dict
-from torch import Tensor, nn
+from torch import nn
 
 from ocuflow.errors import OcuflowError, PassingFault
-from ocuflow.models.pcr import PCRUnit
+from ocuflow.models import create_model, is_timms
 
+MIN_GAIN = 0.1
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
-REPLACEABLE = ("fc.", "conv1.", "head.")  # the classifier follows the task, and the stem the image size
+REPLACEABLE = (
+    "fc.",
+    "conv1.",
+    "head.",
+    "classifier.6.",
+)  # the classifier follows the task, and the stem the image size
 
 
+@cache
 def weights_file(weights: str) -> Path:
     """A local file as it is, or a timm model's file from Hugging Face (downloaded once)."""
     if weights.endswith(FILE_SUFFIXES):
@@ -30,21 +38,32 @@ def weights_file(weights: str) -> Path:
         ) from None
 
 
+def create_pretrained(name: str, num_classes: int, image_size: int, options: dict[str, Any], path: Path) -> nn.Module:
+    if is_timms(name):  # timm knows how to fit its own weights to another size and other classes
+        try:
+            return create_model(
+                name, num_classes, image_size, **options, pretrained=True, pretrained_cfg_overlay={"file": str(path)}
+            )
+        except RuntimeError as error:
+            raise OcuflowError(f"{path} does not fit {name}: {' '.join(str(error).split())[:200]}") from None
+    load_pretrained(network := create_model(name, num_classes, image_size, **options), path)
+    return network
+
+
 def load_pretrained(network: nn.Module, path: Path) -> None:
-    """Load a backbone so that `network` starts out computing what the backbone computed."""
+    """Load a backbone so that `network` starts out computing what it computed: exactly so for PCRNet."""
     try:
         given = load_state_dict(str(path), weights_only=True)
     except Exception as error:
         raise OcuflowError(f"{path}: expected a state dict, but reading failed: {type(error).__name__}") from None
     own = network.state_dict()
-    usable: dict[str, Tensor] = {k: v for k, v in given.items() if k in own and v.shape == own[k].shape}
-    units = tuple(f"{name}." for name, module in network.named_modules() if isinstance(module, PCRUnit))
-    lacking = [k for k, _ in network.named_parameters() if k not in usable and not k.startswith(REPLACEABLE + units)]
-    if foreign := lacking + [k for k in given if k not in usable and not k.startswith(REPLACEABLE)]:
-        raise OcuflowError(f"{path} holds another architecture: {len(foreign)} tensors differ, first {foreign[0]}")
+    usable = {key: value for key, value in given.items() if key in own and value.shape == own[key].shape}
+    blocks: dict[str, Any] = {f"{name}.se.": block for name, block in network.named_modules() if hasattr(block, "gain")}
+    lacking = [key for key, _ in network.named_parameters() if not key.startswith(tuple(blocks))]
+    if foreign := [key for key in (*lacking, *given) if key not in usable and not key.startswith(REPLACEABLE)]:
+        raise OcuflowError(f"{path} holds another architecture: {len(set(foreign))} tensors differ, first {foreign[0]}")
     network.load_state_dict(usable, strict=False)
-    with torch.no_grad():
-        for unit in units:
-            if f"{unit}prm.pathology" not in usable:  # a new gate is 0.5 everywhere: double what it halves
-                for parameter in network.get_submodule(unit.removesuffix("se.") + "bn2").parameters():
-                    parameter.mul_(2)
+    for slot, block in blocks.items():
+        if block.gain > MIN_GAIN and not any(key.startswith(slot) for key in usable):
+            for parameter in block.bn2.parameters():  # a new gate of 0.5 would halve the branch
+                parameter.data /= block.gain

@@ -26,11 +26,5 @@ class StandardCNN(nn.Module):
             layers += [nn.Dropout(dropout), nn.Linear(inputs, outputs), nn.ReLU()]
         self.head = nn.Sequential(*layers[:-1])
 
-    def forward_features(self, x: Tensor) -> Tensor:
-        return self.features(x)
-
-    def forward_head(self, features: Tensor) -> Tensor:
-        return self.head(features)
-
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.features(x))

@@ -14,7 +14,7 @@ from ocuflow.registry import gates
 from ocuflow.registry.gates import Check, at_most, holds
 from ocuflow.registry.history import ChampionChanged, move_champion, withdrawn
 from ocuflow.registry.lock import locked
-from ocuflow.registry.scoring import Cohort, Contender, contender, unseen_outside, unseen_test
+from ocuflow.registry.scoring import Cohort, Contender, contender, unseen_test
 from ocuflow.registry.store import Registry
 from ocuflow.registry.tracking import test_set
 from ocuflow.registry.verdict import Outcome, Verdict
@@ -95,7 +95,10 @@ def _checks(workspace: Workspace, name: str, challenger: Contender, champion: Co
     if rules.max_latency_ms:
         yield at_most("milliseconds an image", _latency(challenger, cohort), rules.max_latency_ms)
     for dataset, wanted in rules.outside.items():
-        outside, _ = challenger.score(unseen_outside(workspace, dataset, challenger))
+        from ocuflow.data.outside import outside_images  # the readers are slow to import
+
+        seen = challenger.evidence.seen.astype(str)
+        outside, _ = challenger.score(Cohort(*outside_images(workspace, dataset, question, seen)))
         yield from (replace(c, name=f"{c.name} on {dataset}") for c in gates.floors(outside, wanted, rules.confidence))
     if champion and not champion.answers(question):
         yield holds("the champion answers the same question", False)

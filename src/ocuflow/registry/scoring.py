@@ -1,7 +1,7 @@
 """Scoring registered versions as they are packaged, from the original files, on patients they have not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -90,19 +90,3 @@ def unseen_test(workspace: Workspace, task: str, contenders: Sequence[Contender]
         manifest = manifest[~one.evidence.seen_patients(manifest, rule and SplitRule(**rule))]
     images = select(usable(manifest[manifest.split == "test"]), workspace.config.tasks[task].question)
     return Cohort(workspace.root / workspace.config.datasets[name].path, images)
-
-
-def unseen_outside(workspace: Workspace, name: str, one: Contender) -> Cohort:
-    """All of another dataset that the model has not seen. Findings that it never labels are unknown."""
-    from ocuflow.data.intake import take_in
-    from ocuflow.data.sources import read_source
-
-    dataset, question = workspace.config.datasets[name], one.model.card.question
-    source = read_source(workspace.root / dataset.path, dataset.format, dataset.layout)
-    manifest = take_in(source, dataset.modality, dataset.split, workspace.inspections(name)).manifest
-    manifest = usable(manifest[~one.evidence.seen_patients(manifest, None)])
-    labelled = {label for q in source.questions.values() for label in (*q.findings, q.against)}
-    manifest["unknown"] += "".join(f";{finding}" for finding in question.findings if finding not in labelled)
-    return Cohort(
-        source.root, select(manifest, question if question.against in labelled else replace(question, against=None))
-    )

@@ -64,6 +64,11 @@ class Registry:
                 os.environ.pop(name, None)
                 os.environ.update({name: exported[name]} if name in exported else {})
 
+    def experiment(self, name: str) -> str:
+        if found := self.client.get_experiment_by_name(name):
+            return found.experiment_id
+        return self.client.create_experiment(name, self.artifacts and f"{self.artifacts}/{name.replace(' ', '.')}")
+
     def find(self, task: str) -> RegisteredModel | None:
         try:
             return self.client.get_registered_model(task)

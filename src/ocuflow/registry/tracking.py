@@ -5,6 +5,7 @@ import time
 import warnings
 from importlib.metadata import version as library_version
 from pathlib import Path
+from typing import Any
 
 import mlflow
 import numpy as np
@@ -46,8 +47,7 @@ def register(registry: Registry, folder: Path, experiment: str | None = None) ->
         if not registry.find(card.task):
             about = f"{card.question.kind}: {', '.join(card.question.findings)}. {' '.join(card.caveats)}"
             client.create_registered_model(card.task, {"sample": tags["sample"]}, about)
-        if not client.get_experiment_by_name(card.task):
-            client.create_experiment(card.task, registry.artifacts and f"{registry.artifacts}/{card.task}")
+        registry.experiment(card.task)
     if not (version := existing()):
         run_id, model_id = _log_run(registry, folder, card, evaluation, tags)
         with locked(registry, card.task):
@@ -84,16 +84,13 @@ def _log_run(
     registry: Registry, folder: Path, card: Card, evaluation: Evaluation, tags: dict[str, str]
 ) -> tuple[str, str]:
     client, package = registry.client, folder / "package"
-    experiment = client.get_experiment_by_name(card.task)
-    assert experiment
     parameters = card.lineage["parameters"] | {"preprocess": vars(card.preprocessing)}
-    flat = pd.json_normalize(parameters).iloc[0].to_dict()
     named = {"mlflow.source.git.commit": tags["git_commit"], "mlflow.source.name": "ocuflow"}
     named |= {"mlflow.note.content": (package / "README.md").read_text(encoding="utf-8")[:4900]}
-    with registry.current(), mlflow.start_run(experiment_id=experiment.experiment_id, run_name=card.run) as run:
+    with registry.current(), mlflow.start_run(experiment_id=registry.experiment(card.task), run_name=card.run) as run:
         run_id = run.info.run_id
         mlflow.set_tags(tags | named | {"hardware": card.lineage["hardware"]})
-        client.log_batch(run_id, params=[Param(_key(key), str(value)) for key, value in flat.items()])
+        client.log_batch(run_id, params=params_for(parameters))
         client.log_inputs(run_id, [_dataset(card, split, count) for split, count in evaluation.images.items()])
         for name in "figures", "heatmaps":
             client.log_artifacts(run_id, str(folder / name), name)
@@ -123,6 +120,14 @@ def _metrics(evaluation: Evaluation) -> list[Metric]:
         points += [(f"test_{end}/{key}", getattr(found, end), 0) for key, found in evaluation.test.items()]
     for epoch in evaluation.history:
         points += [(f"epoch/{key}", value, int(epoch["epoch"])) for key, value in epoch.items() if key != "epoch"]
+    return metrics_for(points)
+
+
+def params_for(parameters: dict[str, Any]) -> list[Param]:
+    return [Param(_key(key), str(value)) for key, value in pd.json_normalize(parameters).iloc[0].items()]
+
+
+def metrics_for(points: list[tuple[str, float, int]]) -> list[Metric]:
     now = int(time.time() * 1000)
     return [Metric(_key(key), value, now, step) for key, value, step in points if np.isfinite(value)]
 

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import torch
 
 from ocuflow.data.archives import locate
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, drift, image_statistics
+from ocuflow.explain.cams import embeddings
 from ocuflow.explain.predictions import rebuild_network
-from ocuflow.models.inputs import Normalise
 from ocuflow.registry.scoring import contender
 from ocuflow.registry.store import Registry
 from ocuflow.runtime.parallel import parallel_map
@@ -40,16 +39,13 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[dict[str, objec
     if min(len(old), len(new)) < MIN_PATIENTS:
         return f"{len(new)} patients with new images and {len(old)} with old ones are too few to judge drift.", []
     model, root = champion.model, workspace.root / workspace.config.datasets[data.info.dataset].path
-    network = rebuild_network(model).eval()
-    device, question = next(network.parameters()).device, data.info.question
+    network, question = rebuild_network(model), data.info.question
 
-    @torch.no_grad()
     def describe(images: pd.DataFrame) -> Sample:
         pictures = list(parallel_map(lambda image: model.network_input(model.frame(locate(root, image))), images.image))
-        inputs = (Normalise()(torch.from_numpy(np.stack([picture]))).to(device) for picture in pictures)
-        embeddings = torch.cat([network.forward_features(x).mean(dim=(2, 3)) for x in inputs])
+        embedded = np.concatenate([embeddings(network, np.stack([picture])) for picture in pictures])
         labels = pd.DataFrame(targets_of(images, question), columns=question.findings).replace(UNKNOWN, np.nan)
-        return Sample(pd.DataFrame(map(image_statistics, pictures)), embeddings.cpu().numpy(), labels)
+        return Sample(pd.DataFrame(map(image_statistics, pictures)), embedded, labels)
 
     rows = drift(describe(old), describe(new))
     drifted = "; ".join(str(row["signal"]) for row in rows if row["drifted"])

@@ -2,28 +2,23 @@
 
 import numpy as np
 import pandas as pd
-from safetensors.torch import load_file
 
 from ocuflow.data.manifest import SPLITS
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.bootstrap import intervals
-from ocuflow.evaluation.calibration import calibrate
 from ocuflow.evaluation.metrics import estimate, selection_score
-from ocuflow.evaluation.scored import Scored
 from ocuflow.evaluation.summary import Evaluation, case_counts, slice_results
 from ocuflow.explain.gallery import write_gallery
+from ocuflow.fitting import Job
 from ocuflow.frames import write_csv
-from ocuflow.models import create_model
+from ocuflow.models import restore_model
 from ocuflow.registry.evidence import Evidence
 from ocuflow.registry.packaging import runtime_name, write_package
 from ocuflow.report.figures import roc_points, write_figures
 from ocuflow.runtime.card import Card
-from ocuflow.steps.train import examples
 from ocuflow.storage import read_json, write_json
 from ocuflow.terminal import out
 from ocuflow.training.gpus import claim_gpus
-from ocuflow.training.hardware import choose_hardware
-from ocuflow.training.trainer import predict_logits
 from ocuflow.workspace import Workspace
 
 
@@ -32,19 +27,10 @@ def run(workspace: Workspace, name: str) -> None:
     settings = workspace.config.runs[name]
     data, training = TaskData.read(workspace.task(settings.task)), read_json(workspace.weights(name) / "training.json")
     info, question, parameters = data.info, data.info.question, training["lineage"]["parameters"]
-    size, weights = parameters["image_size"], workspace.weights(name) / "weights.safetensors"
-    network = create_model(parameters["model"], question.outputs, size, **parameters["options"])
-    network.load_state_dict(load_file(weights))
-
-    hardware = choose_hardware(precision="fp32")  # as the packaged model computes
-    held_out = {split: examples(workspace, data, split, size) for split in ("val", "test")}
-    logits = {split: predict_logits(network, images, hardware) for split, images in held_out.items()}
+    job, weights = Job(workspace, data, parameters), workspace.weights(name) / "weights.safetensors"
+    network = restore_model(parameters["model"], question.outputs, job.size, parameters["options"], weights)
     wanted = read_json(workspace.task(settings.task).with_suffix(".json"))
-    calibration = calibrate(question, logits["val"], held_out["val"].targets, wanted["sensitivity"])
-    val, test = (
-        Scored.of(question, calibration, data.split(split).patient.to_numpy(), images.targets, logits[split])
-        for split, images in held_out.items()
-    )
+    calibration, val, test = job.answers(network, wanted["sensitivity"])
     evaluation = Evaluation(
         metric=info.metric,
         selection=selection_score(val, info.metric),
@@ -61,7 +47,7 @@ def run(workspace: Workspace, name: str) -> None:
         run=workspace.config.alias(name),
         question=question,
         preprocessing=info.preprocessing,
-        image_size=size,
+        image_size=job.size,
         traits=info.traits,
         calibration=calibration,
         architecture=parameters["model"],
@@ -74,7 +60,7 @@ def run(workspace: Workspace, name: str) -> None:
     evidence = Evidence(np.array(seen, "S32"), np.array(data.split("test").digest, "S32"), test.probabilities)
 
     folder, results = workspace.model(name), workspace.results("runs", name)
-    write_gallery(network, held_out["test"], test, folder / "heatmaps")
+    write_gallery(network, job.examples("test"), test, folder / "heatmaps")
     write_figures(test, pd.DataFrame(evaluation.history), folder / "figures")
     write_csv(pd.DataFrame(evaluation.history), results / "curves.csv")
     write_csv(roc_points(test), results / "roc.csv")

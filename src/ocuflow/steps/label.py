@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from ocuflow.config import Task
 from ocuflow.data.manifest import SPLITS, indicators, usable
 from ocuflow.data.store import store_version
-from ocuflow.data.targets import select
+from ocuflow.data.targets import ANY_DISEASE, select
 from ocuflow.data.task import TaskData, TaskInfo
 from ocuflow.errors import OcuflowError, suggest
 from ocuflow.storage import fingerprint, read_json, write_json
@@ -17,10 +18,19 @@ def run(workspace: Workspace, name: str) -> None:
     task = workspace.config.tasks[name]
     if not workspace.config.runs_of(name):
         raise OcuflowError(f"params.yaml: the task {name} has no run; add one or remove the task")
+    data = task_data(workspace, name, task)
+    require_two_classes(data, name)
+    data.write(workspace.task(name))
+    # Apart, so that a new operating point is evaluated again without training again.
+    write_json(workspace.task(name).with_suffix(".json"), {"sensitivity": task.sensitivity})
+    out.print(f"{name}: " + ", ".join(f"{len(data.split(split)):,} {split}" for split in SPLITS) + " images")
+
+
+def task_data(workspace: Workspace, name: str, task: Task) -> TaskData:
     manifest = usable(pd.read_parquet(workspace.dataset(task.dataset) / "manifest.parquet"))
     labels = indicators(manifest.labels).columns
     for label in (*task.findings, *filter(None, [task.against])):
-        if label not in labels:
+        if label not in labels and not (label == ANY_DISEASE and task.against):
             raise OcuflowError(f"tasks.{name}: no usable image is labelled {label!r}; {suggest(label, labels)}")
 
     facts = read_json(workspace.dataset(task.dataset) / "dataset.json")
@@ -37,13 +47,12 @@ def run(workspace: Workspace, name: str) -> None:
         data_hash=fingerprint(sorted(images[["digest", "split", "labels", "unknown"]].to_numpy().tolist())),
         **facts,
     )
-    data = TaskData(info, images)
+    return TaskData(info, images)
+
+
+def require_two_classes(data: TaskData, name: str) -> None:
     for split in SPLITS:
         targets = data.targets(split)
         if not np.any((targets == 1).any(axis=0) & (targets == 0).any(axis=0)):
             found = f"{len(targets)} images of one class" if len(targets) else "no images"
             raise OcuflowError(f"tasks.{name}: expected two classes in the {split} split, found {found}")
-    data.write(workspace.task(name))
-    # Apart, so that a new operating point is evaluated again without training again.
-    write_json(workspace.task(name).with_suffix(".json"), {"sensitivity": task.sensitivity})
-    out.print(f"{name}: " + ", ".join(f"{len(data.split(split)):,} {split}" for split in SPLITS) + " images")

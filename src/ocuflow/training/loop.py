@@ -9,13 +9,14 @@ import torch
 from torch import nn
 
 from ocuflow.errors import OcuflowError
+from ocuflow.models.classical import Classical
 from ocuflow.runtime.question import Question
 from ocuflow.terminal import out, progress
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches, Examples, epoch_order
 from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.hardware import choose_hardware
-from ocuflow.training.losses import IntegratedLoss
+from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.team import SOLO, Team
 from ocuflow.training.trainer import Trainer, predict_logits
@@ -43,8 +44,10 @@ def fit(
         return Batches(train, order, recipe.batch_size, augment, (recipe.seed, epoch), team)
 
     first = batches(0)
+    criterion = Loss(question, torch.from_numpy(train.targets[first.order]), recipe.loss, recipe.loss_lambda)
+    if isinstance(network, Classical):
+        return [_fit_classical(network, question, train, val, criterion, score)]
     trainer = Trainer(network, recipe, hardware, recipe.epochs * len(first), team)
-    criterion = IntegratedLoss(question, torch.from_numpy(train.targets[first.order]), recipe.loss_lambda)
     criterion.to(hardware.device)
     history: list[Epoch] = []
     best: dict[str, torch.Tensor] = {}
@@ -77,6 +80,28 @@ def fit(
         )
     network.load_state_dict(best)
     return history
+
+
+def _fit_classical(
+    network: Classical,
+    question: Question,
+    train: Examples,
+    val: Examples,
+    criterion: Loss,
+    score: Callable[[np.ndarray], float],
+) -> Epoch:
+    """In one go, on the images as they are."""
+    hardware = choose_hardware("cpu", "fp32")
+    targets = np.hstack([1 - train.targets, train.targets]) if question.kind == "binary" else train.targets
+    if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).all():
+        raise OcuflowError("a classical learner needs training images with and without every finding")
+    network.fit(predict_logits(network.features, train, hardware), targets)
+    logits = [predict_logits(network, examples, hardware) for examples in (train, val)]
+    losses = [
+        criterion(torch.from_numpy(z), torch.from_numpy(e.targets)).item()
+        for z, e in zip(logits, (train, val), strict=True)
+    ]
+    return {"epoch": 1, "train_loss": losses[0], "val_loss": losses[1], "val_score": score(logits[1])}
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:

@@ -1,7 +1,6 @@
-"""The Integrated Loss of PCRNet (arXiv 2512.24066, equations 5 to 7).
+"""The Integrated Loss of PCRNet (arXiv 2512.24066, equations 5 to 7), and the losses of its Table 8.
 
-The paper defines it for one class per image. For multi-label tasks each finding is its own
-two-class problem, with the same mix.
+They are defined for one class per image. In a multi-label task each finding is a two-class problem of its own.
 """
 
 import torch
@@ -10,27 +9,38 @@ from torch.nn import functional as F
 
 from ocuflow.runtime.question import UNKNOWN, Question
 
+FOCAL_GAMMA = 2
+LARGEST_MARGIN = 0.5  # LDAM's, for the rarest class
 
-class IntegratedLoss(nn.Module):
-    """(1 - mix) * cross-entropy + mix * balanced softmax, with priors from the targets as sampled."""
 
-    log_prior: Tensor
+class Loss(nn.Module):
+    """Class frequencies are those of the targets as they are sampled."""
 
-    def __init__(self, question: Question, sampled: Tensor, mix: float) -> None:
+    counts: Tensor
+
+    def __init__(self, question: Question, sampled: Tensor, name: str = "integrated", mix: float = 0.5) -> None:
         super().__init__()
-        self.kind, self.mix = question.kind, mix
-        present, absent = (sampled == 1).sum(0).clamp(min=1), (sampled == 0).sum(0).clamp(min=1)
-        # Softmax ignores a common factor, so counts serve as priors; a sigmoid needs the odds.
-        counts = {"binary": torch.cat([absent, present]), "multilabel": present / absent}.get(self.kind, present)
-        self.register_buffer("log_prior", counts.float().log())
+        self.kind, self.name = question.kind, name
+        self.mix = {"cross_entropy": 0.0, "balanced_softmax": 1.0}.get(name, mix)
+        present, absent = (sampled == 1).sum(0), (sampled == 0).sum(0)
+        counts = present[None] if question.exclusive else torch.stack([absent, present], dim=1)
+        self.register_buffer("counts", counts.clamp(min=1).float())  # by problem, then by class
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
-        logits = logits.float()
-        plain, balanced = self._entropy(logits, targets), self._entropy(logits + self.log_prior, targets)
-        return (1 - self.mix) * plain + self.mix * balanced
+        z, classes = logits.float()[:, None], targets.long()  # by image, problem and class
+        if self.kind == "multilabel":
+            z = F.pad(z.mT, (1, 0))  # a sigmoid is a softmax against zero
+        elif self.kind != "binary":
+            classes = targets.argmax(dim=1, keepdim=True)
+        truth = F.one_hot(classes.clamp(min=0), z.shape[2])
 
-    def _entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
-        if self.kind != "multilabel":
-            return F.cross_entropy(logits, targets[:, 0].long() if self.kind == "binary" else targets.argmax(1))
-        known = (targets != UNKNOWN).float()
-        return F.binary_cross_entropy_with_logits(logits, targets.float(), weight=known)
+        def entropy(shifted: Tensor) -> Tensor:
+            return -(shifted.log_softmax(dim=2) * truth).sum(dim=2)
+
+        if self.name == "focal":
+            losses = (1 - (-entropy(z)).exp()) ** FOCAL_GAMMA * entropy(z)
+        elif self.name == "ldam":  # on plain logits: there is no normalised classifier, and so no scale
+            losses = entropy(z - truth * LARGEST_MARGIN * (self.counts.amin(1, keepdim=True) / self.counts) ** 0.25)
+        else:
+            losses = (1 - self.mix) * entropy(z) + self.mix * entropy(z + self.counts.log())
+        return (losses * (classes != UNKNOWN)).mean()

@@ -13,7 +13,8 @@ class Recipe(Section):
     batch_size: int = Field(32, ge=2)
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
     weight_decay: float = Field(0.0, ge=0)
-    schedule: Literal["cosine", "constant"] = "cosine"
+    schedule: Literal["cosine", "constant", "paper"] = "cosine"
+    loss: Literal["integrated", "cross_entropy", "balanced_softmax", "focal", "ldam"] = "integrated"
     loss_lambda: float = Field(0.5, ge=0, le=1)  # Integrated Loss: 0 is cross-entropy, 1 balanced softmax
     balance: bool = False  # draw every class equally often
     freeze: tuple[str, ...] = ()  # submodules that keep their starting weights

@@ -1,6 +1,5 @@
 """A network with its optimiser, on the tuned path for the hardware."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,9 +12,9 @@ from ocuflow.models.inputs import on_pixels
 from ocuflow.training.batches import Batches, Examples
 from ocuflow.training.hardware import Hardware
 from ocuflow.training.recipe import Recipe
+from ocuflow.training.schedules import lr_factor
 from ocuflow.training.team import SOLO, Team
 
-WARMUP = 0.1  # share of a cosine schedule
 FINITE_CHECK_STEPS = 20  # each check waits for the GPU
 
 
@@ -27,7 +26,7 @@ class Trainer:
         self.model = team.share(_placed(network, hardware), hardware.device)
         self.optimizer = _optimizer(network, recipe)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
-            self.optimizer, lambda step: _cosine((step + 0.5) / steps) if recipe.schedule == "cosine" else 1
+            self.optimizer, lambda step: lr_factor(recipe.schedule, (step + 0.5) / steps * recipe.epochs, recipe.epochs)
         )
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
 
@@ -92,9 +91,3 @@ def _optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(parameters, momentum=0.9, **settings)
     return (torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam)(parameters, **settings)
-
-
-def _cosine(done: float) -> float:
-    if done < WARMUP:
-        return done / WARMUP
-    return (1 + math.cos(math.pi * (done - WARMUP) / (1 - WARMUP))) / 2

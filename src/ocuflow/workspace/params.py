@@ -7,7 +7,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from ocuflow.config import Config, parse
+from ocuflow.config import Config
+from ocuflow.schema import parse
 from ocuflow.storage import atomic
 
 

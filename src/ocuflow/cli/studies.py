@@ -1,0 +1,68 @@
+"""`ocuflow study` and `ocuflow models`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ocuflow.errors import OcuflowError, suggest
+
+app = typer.Typer()
+
+
+@app.command()
+def study(
+    name: Annotated[str, Argument(help="A shipped study, one in studies/, or a YAML file.")],
+    task: Annotated[str | None, Option(help="The task of params.yaml to run it on.")] = None,
+    seeds: int | None = None,
+    folds: Annotated[int | None, Option(help="Cross-validate by patient, and leave the test split shut.")] = None,
+    outside: Annotated[str | None, Option(help="Score on this other dataset.")] = None,
+    row: Annotated[list[str] | None, Option(help="Run only these rows; the first is the reference.")] = None,
+    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A key of a run, for every row.")] = None,
+    estimate: Annotated[bool, Option("--estimate", help="Only say how long it would take.")] = False,
+) -> None:
+    """Run a table of the papers, or your own, with error bars. It resumes, and promotes nothing."""
+    from ocuflow.config import read_yaml
+    from ocuflow.schema import parse
+    from ocuflow.studies.settings import Study, find_study
+    from ocuflow.workspace import Workspace
+
+    workspace = Workspace.here()
+    path = find_study(workspace.root, name)
+    given = {"task": task, "seeds": seeds, "folds": folds, "outside": outside}
+    written = parse(Study, read_yaml(path), f"{path.name}: ").model_dump()
+    settings = parse(Study, written | {key: value for key, value in given.items() if value is not None})
+    for wanted in row or ():
+        if wanted not in settings.rows:
+            raise OcuflowError(f"{path.name} has no row {wanted!r}; {suggest(wanted, settings.rows)}")
+    if row:
+        settings = settings.model_copy(update={"rows": {wanted: settings.rows[wanted] for wanted in row}})
+    overrides = {key: read_yaml(value) for key, _, value in (pair.partition("=") for pair in set or ())}
+
+    from ocuflow.studies.run import run_study
+
+    run_study(workspace, path.stem, settings, overrides, estimate)
+
+
+@app.command()
+def models(
+    names: Annotated[list[str] | None, Argument(help="By default, all that the papers compare.")] = None,
+    image_size: int = 224,
+    classes: int = 4,
+) -> None:
+    """List networks, with their parameters and multiply-adds for one image."""
+    from ocuflow.models import MODELS, create_model
+    from ocuflow.models.cost import cost
+    from ocuflow.report.tables import print_table
+    from ocuflow.terminal import progress
+
+    def sizes(name: str) -> tuple[str, ...]:
+        try:
+            found = cost(create_model(name, classes, image_size), image_size)
+        except (RuntimeError, AssertionError):
+            return ("images too small", "")
+        return (f"{found[0]:,}", f"{found[1] / 1e9:.3f}") if found else ("by its data", "")
+
+    listed = names or MODELS
+    rows = [(name, *sizes(name)) for name in progress(listed, "Counting", len(listed))]
+    print_table(("Model", "Parameters", "Multiply-adds (G)"), rows)

@@ -1,0 +1,130 @@
+"""From a task's data and a run's settings to a trained network and its answers. Stages and studies both use it."""
+
+import inspect
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ocuflow.config import Config
+from ocuflow.data.store import open_store
+from ocuflow.data.task import TaskData
+from ocuflow.errors import OcuflowError
+from ocuflow.evaluation.calibration import calibrate
+from ocuflow.evaluation.metrics import selection_score
+from ocuflow.evaluation.scored import Scored
+from ocuflow.models import CLASSICAL, builder, create_model
+from ocuflow.models.pcr import is_mask
+from ocuflow.models.pretrained import create_pretrained, weights_file
+from ocuflow.runtime.question import Calibration
+from ocuflow.storage import code_fingerprint, file_digest, fingerprint
+from ocuflow.training.batches import Examples
+from ocuflow.training.checkpoint import Checkpoint
+from ocuflow.training.hardware import choose_hardware
+from ocuflow.training.loop import Epoch, fit
+from ocuflow.training.recipe import Recipe
+from ocuflow.training.team import SOLO, Team
+from ocuflow.training.trainer import predict_logits
+from ocuflow.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Job:
+    workspace: Workspace
+    data: TaskData
+    parameters: dict[str, Any]  # of the run and its recipe together
+
+    @classmethod
+    def of(cls, workspace: Workspace, data: TaskData, config: Config, run: str) -> "Job":
+        settings = config.runs[run]
+        parameters = settings.model_dump(mode="json") | config.recipe_of(run).model_dump(mode="json")
+        parameters["image_size"] = settings.image_size or data.info.preprocessing.size
+        if settings.model in CLASSICAL:
+            parameters |= {"weights": None, "processes": 1}
+        if parameters["weights"]:
+            parameters["weights_digest"] = file_digest(weights_file(parameters["weights"]))
+        if is_mask(prior := str(settings.options.get("prior"))) and Path(prior).is_file():
+            parameters["prior_digest"] = file_digest(Path(prior))
+        if ":" in settings.model:
+            parameters["module_digest"] = file_digest(Path(inspect.getfile(builder(settings.model))))
+        return cls(workspace, data, parameters)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**{key: self.parameters[key] for key in Recipe.model_fields})
+
+    @property
+    def size(self) -> int:
+        return self.parameters["image_size"]
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(
+            self.data.info, self.parameters, code_fingerprint("models/*.py", "training/*.py", "fitting.py")
+        )
+
+    def examples(self, split: str) -> Examples:
+        info = self.data.info
+        images = open_store(self.workspace.images(info.dataset), info.store, self.data.split(split).digest)
+        return Examples(images, self.data.targets(split), self.size)
+
+    def network(self) -> nn.Module:
+        """As training starts."""
+        torch.manual_seed(self.recipe.seed)
+        name, outputs, options = self.parameters["model"], self.data.info.question.outputs, self.parameters["options"]
+        if weights := self.parameters["weights"]:
+            network = create_pretrained(name, outputs, self.size, options, weights_file(weights))
+        else:
+            network = create_model(name, outputs, self.size, **options)
+        if name not in CLASSICAL:
+            _check_shapes(network, name, outputs, self.size)
+        return network
+
+    def train(self, checkpoint_name: str, team: Team = SOLO) -> tuple[nn.Module, list[Epoch]]:
+        """The test split is not opened."""
+        checkpoint = Checkpoint(self.workspace.cache / "checkpoints" / f"{checkpoint_name}.pt", self.fingerprint)
+        if os.environ.get("OCUFLOW_SHARE_CHECKPOINTS"):
+            from ocuflow.orchestration.checkpoints import SharedCheckpoint
+
+            checkpoint = SharedCheckpoint(checkpoint.path, checkpoint.fingerprint, self.workspace.root)
+        network, train, val = self.network(), self.examples("train"), self.examples("val")
+        score = partial(self._selection_score, val.targets)
+        return network, fit(network, self.data.info.question, train, val, self.recipe, score, checkpoint, team)
+
+    def answers(
+        self, network: nn.Module, sensitivity: float | None, test: tuple[Examples, np.ndarray] | None = None
+    ) -> tuple[Calibration, Scored, Scored]:
+        """Calibrate on the validation split. Score it, and the test split or other examples with their patients."""
+        question, hardware = (
+            self.data.info.question,
+            choose_hardware(precision="fp32"),
+        )  # as the packaged model computes
+        sets = [(self.examples(split), self.data.split(split).patient.to_numpy()) for split in ("val", "test")]
+        sets[1] = test or sets[1]
+        logits = [predict_logits(network, examples, hardware) for examples, _ in sets]
+        calibration = calibrate(question, logits[0], sets[0][0].targets, sensitivity)
+        val, tested = (
+            Scored.of(question, calibration, patients, examples.targets, found)
+            for (examples, patients), found in zip(sets, logits, strict=True)
+        )
+        return calibration, val, tested
+
+    def _selection_score(self, targets: np.ndarray, logits: np.ndarray) -> float:
+        question, patients = self.data.info.question, self.data.split("val").patient.to_numpy()
+        scored = Scored.of(question, calibrate(question, logits, targets), patients, targets, logits)
+        return selection_score(scored, self.data.info.metric)
+
+
+@torch.no_grad()
+def _check_shapes(network: nn.Module, name: str, outputs: int, size: int) -> None:
+    try:
+        found = getattr(network.eval()(torch.zeros(2, 3, size, size)), "shape", "no tensor")
+    except (RuntimeError, AssertionError) as error:
+        raise OcuflowError(f"{name} cannot take images of {size} px: {str(error).splitlines()[0]}") from None
+    if found != (2, outputs):
+        raise OcuflowError(f"{name}: expected logits of shape (2, {outputs}) for two images, found {found}")

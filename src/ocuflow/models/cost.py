@@ -1,0 +1,19 @@
+"""How large a network is."""
+
+import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from ocuflow.models.classical import Classical
+
+
+def cost(network: nn.Module, image_size: int) -> tuple[int, int] | None:
+    """Parameters, and multiply-adds for one image. None for a classical learner, whose size depends on its data."""
+    if isinstance(network, Classical):
+        return None
+    image = torch.zeros(1, 3, image_size, image_size, device=next(network.parameters()).device)
+    # The counter does not see inside fused attention on a CPU.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        network.eval()(image)
+    return sum(parameter.numel() for parameter in network.parameters()), counter.get_total_flops() // 2

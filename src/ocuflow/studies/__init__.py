@@ -1,0 +1,1 @@
+"""Tables of the papers, as grids of runs over seeds or folds."""
