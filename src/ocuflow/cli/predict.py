@@ -33,12 +33,17 @@ def predict(
     from ocuflow.data.fetching import delivered, fetch
     from ocuflow.data.settings import Layout
     from ocuflow.frames import write_csv
+    from ocuflow.runtime.files import IMAGE_SUFFIXES
     from ocuflow.runtime.model import expand
     from ocuflow.schema import parse
 
     parse(Layout, {"patient_pattern": patient_pattern})
     with scratch_folder() as scratch:
-        local = {path: fetch(path, scratch, endpoint_url) for path in paths}
+        urls = [path for path in paths if path.startswith("s3://")]
+        local = {path: fetch(path, scratch, endpoint_url) if path in urls else Path(path) for path in paths}
+        for path in local.values():  # an absent image is one unreadable row, but an absent folder is a mistake
+            if not path.exists() and (len(paths) == 1 or path.suffix.lower() not in IMAGE_SUFFIXES):
+                raise OcuflowError(f"{path}: no such file or folder")
         if not (images := expand(local.values())):
             raise OcuflowError(f"no images in {', '.join(paths)}")
         model = ocuflow.load(name)
@@ -48,7 +53,7 @@ def predict(
 
             table = add_heatmaps(model, table, heatmaps)
         shown = table.image
-        for url in (path for path in paths if path.startswith("s3://")):
+        for url in urls:
             shown = shown.str.replace(str(local[url]), url.rstrip("/"), regex=False)
         with delivered(out, endpoint_url) as path:
             write_csv(table.assign(image=shown).round(6), path)

@@ -12,11 +12,13 @@ from ocuflow.runtime.preprocessing import resize
 
 BANDS = 24  # a signature holds the lowest BANDS x BANDS spatial frequencies
 CANDIDATE = 0.7
+SKETCH_STEP = 5
+SKETCH = 0.55
 NEIGHBOURS = 3
 DETAIL_SIDE = 256
 SAME = 0.7
 SHIFT = 4  # pixels by which an edit may move the crop
-BLOCK = 1024
+BLOCK = 512
 
 
 def _texture(framed: np.ndarray, modality: str, fine: float, coarse: float) -> np.ndarray:
@@ -44,19 +46,29 @@ def signature(framed: np.ndarray, modality: str) -> np.ndarray:
 
 def candidates(signatures: np.ndarray, first_new: int) -> np.ndarray:
     """Pairs (later, earlier): each row from `first_new` on, with its closest earlier rows."""
-    kept, negated = (np.ascontiguousarray(half, np.float32) for half in np.hsplit(signatures, 2))
+    # All pairs are the one cost that grows with the square, so a fifth of each signature screens them.
+    sketches = signatures[:, ::SKETCH_STEP].astype(np.float32)
+    sketches /= np.linalg.norm(sketches, axis=1, keepdims=True).clip(min=1e-6)
+    middle = -(-signatures.shape[1] // (2 * SKETCH_STEP))
+    kept, negated = np.ascontiguousarray(sketches[:, :middle]), np.ascontiguousarray(sketches[:, middle:])
     pairs = [np.empty((0, 2), int)]
     for start in range(first_new, len(signatures), BLOCK):
         rows = slice(start, min(start + BLOCK, len(signatures)))
         close = []
         for offset in range(0, rows.stop, BLOCK):
             columns = slice(offset, min(offset + BLOCK, rows.stop))
-            similarity = kept[rows] @ kept[columns].T + np.abs(negated[rows] @ negated[columns].T)
-            found = np.flatnonzero(similarity > CANDIDATE)
-            later, earlier = np.divmod(found, similarity.shape[1])
-            close.append(np.column_stack([later + start, earlier + offset, similarity.ravel()[found]]))
+            rough = kept[rows] @ kept[columns].T + np.abs(negated[rows] @ negated[columns].T)
+            later, earlier = np.divmod(np.flatnonzero(rough > SKETCH), rough.shape[1])
+            similarity = _similarity(signatures[later + start], signatures[earlier + offset])
+            close.append(np.column_stack([later + start, earlier + offset, similarity])[similarity > CANDIDATE])
         pairs.append(_closest(np.concatenate(close)))
     return np.concatenate(pairs)
+
+
+def _similarity(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Of signatures, row by row, mirrored or not."""
+    kept, negated = (half.sum(axis=-1) for half in np.split(ones.astype(np.float32) * others, 2, axis=-1))
+    return kept + np.abs(negated)
 
 
 def _closest(close: np.ndarray) -> np.ndarray:
@@ -69,7 +81,8 @@ def _closest(close: np.ndarray) -> np.ndarray:
 def likeness(first: np.ndarray, second: np.ndarray, modality: str) -> float:
     """The mean of two correlations: of signatures, which survive compression, and of fine texture, which
     tells eyes apart. Both allow for a mirror, and the second for a small shift."""
-    halves = (signature(first, modality).astype(float) * signature(second, modality)).reshape(2, -1).sum(axis=1)
+    coarse = _similarity(signature(first, modality), signature(second, modality))
     one, other = (_texture(resize(framed, DETAIL_SIDE), modality, 1.2, 3) for framed in (first, second))
-    patch = (other if halves[1] >= 0 else cv2.flip(other, 1))[SHIFT:-SHIFT, SHIFT:-SHIFT]
-    return float(halves[0] + abs(halves[1]) + cv2.matchTemplate(one, patch, cv2.TM_CCOEFF_NORMED).max()) / 2
+    patch = other[SHIFT:-SHIFT, SHIFT:-SHIFT]
+    fine = max(cv2.matchTemplate(one, side, cv2.TM_CCOEFF_NORMED).max() for side in (patch, cv2.flip(patch, 1)))
+    return float(coarse + fine) / 2

@@ -28,7 +28,8 @@ class Interval:
         if len(draws) < COMPUTABLE * (len(figures) - 1):
             return cls(float(figures[0]), np.nan, np.nan)
         low, high = np.quantile(draws, [(1 - confidence) / 2, (1 + confidence) / 2])
-        return cls(float(figures[0]), float(low), float(high))
+        # Resampling inflates some metrics, such as calibration error; an interval still holds its estimate.
+        return cls(float(figures[0]), float(min(low, figures[0])), float(max(high, figures[0])))
 
     def __str__(self) -> str:
         return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})".replace("nan", "n/a")
