@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageEnhance
-from support import fundus, oct_scan, ocuflow, read_csv, save, save_dicom
+from support import fundus, oct_scan, ocuflow, read_csv, save, save_dicom, shell
 
 from ocuflow.data.audit import shortcuts
 from ocuflow.data.intake import take_in
@@ -61,7 +61,9 @@ def test_a_few_bad_images_are_left_out_counted_and_named(data):
 def test_too_many_bad_images_stop_everything(data):
     for image in sorted((data / "images").iterdir())[:10]:
         image.write_bytes(b"")
-    assert "expected at most 5% bad images, found 10 of 120, 10 unreadable" in check(data, code=1)[0].out
+    assert (
+        "expected at most 5% bad images (max_bad_share), found 10 of 120, 10 unreadable" in check(data, code=1)[0].out
+    )
     check(data, "--max-bad-share", "0.1")
 
 
@@ -184,9 +186,14 @@ def test_an_export_that_lacks_old_images_replaces_nothing_unasked(data, tmp_path
     ocuflow("init", root)
     (data / "GENERATED.txt").unlink()
     add = ["data", "add", "clinic", data, "--format", "table"]
+    (root / "data/clinic").mkdir(parents=True)
+    (root / "data/clinic/notes.txt").write_text("nowhere else")
+    assert "such as notes.txt" in ocuflow(*add, cwd=root, code=1).err
+    (root / "data/clinic/notes.txt").unlink()
     ocuflow(*add, cwd=root)
+    assert "data/clinic.dvc" in shell("dvc dag --dot", root).out
     shutil.move(data / "images" / "S00000_left.jpg", tmp_path)
-    assert "lacks 1 images" in ocuflow(*add, cwd=root, code=1).err
+    assert "lacks 1 files" in ocuflow(*add, cwd=root, code=1).err
     assert (root / "data/clinic/images/S00000_left.jpg").exists()
     ocuflow(*add, "--replace", cwd=root)
     assert not (root / "data/clinic/images/S00000_left.jpg").exists()

@@ -33,7 +33,15 @@ def test_a_batch_with_bad_files(trained, tmp_path):
     save(tmp_path / "in/2_left.png", oct_scan(0))
     (tmp_path / "in/3_left.jpg").write_bytes(b"")
     options = ["--out", tmp_path / "r.csv", "--per-patient", tmp_path / "p.csv"]
-    result = cli("predict", "sample", tmp_path / "in", tmp_path / "in/1_left.png", *options, cwd=trained)
+    result = cli(
+        "predict",
+        "sample",
+        tmp_path / "in",
+        tmp_path / "in/1_left.png",
+        tmp_path / "3_right.jpg",
+        *options,
+        cwd=trained,
+    )
     table = read_csv(tmp_path / "r.csv")
     assert list(table.columns[:6]) == ["image", "status", "finding", "probability", "positive", "model"]
     assert table[["status", "finding", "positive", "model"]].to_numpy().tolist() == [
@@ -41,9 +49,10 @@ def test_a_batch_with_bad_files(trained, tmp_path):
         ["ok", "exudates", "False", "sample/1"],
         ["ungradable", "", "", "sample/1"],
         ["unreadable", "", "", "sample/1"],
+        ["unreadable", "", "", "sample/1"],
     ]
-    assert table.probability[2:].tolist() == ["", ""]
-    assert table.reason[3] == "empty file"
+    assert table.probability[2:].tolist() == ["", "", ""]
+    assert table.reason[3:].tolist() == ["empty file", "No such file or directory"]
     assert "Sample: the images are generated" in result.err
     patients = read_csv(tmp_path / "p.csv")
     assert patients[["patient", "status", "positive", "exudates"]].to_numpy().tolist() == [

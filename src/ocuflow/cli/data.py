@@ -24,6 +24,7 @@ Location = Annotated[str, Argument(metavar="PATH", help="A folder, a table or ar
 FormatOption = Annotated[Format, Option("--format", help="How the images and labels are laid out.")]
 ModalityOption = Annotated[Modality | None, Option(help="By default, judged from the format or the images.")]
 BadShare = Annotated[float | None, Option(min=0, max=1, help="The share of bad images past which validation fails.")]
+MissingShare = Annotated[float | None, Option(min=0, max=1, help="Likewise for images that are listed but absent.")]
 Endpoint = Annotated[str | None, Option(help="An S3 server other than Amazon's.")]
 Checksum = Annotated[str | None, Option(help="The checksum of a file to download.")]
 
@@ -72,6 +73,7 @@ def check(
     report: Annotated[Path | None, Option(help="Write the audit here, as a page with thumbnails.")] = None,
     modality: ModalityOption = None,
     max_bad_share: BadShare = None,
+    max_missing_share: MissingShare = None,
     endpoint_url: Endpoint = None,
     md5: Checksum = None,
     *,
@@ -84,7 +86,9 @@ def check(
 
     with scratch_folder() as scratch:
         path = fetch(location, scratch, endpoint_url, md5)
-        checked, _ = _check(path, format, layout, modality, SplitRule(), _limits(Limits(), max_bad_share))
+        checked, _ = _check(
+            path, format, layout, modality, SplitRule(), _limits(Limits(), max_bad_share, max_missing_share)
+        )
         if manifest and manifest.resolve() in [
             (checked.intake.source.root / f).resolve() for f in checked.intake.source.files
         ]:
@@ -104,6 +108,7 @@ def add(
     format: FormatOption,
     modality: ModalityOption = None,
     max_bad_share: BadShare = None,
+    max_missing_share: MissingShare = None,
     endpoint_url: Endpoint = None,
     md5: Checksum = None,
     tasks: Annotated[bool, Option(help="Add its default tasks and runs.")] = True,
@@ -123,7 +128,7 @@ def add(
     if known := workspace.config.datasets.get(name):
         rule, limits, modality = known.split, known.limits, modality or known.modality
         layout = known.layout.model_copy(update={"file": None} | layout.model_dump(exclude_defaults=True))
-    limits = _limits(limits, max_bad_share)
+    limits = _limits(limits, max_bad_share, max_missing_share)
     with scratch_folder() as scratch:
         path = fetch(location, scratch, endpoint_url, md5)
         checked, layout = _check(path, format, layout, modality, rule, limits, workspace.inspections(name))
@@ -138,8 +143,9 @@ def add(
     out.print(f"\nAdded {name}" + (f" with the tasks {', '.join(added)}" if added else "") + ". Next: dvc repro")
 
 
-def _limits(limits: Limits, max_bad_share: float | None) -> Limits:
-    return limits if max_bad_share is None else limits.model_copy(update={"max_bad_share": max_bad_share})
+def _limits(limits: Limits, bad: float | None, missing: float | None) -> Limits:
+    given = {"max_bad_share": bad, "max_missing_share": missing}
+    return limits.model_copy(update={key: share for key, share in given.items() if share is not None})
 
 
 def _check(

@@ -71,14 +71,14 @@ def _rules(intake: Intake, limits: Limits, tables: dict[str, pd.DataFrame]) -> I
     yield Rule(
         "listed",
         gxe.ExpectColumnValuesToNotBeInSet(column="cause", value_set=[m.MISSING], mostly=1 - limits.max_missing_share),
-        f"at most {limits.max_missing_share:.0%} of the listed images missing",
+        f"at most {limits.max_missing_share:.0%} of the listed images missing (max_missing_share)",
         f"{len(listed) - len(present)} of {len(listed)}",
     )
     bad = present.cause[present.cause.isin(m.BAD)]
     yield Rule(
         "present",
         gxe.ExpectColumnValuesToNotBeInSet(column="cause", value_set=list(m.BAD), mostly=1 - limits.max_bad_share),
-        f"at most {limits.max_bad_share:.0%} bad images",
+        f"at most {limits.max_bad_share:.0%} bad images (max_bad_share)",
         f"{len(bad)} of {len(present)}" + "".join(f", {n} {cause}" for cause, n in bad.value_counts().items()),
     )
     # The checks of values below would all pass on an empty table.

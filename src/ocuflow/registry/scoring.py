@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 from mlflow.entities.model_registry import ModelVersion
 
 from ocuflow.data.archives import locate
@@ -52,13 +53,14 @@ class Contender:
 
     def score(self, cohort: Cohort) -> tuple[Scored, np.ndarray]:
         """The answers for every image, so that refusing hard ones gains nothing; and which it would refuse."""
-        card, readings = self.model.card, self._read(cohort)
+        card, memory = self.model.card, self.workspace.cache / "scores" / f"{self.version.tags['identity']}.parquet"
+        with FileLock(memory.with_suffix(".lock")):  # two promotions may score one champion at once
+            readings = self._read(cohort, memory)
         logits = np.array(readings.logits.tolist()).reshape(-1, card.question.outputs)
         targets, patients = targets_of(cohort.images, card.question), cohort.images.patient.to_numpy()
         return Scored.of(card.question, card.calibration, patients, targets, logits), (readings.status != OK).to_numpy()
 
-    def _read(self, cohort: Cohort) -> pd.DataFrame:
-        memory = self.workspace.cache / "scores" / f"{self.version.tags['identity']}.parquet"
+    def _read(self, cohort: Cohort, memory: Path) -> pd.DataFrame:
         known = pd.read_parquet(memory) if memory.exists() else pd.DataFrame(columns=["digest", "status", "logits"])
         new = cohort.images[~cohort.images.digest.isin(known.digest)].drop_duplicates("digest")
         readings = self.model.read_all(locate(cohort.root, image) for image in new.image)

@@ -11,7 +11,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
 
 from ocuflow.evaluation.rates import confusion
@@ -19,6 +18,7 @@ from ocuflow.evaluation.scored import Scored
 from ocuflow.runtime.question import UNKNOWN
 
 STYLE = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
+MIN_BIN = 10  # images; the share among fewer is noise
 UNIT = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 
 
@@ -38,7 +38,11 @@ def write_figures(scored: Scored, history: pd.DataFrame, folder: Path) -> None:
     with _figure(folder / "calibration.png") as [axes]:
         axes.plot([0, 1], [0, 1], ":", color="grey")
         for finding, truth, probabilities in _diseases(scored):
-            axes.plot(*calibration_curve(truth, probabilities, n_bins=5)[::-1], marker=".", label=finding)
+            bins = pd.DataFrame({"p": probabilities, "truth": truth}).groupby(
+                (probabilities * 5).astype(int).clip(max=4)
+            )
+            means = bins.mean()[bins.size() >= MIN_BIN]
+            axes.plot(means.p, means.truth, marker=".", label=finding)
         axes.set(title="Calibration", xlabel="Predicted probability", ylabel="Share with the finding", **UNIT)
     with _figure(folder / "training.png") as [axes]:
         for column, label in (

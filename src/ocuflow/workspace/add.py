@@ -66,9 +66,11 @@ def mirror(source: Source, target: Path, replace: bool) -> None:
     listed = {*map(file_of, manifest.image[causes(manifest) != MISSING]), *source.files, GENERATED_MARK}
     wanted = {name for name in list_files(root) if name in listed and (root / name).is_file()}
     dropped = sorted(set(list_files(target)) - wanted)
-    if not replace and (lost := [name for name in dropped if is_image(target, name) or name.endswith(".npz")]):
+    versioned = target.with_name(f"{target.name}.dvc").exists()  # then an outdated table may go: DVC has it
+    lost = [name for name in dropped if not versioned or is_image(target, name) or name.endswith(".npz")]
+    if lost and not replace:
         raise OcuflowError(
-            f"{root} lacks {len(lost)} images that {target} has, such as {lost[0]}. "
+            f"{root} lacks {len(lost)} files that {target} has, such as {lost[0]}. "
             "Give a full export, old and new images together, or pass --replace to drop them"
         )
     for name in progress(sorted(wanted), "Copying", len(wanted)):
