@@ -15,7 +15,7 @@ from support import save
 
 from ocuflow.errors import OcuflowError
 from ocuflow.models import CLASSICAL, create_model
-from ocuflow.models.attention import RIR
+from ocuflow.models.attention import ATTENTION, RIR
 from ocuflow.models.cost import cost
 from ocuflow.models.pcr import EPGA, PRM, PCRUnit, Variant, context, expert_prior, percentile
 from ocuflow.models.pretrained import create_pretrained, load_pretrained, weights_file
@@ -181,6 +181,13 @@ def test_a_prediction_does_not_depend_on_its_batch():
             parameter.data.normal_()
     images = torch.randn(4, 3, 28, 28) * torch.tensor([1, 5, 0.1, 3])[:, None, None, None]
     assert torch.allclose(network(images)[:1], network(images[:1]), atol=1e-4)
+
+
+@pytest.mark.parametrize("attention", ATTENTION)
+def test_every_attention_block_starts_as_a_known_factor(attention):
+    block = create_model(f"resnet18+{attention}", 2, 96).eval().layer2[0]
+    x = 10 * torch.rand(2, 128, 12, 12)
+    assert torch.allclose(block.se(x), block.gain * x, atol=1e-4)
 
 
 def test_a_pretrained_pcrnet_starts_as_its_backbone(tmp_path):

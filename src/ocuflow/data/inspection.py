@@ -23,7 +23,8 @@ from ocuflow.runtime.preprocessing import Preprocessing
 from ocuflow.storage import code_fingerprint, fingerprint
 from ocuflow.terminal import progress
 
-CODE = ("runtime/images.py", "runtime/preprocessing.py", "runtime/quality.py", "data/[dhi]*.py")
+# What is remembered holds only for this code.
+CODE = ("runtime/*.py", "data/duplicates.py", "data/headers.py", "data/inspection.py")
 
 
 @dataclass(frozen=True)

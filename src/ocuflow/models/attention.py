@@ -90,15 +90,24 @@ class GatherExcite(nn.Module):
         return x * self.gate(x)
 
 
+def _even(block: nn.Module, *last_layers: str) -> nn.Module:
+    """Start a block with the same gate everywhere, as PCRNet's is. Random gates would scramble a pretrained
+    backbone, and a comparison would measure that."""
+    for name in last_layers:
+        for parameter in block.get_submodule(name).parameters():
+            nn.init.zeros_(parameter)
+    return block
+
+
 # By the channels and the side of the feature map.
 ATTENTION: dict[str, Callable[[int, int], nn.Module]] = {
-    "se": lambda channels, side: create_attn("se", channels, rd_divisor=1),
+    "se": lambda channels, side: _even(create_attn("se", channels, rd_divisor=1), "fc2"),
     "srm": lambda channels, side: SRM(channels),
-    "ge": GatherExcite,
+    "ge": lambda channels, side: _even(GatherExcite(channels, side), "gate.4"),
     "nl": lambda channels, side: create_attn("nl", channels),
-    "coord": lambda channels, side: create_attn("coord", channels),
-    "cbam": lambda channels, side: create_attn("cbam", channels),
-    "bam": lambda channels, side: BAM(channels),
+    "coord": lambda channels, side: _even(create_attn("coord", channels), "conv_h", "conv_w"),
+    "cbam": lambda channels, side: _even(create_attn("cbam", channels), "channel.fc2", "spatial.conv.bn"),
+    "bam": lambda channels, side: _even(BAM(channels), "channel.2", "spatial.3"),
     "da": lambda channels, side: DualAttention(channels),
-    "rir": RIR,
+    "rir": lambda channels, side: _even(RIR(channels, side), "logits.2"),
 }

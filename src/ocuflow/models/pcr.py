@@ -12,11 +12,11 @@ from typing import Literal
 import numpy as np
 import torch
 from pydantic import Field
-from timm.layers import SEModule
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ocuflow.errors import OcuflowError, suggest
+from ocuflow.models.attention import ATTENTION
 from ocuflow.runtime.images import UnreadableImage, decode
 from ocuflow.schema import Section
 
@@ -118,7 +118,7 @@ class PCRUnit(nn.Module):
         super().__init__()
         start = float(variant.gate in ("tanh", "relu")) if variant.start is None else variant.start
         self.variant = variant
-        self.se = SEModule(channels) if variant.se else nn.Identity()
+        self.se = ATTENTION["se"](channels, side) if variant.se else nn.Identity()
         self.prm = PRM(side, start, variant.norm == "position") if variant.parts != "epga" else nn.Identity()
         self.conv: nn.Module = nn.Identity()
         if variant.conv:

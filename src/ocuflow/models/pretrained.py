@@ -51,7 +51,7 @@ def create_pretrained(name: str, num_classes: int, image_size: int, options: dic
 
 
 def load_pretrained(network: nn.Module, path: Path) -> None:
-    """Load a backbone so that `network` starts out computing what it computed: exactly so for PCRNet."""
+    """Load a backbone so that `network` starts out computing what it computed."""
     try:
         given = load_state_dict(str(path), weights_only=True)
     except Exception as error:
