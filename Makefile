@@ -31,6 +31,6 @@ lock:
 
 .venv/installed: requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-deps $(PIP_OPTIONS) --requirement requirements.lock
+	.venv/bin/pip install --quiet --no-deps --requirement requirements.lock
 	.venv/bin/pip install --quiet --no-deps --editable .
 	touch $@
