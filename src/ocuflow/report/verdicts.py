@@ -2,7 +2,6 @@
 
 from ocuflow.registry.comparison import Comparison
 from ocuflow.registry.verdict import Verdict
-from ocuflow.report.pages import number
 from ocuflow.report.tables import print_table
 from ocuflow.terminal import out
 
@@ -28,7 +27,7 @@ def print_comparison(comparison: Comparison) -> None:
         rows = [[f"gain in {metric}", *(entry.gain or "" for entry in entries)]]
         for test in "DeLong", "McNemar":
             found = [getattr(entry, test.lower()) for entry in entries]
-            rows += [[f"{test} p, {name}", *(number(p[name]) if p else "" for p in found)] for name in findings]
+            rows += [[f"{test} p, {name}", *(f"{p[name]:.2g}" if p else "" for p in found)] for name in findings]
         print_table((f"Against version {comparison.reference}", *titles), rows)
         differences = (
             (name, *(value[:40] for value in values.values())) for name, values in comparison.differences.items()
