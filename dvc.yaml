@@ -86,12 +86,13 @@ stages:
         - src/ocuflow/evaluation
         - src/ocuflow/explain
         - src/ocuflow/runtime
+        - src/ocuflow/exporting
         - src/ocuflow/registry/packaging.py
         - src/ocuflow/steps/evaluate.py
-      outs:
+      outs: &model
         - work/models/${item.task}/${key}/package
         - work/models/${item.task}/${key}/heatmaps
-      metrics:
+      metrics: &metrics
         - results/runs/${key}/metrics.json:
             cache: false
       plots:
@@ -104,6 +105,46 @@ stages:
             cache: false
             x: false_positive_rate
             y: sensitivity
+
+  blend:
+    foreach: ${blends}
+    do:
+      cmd: ocuflow step blend ${key}
+      params:
+        - blends.${key}
+      deps:
+        - work/models/${item.task}/${item.runs[0]}/package
+        - work/models/${item.task}/${item.runs[1]}/package
+        - work/tasks/${item.task}
+        - work/tasks/${item.task}.json
+        - src/ocuflow/exporting
+        - src/ocuflow/registry/packaging.py
+        - src/ocuflow/steps/blend.py
+      outs: *model
+      metrics: *metrics
+      plots: &plots
+        - work/models/${item.task}/${key}/figures
+        - results/runs/${key}/roc.csv:
+            cache: false
+            x: false_positive_rate
+            y: sensitivity
+
+  share:
+    foreach: ${shares}
+    do:
+      cmd: ocuflow step share ${key}
+      params:
+        - shares.${key}
+      deps:
+        - work/models/${item.source}
+        - work/tasks/${item.task}
+        - work/tasks/${item.task}.json
+        - src/ocuflow/exporting
+        - src/ocuflow/registry/packaging.py
+        - src/ocuflow/steps/share.py
+      outs: *model
+      metrics: *metrics
+      plots: *plots
 
   promote:
     foreach: ${tasks}

@@ -42,6 +42,11 @@ runs:
     epochs: 6
     lr: 0.001
 
+# A blend averages two runs of its task. A share answers a binary task with a multi-label task's best model.
+# Neither trains anything, and both compete like runs.
+blends: {}
+shares: {}
+
 # `augment` lists albumentations transforms. PCRNet's priors are tied to positions, so none flips vertically.
 recipes:
   fundus:
@@ -63,6 +68,20 @@ recipes:
       HorizontalFlip: {p: 0.5}
       Affine: {scale: [0.95, 1.3], rotate: [-8, 8], translate_percent: [-0.08, 0.08], p: 0.8}
       RandomBrightnessContrast: {brightness_limit: 0.1, contrast_limit: 0.2, p: 0.7}
+  # Without augmentation, a foundation model's frozen layers run once for each image instead of once for each epoch.
+  frozen:
+    optimizer: adamw
+    epochs: 14
+    patience: 30
+    lr: 0.004
+    weight_decay: 0.2
+    loss_lambda: 0.5
+  fast:
+    optimizer: adamw
+    epochs: 6
+    lr: 0.004
+    weight_decay: 0.05
+    loss_lambda: 0.5
   scratch:
     optimizer: adamw
     weight_decay: 0.05

@@ -41,6 +41,8 @@ def retrain(patience: float = 300) -> None:
             runs = [stage.partition("@")[2] for stage in filter(progress.can_run, progress.stages("train"))]
             in_parallel([partial(train_elsewhere, progress, clone, run, commit, patience) for run in runs])
 
+        progress.run(progress.stages("blend", "share"))
+
         # Before promotion, so that no champion ever lacks the commit that reproduces it.
         commit = as_task("record models", clone.publish, "Record the trained models")
         progress.run(progress.stages("promote", "report"), {"OCUFLOW_LOCK_COMMIT": commit})

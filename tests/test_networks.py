@@ -8,10 +8,9 @@ from safetensors.torch import save_file
 from support import BINARY, fundus, ocuflow, run_stages
 
 from ocuflow.explain.cams import heatmaps
+from ocuflow.exporting.graphs import export_onnx
 from ocuflow.models import CLASSICAL, MODELS, create_model, restore_model
-from ocuflow.registry.packaging import export_onnx
 from ocuflow.runtime.preprocessing import resize
-from ocuflow.runtime.question import Question
 from ocuflow.storage import read_json
 from ocuflow.training.batches import Examples
 from ocuflow.training.hardware import choose_hardware
@@ -29,6 +28,7 @@ SMALLER = {
     "swin_tiny_patch4_window7_224": {"depths": (2, 2), "num_heads": (3, 6)},
     "convnext_tiny": {"depths": (1, 1, 1, 1)},
     "pvt_v2_b1": {"depths": (1, 1, 1, 1)},
+    "foundation": {"blocks": 1, "field": "round"},
     "vgg16": {"mlp_ratio": 0.25},
 }
 CASES = [(name, SMALLER.get(name, {})) for name in MODELS if not name.startswith("resnet34")]
@@ -61,15 +61,15 @@ def test_a_step_a_package_and_a_heatmap(tmp_path, name, options):
         restore_model(name, 2, size, options, tmp_path / "weights"),
         np.stack([examples.pixels(i) for i in range(3)]),
     )
-    maps = heatmaps(network, BINARY, pixels)
+    maps = heatmaps(network, np.array([[-1.0], [1.0]]), pixels, "hirescam")
     assert maps.shape[:2] == (3, 1)
     assert maps.shape[2] == maps.shape[3] > 1
     assert np.isfinite(maps).all()
-    opposite = heatmaps(network, Question("multiclass", ("a", "b")), pixels)
+    opposite = heatmaps(network, np.array([[-1.0, 1.0], [1.0, -1.0]]), pixels, "hirescam")
     assert opposite.any() == (name != "random_forest")  # a forest has no gradient
 
     export_onnx(network, size, tmp_path / "network.onnx")
-    [found] = onnxruntime.InferenceSession(tmp_path / "network.onnx").run(None, {"pixels": pixels})
+    found, *_ = onnxruntime.InferenceSession(tmp_path / "network.onnx").run(None, {"pixels": pixels})
     assert np.allclose(found, expected[:3], atol=1e-3)
     for path in tmp_path.iterdir():
         path.unlink()

@@ -14,9 +14,9 @@ import torch
 from packaging.requirements import Requirement
 from support import Service, free_port, fundus, listening, oct_scan, ocuflow, read_csv, save, shell, wait_for
 
+from ocuflow.exporting.graphs import export_onnx
 from ocuflow.models import create_model
 from ocuflow.models.inputs import on_pixels
-from ocuflow.registry.packaging import export_onnx
 from ocuflow.registry.store import Registry
 from ocuflow.workspace import Workspace
 
@@ -107,7 +107,7 @@ def test_an_exported_folder_predicts_without_a_workspace(trained, outside, tmp_p
     assert "## Limits" in (tmp_path / "model/README.md").read_text()
     assert str(Path(torch.__file__).parent).encode() not in (tmp_path / "model/network.onnx").read_bytes()
     card = tmp_path / "model/model.json"
-    card.write_text(card.read_text().replace('"format": 1', '"format": 99'))
+    card.write_text(card.read_text().replace('"format": 2', '"format": 99'))
     assert "has format 99" in ocuflow("predict", "model", outside / "images", cwd=tmp_path, code=1).err
 
 

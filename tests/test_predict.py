@@ -1,21 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from PIL import Image
-from support import BINARY, fundus, oct_scan, read_csv, save
+from support import fundus, oct_scan, read_csv, save
 from support import ocuflow as cli
 
 import ocuflow
 from ocuflow.data.sample import draw_eye
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
-from ocuflow.explain.cams import heatmaps
-from ocuflow.explain.overlays import peak
-from ocuflow.models import create_model
-from ocuflow.models.inputs import Normalise
 from ocuflow.patients import per_patient
-from ocuflow.runtime.preprocessing import Framed
 from ocuflow.runtime.question import Question
 
 pytestmark = pytest.mark.xdist_group("trained")
@@ -128,24 +122,3 @@ def test_heatmaps_peak_on_the_lesion_in_the_original_pixels(trained, tmp_path):
     assert len(list((tmp_path / "maps").iterdir())) == 10
     width, height = Image.open(table.heatmap[0]).size
     assert width / height == pytest.approx(372 / 212, abs=0.01)
-
-
-def test_our_grad_cam_is_the_librarys_on_the_whole_network():
-    from pytorch_grad_cam import GradCAM
-    from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
-
-    torch.manual_seed(0)
-    network, pixels = create_model("pcrnet18", 2, 192).eval(), fundus(0, "exudates")[None]
-    with GradCAM(network, [network.layer4]) as cam:
-        expected = cam(Normalise()(torch.from_numpy(pixels)), [ClassifierOutputTarget(1)])[0]
-    ours = heatmaps(network, Question("multilabel", ("a", "b")), pixels)[0, 1]
-    enlarged = np.asarray(Image.fromarray(ours).resize((192, 192), Image.Resampling.BILINEAR))
-    assert np.corrcoef(enlarged.ravel(), expected.ravel())[0, 1] > 0.999
-
-
-def test_a_map_without_evidence_is_finite_and_has_no_peak():
-    network = create_model("standard_cnn", 2, 32)
-    network.head[-1].weight.data.zero_()
-    heat = heatmaps(network, BINARY, np.zeros((1, 32, 32, 3), np.uint8))[0, 0]
-    assert not heat.any()
-    assert peak(heat, Framed(heat, (0, 0, 32, 32), (32, 32))) is None

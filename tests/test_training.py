@@ -9,9 +9,10 @@ from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches, Examples, epoch_order
 from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.hardware import choose_hardware
+from ocuflow.training.holding import hold
 from ocuflow.training.loop import fit
 from ocuflow.training.recipe import Recipe
-from ocuflow.training.schedules import lr_factor
+from ocuflow.training.schedules import grown_size, lr_factor
 from ocuflow.training.trainer import predict_logits
 
 AUGMENT = {"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-20, 20], "p": 1}}
@@ -133,3 +134,48 @@ def test_pcrnet_learns_and_agrees_with_the_cpu(tmp_path, device, precision):
     assert history[-1]["train_loss"] < history[0]["train_loss"]
     there, here = (predict_logits(network, EXAMPLES, choose_hardware(name, "fp32")) for name in (device, "cpu"))
     assert np.allclose(there, here, atol=1e-3)
+
+
+def test_images_grow_to_their_full_size(tmp_path):
+    assert [grown_size(224, 384, epoch, 9) for epoch in range(9)] == [224, 224, 256, 288, 320, 352, 384, 384, 384]
+    network, sides = create_model("pcrnet18", 2, 128), []
+    network.conv1.register_forward_pre_hook(lambda module, x: sides.append(x[0].shape[-1]) if module.training else None)
+    examples = Examples(EXAMPLES.images, TARGETS[:4], 128)
+    recipe = Recipe(epochs=2, start_size=96, device="cpu", schedule="constant")
+    fit(network, BINARY, examples, examples, recipe, lambda logits: 0.0, Checkpoint(tmp_path / "c.pt", "a"))
+    assert sides == [96, 128]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+def test_held_inputs_give_what_the_whole_network_gives(tmp_path, device):
+    hardware, network = choose_hardware(device, "fp32"), create_model("foundation", 2, 32, blocks=1)
+    for augment, encoded in (None, True), (Augmentation(AUGMENT), False):
+        held = hold(network, EXAMPLES, augment, hardware, tmp_path)
+        assert (held.held.device.type, held.encoded) == (device, encoded)
+        assert np.allclose(*(predict_logits(network, e, hardware) for e in (held, EXAMPLES)), atol=1e-4)
+    assert hold(network, EXAMPLES, Augmentation({"Blur": {}}), hardware, tmp_path).held is None
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"HorizontalFlip": {"p": 1}},
+        {"HorizontalFlip": {"p": 0}},
+        {"Affine": {"rotate": [30, 30], "scale": [1.2, 1.2], "translate_percent": [0.1, 0.1], "p": 1}},
+        {"RandomBrightnessContrast": {"brightness_limit": [0.1, 0.1], "contrast_limit": [-0.3, -0.3], "p": 1}},
+        {"ToGray": {"p": 1}},
+    ],
+)
+def test_augmenting_by_the_batch_draws_what_albumentations_does(settings, device):
+    augment, pixels = Augmentation(settings), fundus(0, "exudates")
+    assert augment.by_batch
+    ours = augment.batch(torch.from_numpy(pixels[None]).to(device), (0,))[0].cpu().numpy()
+    assert np.abs(ours - augment(pixels, (0,))).mean() < 1
+
+
+def test_each_image_of_a_batch_gets_its_own_draw():
+    augment, pixels = Augmentation(AUGMENT), torch.from_numpy(fundus(0)).expand(6, -1, -1, -1)
+    assert torch.equal(augment.batch(pixels, (0, 1)), augment.batch(pixels, (0, 1)))
+    assert len(torch.cat([augment.batch(pixels, (0, 1)), augment.batch(pixels, (0, 2))]).unique(dim=0)) == 12

@@ -31,6 +31,7 @@ class Task(Section):
     findings: tuple[str, ...] = Field(min_length=1)
     against: str | None = None  # the label of healthy eyes; a binary task then learns from those and its finding's
     sensitivity: float | None = Field(None, gt=0, lt=1)  # wanted of each threshold
+    int8: bool = True  # package networks in eight bits where validation data shows no loss
     gates: Gates = Gates()
 
     @property
@@ -69,6 +70,20 @@ class Run(Recipe):
     options: dict[str, Any] = {}  # for the network
 
 
+class Blend(Section):
+    """The mean of two runs of its task."""
+
+    task: str
+    runs: tuple[str, str]
+
+
+class Share(Section):
+    """Answers a binary task with the best model of a multi-label task on the same dataset."""
+
+    task: str
+    source: str
+
+
 class Tracking(Section):
     uri: str | None = None
 
@@ -79,6 +94,8 @@ class Config(Section):
     datasets: dict[Name, Dataset] = {}
     tasks: dict[Name, Task] = {}
     runs: dict[Name, Run] = {}
+    blends: dict[Name, Blend] = {}
+    shares: dict[Name, Share] = {}
     recipes: dict[Name, Recipe] = {}
 
     @model_validator(mode="after")
@@ -95,11 +112,40 @@ class Config(Section):
                 raise ValueError(f"runs.{name}.image_size: expected at most its dataset's preprocess.size, {stored}")
             if (recipe := self.recipe_of(name)).batch_size < 2 * recipe.processes:
                 raise ValueError(f"runs.{name}: expected a batch_size of two or more for each process")
-            alias = self.alias(name)
-            taken = alias in ("champion", "latest") or (alias[:1] == "v" and alias[1:].isdigit())
-            if taken or sum(self.alias(other) == alias for other in self.runs_of(run.task)) > 1:
-                raise ValueError(f"runs.{name}: the alias {run.task}@{alias} is taken; rename the run")
         return self
+
+    @model_validator(mode="after")
+    def _entries_fit(self) -> Self:
+        for name, blend in self.blends.items():
+            _expect(f"blends.{name}.task", blend.task, self.tasks)
+            for run in blend.runs:
+                _expect(f"blends.{name}.runs", run, [key for key in self.runs if self.runs[key].task == blend.task])
+            if len(set(blend.runs)) < 2:
+                raise ValueError(f"blends.{name}.runs: expected two different runs")
+        for name, share in self.shares.items():
+            _expect(f"shares.{name}.task", share.task, [key for key in self.tasks if self.tasks[key].kind == "binary"])
+            _expect(f"shares.{name}.source", share.source, self.sources_for(share.task))
+        names = [*self.runs, *self.blends, *self.shares]
+        for name in names:
+            task, alias = self.entries[name].task, self.alias(name)
+            taken = alias in ("champion", "latest") or (alias[:1] == "v" and alias[1:].isdigit())
+            if taken or names.count(name) > 1 or sum(self.alias(other) == alias for other in self.runs_of(task)) > 1:
+                raise ValueError(f"runs.{name}: the alias {task}@{alias} is taken; rename the run")
+        return self
+
+    @property
+    def entries(self) -> dict[str, Run | Blend | Share]:
+        """All that competes for a champion."""
+        return {**self.runs, **self.blends, **self.shares}
+
+    def sources_for(self, name: str) -> list[str]:
+        """The tasks whose models answer a binary task too. One dataset has one split, so nothing can leak."""
+        wanted = self.tasks[name]
+        return [
+            key
+            for key, task in self.tasks.items()
+            if task.kind == "multilabel" and task.dataset == wanted.dataset and wanted.findings[0] in task.findings
+        ]
 
     def recipe_of(self, name: str) -> Recipe:
         run = self.runs[name]
@@ -107,11 +153,11 @@ class Config(Section):
         return self.recipes[run.recipe].model_copy(update=overrides)
 
     def runs_of(self, task: str) -> list[str]:
-        return [name for name, run in self.runs.items() if run.task == task]
+        return [name for name, entry in self.entries.items() if entry.task == task]
 
     def alias(self, run: str) -> str:
         """Within its task a run goes by its short name: `odir-pcrnet18` is `odir@pcrnet18`."""
-        return run.removeprefix(f"{self.runs[run].task}-") or run
+        return run.removeprefix(f"{self.entries[run].task}-") or run
 
 
 def _expect(key: str, value: str, choices: Collection[str]) -> None:

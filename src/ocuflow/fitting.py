@@ -56,7 +56,7 @@ class Job:
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(**{key: self.parameters[key] for key in Recipe.model_fields})
+        return Recipe(**{key: self.parameters[key] for key in Recipe.model_fields if key in self.parameters})
 
     @property
     def size(self) -> int:
@@ -82,7 +82,8 @@ class Job:
         else:
             network = create_model(name, outputs, self.size, **options)
         if name not in CLASSICAL:
-            _check_shapes(network, name, outputs, self.size)
+            for size in {self.size, min(self.recipe.start_size or self.size, self.size)}:
+                _check_shapes(network, name, outputs, size)
         return network
 
     def train(self, checkpoint_name: str, team: Team = SOLO) -> tuple[nn.Module, list[Epoch]]:
@@ -94,7 +95,9 @@ class Job:
             checkpoint = SharedCheckpoint(checkpoint.path, checkpoint.fingerprint, self.workspace.root)
         network, train, val = self.network(), self.examples("train"), self.examples("val")
         score = partial(self._selection_score, val.targets)
-        return network, fit(network, self.data.info.question, train, val, self.recipe, score, checkpoint, team)
+        (scratch := self.workspace.cache).mkdir(parents=True, exist_ok=True)
+        question = self.data.info.question
+        return network, fit(network, question, train, val, self.recipe, score, checkpoint, team, scratch)
 
     def answers(
         self, network: nn.Module, sensitivity: float | None, test: tuple[Examples, np.ndarray] | None = None

@@ -1,8 +1,11 @@
-"""Writing data frames: Parquet between stages, CSV for people."""
+"""Keeping data frames: Parquet between stages, CSV for people."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from filelock import FileLock
 
 from ocuflow.storage import atomic
 
@@ -10,6 +13,18 @@ from ocuflow.storage import atomic
 def write_parquet(table: pd.DataFrame, path: Path) -> None:
     with atomic(path) as partial:
         table.to_parquet(partial, index=False)
+
+
+def remembered(
+    memory: Path, images: pd.DataFrame, compute: Callable[[pd.DataFrame], Iterable[dict[str, Any]]]
+) -> pd.DataFrame:
+    """A row for each image, by its digest. `compute` is given only those that `memory` does not hold yet."""
+    with FileLock(memory.with_suffix(".lock")):  # two stages may score one network at once
+        known = pd.read_parquet(memory) if memory.exists() else pd.DataFrame({"digest": []})
+        if len(new := images[~images.digest.isin(known.digest)].drop_duplicates("digest")):
+            found = pd.DataFrame(compute(new)).assign(digest=new.digest.to_numpy())
+            write_parquet(known := pd.concat([known, found]) if len(known) else found, memory)
+    return known.set_index("digest").loc[images.digest]
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

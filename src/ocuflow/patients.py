@@ -12,15 +12,22 @@ from ocuflow.evaluation.odir import by_patient
 from ocuflow.runtime.question import Question
 
 
-def find_patients(table: pd.DataFrame, pattern: str | None) -> pd.Series:
-    """Each row's patient, from the file's name or else its DICOM header. Empty only for an image not graded."""
+def find_people(table: pd.DataFrame, pattern: str | None) -> pd.DataFrame:
+    """Each image's patient and eye, from the file's name or else its DICOM header. Empty where neither says."""
     images = table.drop_duplicates("image").set_index("image", drop=False)
-    patients = identify(images.image.astype(str), pattern).patient
-    for image in images.image[(patients == "") & (images.status != "unreadable")]:
-        patients[image] = read_header(Path(image).read_bytes()).patient
-    if (unnamed := images.image[(patients == "") & (images.status == "ok")]).size:
+    people = identify(images.image.astype(str), pattern)
+    for image in images.image[(people.patient == "") & (images.status != "unreadable")]:
+        header = read_header(Path(image).read_bytes())
+        people.loc[image] = header.patient, people.eye[image] or header.eye
+    return people
+
+
+def find_patients(table: pd.DataFrame, pattern: str | None) -> pd.Series:
+    """Each row's patient. Empty only for an image not graded."""
+    patients = table.image.map(find_people(table, pattern).patient)
+    if (unnamed := table.image[(patients == "") & (table.status == "ok")]).size:
         raise OcuflowError(f"{unnamed.iloc[0]}: cannot tell its patient; give --patient-pattern, as in '^(\\d+)_'")
-    return table.image.map(patients)
+    return patients
 
 
 def per_patient(table: pd.DataFrame, patients: pd.Series, question: Question) -> pd.DataFrame:

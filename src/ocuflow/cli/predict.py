@@ -9,9 +9,12 @@ from typer import Argument, Option
 
 from ocuflow.cli.data import Endpoint, scratch_folder
 from ocuflow.errors import OcuflowError
+from ocuflow.explain.methods import Method
 from ocuflow.terminal import private, progress
 
 app = typer.Typer()
+
+MAX_PAGE_IMAGES = 10_000  # about 300 MB, which is all that a browser bears
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="TASK (its champion), TASK@alias, TASK/version or a folder.")]
 
@@ -21,7 +24,9 @@ def predict(
     name: ModelName,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, folders or s3://bucket/prefix.")],
     out: Annotated[str, Option(help="A row per image and finding; a file, or s3://bucket/key.")] = "results.csv",
-    heatmaps: Annotated[Path | None, Option(help="A folder for Grad-CAM overlays.")] = None,
+    heatmaps: Annotated[Path | None, Option(help="A folder for heatmaps over the photographs.")] = None,
+    report: Annotated[Path | None, Option(help="Also write the clinician's page here.")] = None,
+    method: Annotated[Method | None, Option(help="For heatmaps; by default, chosen for the model.")] = None,
     per_patient: Annotated[Path | None, Option(help="Also write a row per patient here.")] = None,
     odir_submission: Annotated[Path | None, Option(help="Also write the ODIR challenge's file here.")] = None,
     patient_pattern: Annotated[str | None, Option(help="Regular expression whose group is the patient.")] = None,
@@ -32,6 +37,8 @@ def predict(
     from ocuflow import patients
     from ocuflow.data.fetching import delivered, fetch
     from ocuflow.data.settings import Layout
+    from ocuflow.explain.explainer import Explainer
+    from ocuflow.explain.predictions import Explanations
     from ocuflow.frames import write_csv
     from ocuflow.runtime.files import IMAGE_SUFFIXES
     from ocuflow.runtime.model import expand
@@ -46,17 +53,23 @@ def predict(
                 raise OcuflowError(f"{path}: no such file or folder")
         if not (images := expand(local.values())):
             raise OcuflowError(f"no images in {', '.join(paths)}")
+        if report and len(images) > MAX_PAGE_IMAGES:
+            raise OcuflowError(f"--report takes at most {MAX_PAGE_IMAGES:,} images, found {len(images):,}")
         model = ocuflow.load(name)
-        table = model.table(list(map(str, images)), progress(model.read_all(images), "Grading", len(images)))
-        if heatmaps:
-            from ocuflow.explain.predictions import add_heatmaps
-
-            table = add_heatmaps(model, table, heatmaps)
+        explained = Explanations(Explainer(model, method), heatmaps, bool(report)) if heatmaps or report else None
+        readings = progress((explained or model).read_all(images), "Grading", len(images))
+        table = model.table(list(map(str, images)), readings)
+        if explained:
+            table = explained.add_to(table)
         shown = table.image
         for url in urls:
             shown = shown.str.replace(str(local[url]), url.rstrip("/"), regex=False)
         with delivered(out, endpoint_url) as path:
             write_csv(table.assign(image=shown).round(6), path)
+        if report and explained:
+            from ocuflow.report.clinic import write_clinic_page
+
+            write_clinic_page(report, table, patients.find_people(table, patient_pattern), explained)
         if per_patient or odir_submission:
             rows = patients.per_patient(table, patients.find_patients(table, patient_pattern), model.card.question)
             if per_patient:

@@ -5,6 +5,8 @@ import shutil
 import tempfile
 import threading
 import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -26,6 +28,18 @@ def locate(root: Path, image: str) -> Path | np.ndarray:
     if member := MEMBER.fullmatch(image):
         return np.asarray(archive_array(root / member[1], member[2])[int(member[3])])
     return root / image
+
+
+@dataclass(frozen=True)
+class Files:
+    """Images that are preprocessed as they are needed."""
+
+    root: Path
+    names: list[str]
+    preprocessing: Callable[[Path | np.ndarray], np.ndarray]
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.preprocessing(locate(self.root, self.names[index]))
 
 
 def archive_array(path: Path, name: str) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
@@ -23,6 +24,34 @@ class SliceResult:
 
 
 @dataclass(frozen=True)
+class Located:
+    """How often a heatmap's peak lands on a marked lesion."""
+
+    hits: Figure
+    chance: Figure
+    images: int
+
+
+@dataclass(frozen=True)
+class HeatScores:
+    method: str
+    faithfulness: Figure
+    sanity: Figure
+    shortcuts: dict[str, Figure]  # by finding
+    localisation: dict[str, Located]
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Named as metrics are. The whole task's shortcuts are its worst finding's."""
+        whole = {"faithfulness": self.faithfulness, "sanity": self.sanity}
+        whole["shortcuts"] = float(np.max([*self.shortcuts.values(), 0]))
+        if self.localisation:
+            whole["localisation"] = float(np.mean([found.hits for found in self.localisation.values()]))
+        each = {f"localisation/{finding}": found.hits for finding, found in self.localisation.items()}
+        return whole | each | {f"shortcuts/{finding}": share for finding, share in self.shortcuts.items()}
+
+
+@dataclass(frozen=True)
 class Evaluation:
     metric: str
     selection: Figure  # the validation score by which runs are picked
@@ -33,10 +62,16 @@ class Evaluation:
     cases: dict[str, int]  # test patients with each finding
     slices: list[SliceResult]
     history: list[dict[str, Figure]]
+    heatmaps: HeatScores | None = None  # none in a package of format 1
 
     @classmethod
     def read(cls, package: Path) -> Self:
         return TypeAdapter(cls).validate_json((package / "evaluation.json").read_bytes())
+
+
+def best_on_validation(packages: list[Path]) -> Path:
+    """The first of equals."""
+    return packages[np.nan_to_num([Evaluation.read(package).selection for package in packages], nan=-np.inf).argmax()]
 
 
 def case_counts(scored: Scored) -> dict[str, int]:

@@ -1,45 +1,78 @@
-"""Grad-CAM on a network's last feature map."""
+"""Class activation maps, by the `grad-cam` library's formulas.
+
+Its own driver is not used, since that would run the whole network again for every finding.
+"""
+
+import contextlib
+import io
+import math
 
 import numpy as np
 import torch
-from pytorch_grad_cam import GradCAM
-from pytorch_grad_cam.utils.image import scale_cam_image
+from pytorch_grad_cam import GradCAM, GradCAMPlusPlus, HiResCAM, ScoreCAM
+from scipy.special import softmax
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from ocuflow.explain.layers import as_grid, device_of, features_and_logits, gradient
+from ocuflow.explain.heat import combine
+from ocuflow.explain.layers import Tap, device_of, forward_tapped, gradient
+from ocuflow.explain.methods import Method
 from ocuflow.models.inputs import Normalise
-from ocuflow.runtime.question import Question
 
-# Only the library's formula is used. Its own driver would run the whole network again for every finding.
-METHOD = GradCAM(nn.Linear(1, 1), [])
+FORMULAS = {"grad-cam": GradCAM, "grad-cam++": GradCAMPlusPlus, "hirescam": HiResCAM}
 
 
-def heatmaps(network: nn.Module, question: Question, pixels: np.ndarray) -> np.ndarray:
-    """For N x H x W x 3 bytes, N x findings x h x w maps from 0 to 1. A map with no evidence is all zero."""
-    features, logits = _forward(network, pixels)
-    if question.kind == "binary":
-        logits = logits[:, 1:] - logits[:, :1]
-    elif question.exclusive:  # softmax ignores what all classes share, so their maps must too
-        logits = logits - logits.mean(dim=1, keepdim=True)
-    maps = [
-        METHOD.get_cam_image(None, None, None, _grid(features), _grid(gradient(score, features)))
-        for score in logits.sum(dim=0)
-    ]
-    margin = getattr(network, "feature_margin", 0)
-    scaled = np.stack([scale_cam_image(np.maximum(heat, 0)) for heat in maps], axis=1)
-    return np.pad(scaled, [(0, 0), (0, 0), (margin, margin), (margin, margin)])
+def heatmaps(network: nn.Module, contrasts: np.ndarray, pixels: np.ndarray, method: Method) -> np.ndarray:
+    """For N x H x W x 3 bytes, N x findings x h x w maps from 0 to 1. `contrasts` takes logits to findings."""
+    x = _input(network, pixels)
+    tapped, logits = forward_tapped(network, x)
+    mix = torch.from_numpy(contrasts).to(logits)
+    scores, evidence = (logits @ mix).sum(dim=0), []
+    for tap, features in tapped:
+        grid = _array(tap, features)
+        if method == "score-cam":
+            maps = np.einsum("ncf,nchw->nfhw", _score_weights(network, x.detach(), grid, mix), grid)
+        else:
+            formula = FORMULAS[method](nn.Linear(1, 1), []).get_cam_image
+            slopes = (_array(tap, gradient(score, features)) for score in scores)
+            maps = np.stack([formula(None, None, None, grid, slope, eigen_smooth=False) for slope in slopes], axis=1)
+        maps = maps * grid[0, 0].size  # per area, so that layers of any fineness can be added
+        evidence.append(_padded(maps, x.shape[-1]) if getattr(network, "unpadded", False) else maps)
+    return np.stack([combine(parts) for parts in zip(*evidence, strict=True)])
 
 
 def embeddings(network: nn.Module, pixels: np.ndarray) -> np.ndarray:
     """The same features, averaged over positions."""
-    return _grid(_forward(network, pixels)[0]).mean(axis=(2, 3))
+    tapped, _ = forward_tapped(network, _input(network, pixels))
+    return np.hstack([_array(tap, features).mean(axis=(2, 3)) for tap, features in tapped])
 
 
-def _forward(network: nn.Module, pixels: np.ndarray) -> tuple[Tensor, Tensor]:
-    return features_and_logits(network, Normalise()(torch.from_numpy(pixels)).to(device_of(network)))
+def _score_weights(network: nn.Module, x: Tensor, grid: np.ndarray, mix: Tensor) -> np.ndarray:
+    """The library runs the network once for each channel. Those runs are noted, and serve every finding."""
+    noted: list[Tensor] = []
+
+    def note(logits: Tensor) -> Tensor:
+        noted.append(logits @ mix)
+        return logits[0]
+
+    method = ScoreCAM(nn.Linear(1, 1).to(x.device), [])
+    method.model = network
+    with contextlib.redirect_stderr(io.StringIO()):  # its progress bars
+        for image, channels in zip(x, grid, strict=True):
+            method.get_cam_weights(image[None], None, [note], channels[None], None)
+    return softmax(torch.stack(noted).view(*grid.shape[:2], -1).cpu().numpy(), axis=1)
 
 
-def _grid(features: Tensor) -> np.ndarray:
-    grid = as_grid(features)
-    assert grid is not None
-    return grid.detach().cpu().numpy()
+def _padded(maps: np.ndarray, image_size: int) -> np.ndarray:
+    """Unpadded convolutions lose a margin on every side. It is put back, in half cells."""
+    side = maps.shape[-1]
+    lost = round(image_size / 2 ** math.floor(math.log2(image_size / side))) - side
+    return F.pad(F.interpolate(torch.from_numpy(maps), scale_factor=2, mode="bilinear"), (lost,) * 4).numpy()
+
+
+def _input(network: nn.Module, pixels: np.ndarray) -> Tensor:
+    return Normalise()(torch.from_numpy(pixels)).to(device_of(network))
+
+
+def _array(tap: Tap, features: Tensor) -> np.ndarray:
+    return tap.grid(features).detach().cpu().numpy()

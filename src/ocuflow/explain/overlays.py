@@ -1,39 +1,43 @@
-"""Drawing a heatmap on its photograph."""
+"""Drawing heatmaps on their photographs."""
 
 import cv2
 import numpy as np
 
-from ocuflow.runtime.images import Decoded
+from ocuflow.explain.heat import GRID, smooth
 from ocuflow.runtime.preprocessing import Framed
 
 OPACITY = 0.45
-PEAK_GRID = 256
+
+
+def colours(heat: np.ndarray) -> np.ndarray:
+    """Viridis, as RGB."""
+    return cv2.cvtColor(
+        cv2.applyColorMap(cv2.convertScaleAbs(heat.clip(min=0), alpha=255), cv2.COLORMAP_VIRIDIS), cv2.COLOR_BGR2RGB
+    )
 
 
 def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """Viridis over a picture that `heat` covers edge to edge."""
-    heat = cv2.resize(heat, pixels.shape[1::-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
-    colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_VIRIDIS)
-    return cv2.addWeighted(pixels, 1 - OPACITY, cv2.cvtColor(colours, cv2.COLOR_BGR2RGB), OPACITY, 0)
+    """Over a picture that `heat` covers edge to edge. Colouring first and enlarging after is several times as quick."""
+    return cv2.addWeighted(pixels, 1 - OPACITY, cv2.resize(colours(heat), pixels.shape[1::-1]), OPACITY, 0)
 
 
-def on_original(heat: np.ndarray, framed: Framed, original: Decoded) -> np.ndarray:
-    """`heat`, which covers the framed square, moved back through the crop."""
-    left, top, width, height = np.array(framed.box) / original.scale
-    x, y = width / PEAK_GRID, height / PEAK_GRID
-    move = np.array([[x, 0, left + (x - 1) / 2], [0, y, top + (y - 1) / 2]])
-    return cv2.warpAffine(_smooth(heat), move, original.pixels.shape[1::-1])
+def on_original(heat: np.ndarray, framed: Framed) -> np.ndarray:
+    """`heat`, which covers the framed square, moved back through the crop so that it covers the original."""
+    shape = np.ceil(np.array(framed.size) * 1.25 * GRID / max(framed.size)).astype(int)
+    left, top, width, height = np.array(framed.box) * np.tile(shape / framed.size, 2)
+    x, y = width / GRID, height / GRID
+    return cv2.warpAffine(
+        smooth(heat), np.array([[x, 0, left + (x - 1) / 2], [0, y, top + (y - 1) / 2]]), shape.tolist()
+    )
 
 
-def peak(heat: np.ndarray, framed: Framed) -> tuple[int, int] | None:
-    """The hottest point inside the original, in its pixels; None for an empty map."""
-    left, top, width, height = framed.box
-    centres = (np.arange(PEAK_GRID) + 0.5) / PEAK_GRID
-    xs, ys = left + centres * width, top + centres * height
-    inside = _smooth(heat) * np.outer((ys >= 0) & (ys < framed.size[1]), (xs >= 0) & (xs < framed.size[0]))
-    row, column = np.unravel_index(inside.argmax(), inside.shape)
-    return (int(xs[column]), int(ys[row])) if inside.max() > 0 else None
+def fitted(pixels: np.ndarray, side: int) -> np.ndarray:
+    """No larger than `side`, in its own proportions."""
+    scale = min(1, side / max(pixels.shape[:2]))
+    return cv2.resize(pixels, [max(1, round(scale * n)) for n in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
 
 
-def _smooth(heat: np.ndarray) -> np.ndarray:
-    return cv2.resize(heat, (PEAK_GRID, PEAK_GRID), interpolation=cv2.INTER_CUBIC)
+def jpeg(pixels: np.ndarray, quality: int = 80) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[
+        1
+    ].tobytes()

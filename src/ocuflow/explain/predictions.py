@@ -1,54 +1,72 @@
-"""Heatmaps for a table of predictions."""
+"""Grading images and explaining each answer in one pass."""
 
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
-from PIL import Image
-from torch import nn
 
-from ocuflow.explain.cams import heatmaps
-from ocuflow.explain.overlays import on_original, overlay, peak
-from ocuflow.models import restore_model
+from ocuflow.explain.explainer import Explainer
+from ocuflow.explain.heat import places
+from ocuflow.explain.overlays import colours, fitted, jpeg, on_original, overlay
 from ocuflow.runtime.images import decode
-from ocuflow.runtime.model import Model
 from ocuflow.runtime.parallel import parallel_map
-from ocuflow.runtime.preprocessing import Framed
 from ocuflow.storage import fingerprint
-from ocuflow.terminal import progress
-from ocuflow.training.hardware import choose_hardware
+
+if TYPE_CHECKING:
+    from ocuflow.runtime.model import Reading
 
 OVERLAY_SIDE = 512
+PAGE_SIDE = 384
+COLUMNS = {"image": str, "finding": str, "peak_x": "Int64", "peak_y": "Int64", "boxes": str, "heatmap": str}
+EMPTY = "empty"
 
 
-def rebuild_network(model: Model) -> nn.Module:
-    """Gradients need PyTorch, so the network is built again from the package's weights."""
-    card, weights = model.card, model.folder / "weights.safetensors"
-    network = restore_model(card.architecture, card.question.outputs, card.image_size, card.options, weights)
-    return network.to(choose_hardware().device)
+@dataclass
+class Explanations:
+    explainer: Explainer
+    folder: Path | None  # for overlays
+    for_page: bool
+    rows: list[tuple[object, ...]] = field(default_factory=list)
+    photos: dict[str, bytes] = field(default_factory=dict)  # for the page, by image
+    heats: dict[tuple[str, str], bytes] = field(default_factory=dict)  # likewise, by image and finding
 
+    def read_all(self, images: Sequence[Path]) -> Iterator["Reading"]:
+        if self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        return parallel_map(self._read, images)
 
-def add_heatmaps(model: Model, table: pd.DataFrame, folder: Path) -> pd.DataFrame:
-    """Write an overlay for each graded row, and add `peak_x`, `peak_y` and `heatmap`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    network, question = rebuild_network(model), model.card.question
-    images = table.image[table.status == "ok"].unique()
+    def add_to(self, table: pd.DataFrame) -> pd.DataFrame:
+        found = pd.DataFrame(self.rows, columns=list(COLUMNS)).astype(COLUMNS)
+        return table.merge(found, how="left", on=["image", "finding"])
 
-    def draw(image: str, framed: Framed, maps: np.ndarray) -> list[tuple[object, ...]]:
-        original, rows = decode(Path(image), OVERLAY_SIDE), []
-        for finding, heat in zip(question.findings, maps, strict=True):
-            # Folders hold images of one name, and two labels can differ only in punctuation.
-            name = re.sub(r"\W+", "_", f"{Path(image).stem[:60]} {finding[:40]} {fingerprint(image, finding)[:8]}")
-            Image.fromarray(overlay(original.pixels, on_original(heat, framed, original))).save(folder / f"{name}.jpg")
-            rows.append((image, finding, *(peak(heat, framed) or (None, None)), str(folder / f"{name}.jpg")))
-        return rows
-
-    frames = zip(images, parallel_map(lambda image: model.frame(Path(image)), images), strict=True)
-    jobs = (
-        (image, framed, heatmaps(network, question, model.network_input(framed)[None])[0]) for image, framed in frames
-    )
-    drawn = progress(parallel_map(lambda job: draw(*job), jobs), "Drawing heatmaps", len(images))
-    columns = {"image": str, "finding": str, "peak_x": "Int64", "peak_y": "Int64", "heatmap": str}
-    peaks = pd.DataFrame([row for rows in drawn for row in rows], columns=list(columns)).astype(columns)
-    return table.merge(peaks, how="left", on=["image", "finding"])
+    def _read(self, image: Path) -> "Reading":
+        model, card = self.explainer.model, self.explainer.card
+        reading = model.read(image)
+        if reading.status == "unreadable":
+            return reading
+        original = decode(image, OVERLAY_SIDE).pixels
+        if self.for_page:
+            self.photos[str(image)] = jpeg(fitted(original, PAGE_SIDE), 70)
+        if reading.status != "ok" or reading.logits is None:
+            return reading
+        framed, evidence = (reading.framed, reading.evidence) if card.format > 1 else (model.frame(image), ())
+        assert framed is not None
+        calls = card.calibration.calls(
+            card.question, card.calibration.probabilities(card.question, reading.logits[None])
+        )
+        maps = self.explainer(model.network_input(framed), evidence)
+        for column, (finding, heat) in enumerate(zip(card.question.findings, maps, strict=True)):
+            (peak, boxes), moved, file = places(heat, framed), on_original(heat, framed), ""
+            if self.folder:
+                # Folders hold images of one name, and two labels can differ only in punctuation.
+                name = f"{image.stem[:60]} {finding[:40]} {fingerprint(str(image), finding)[:8]}"
+                (path := self.folder / (re.sub(r"\W+", "_", name) + ".jpg")).write_bytes(jpeg(overlay(original, moved)))
+                file = str(path)
+            if self.for_page and calls[0, column] and peak and column in card.question.marked:
+                self.heats[str(image), finding] = jpeg(colours(moved), 70)
+            listed = ";".join(" ".join(map(str, box)) for box in boxes) or EMPTY
+            self.rows.append((str(image), finding, *(peak or (None, None)), listed, file))
+        return reading

@@ -14,11 +14,15 @@ from torch import nn
 
 from ocuflow.errors import OcuflowError, suggest
 from ocuflow.models.attention import ATTENTION
+from ocuflow.models.blend import Blend, Member
 from ocuflow.models.classical import Classical, Forest, Logistic, SupportVectors
+from ocuflow.models.foundation import Foundation
 from ocuflow.models.resnet import pcrnet, resnet
 from ocuflow.models.standard_cnn import StandardCNN
 
 Builder = Callable[..., nn.Module]
+
+BLEND = "blend"
 
 
 def from_timm(name: str, num_classes: int, image_size: int, **options: Any) -> nn.Module:
@@ -53,6 +57,7 @@ OWN_MODELS: dict[str, Builder] = {
         for name, block in ATTENTION.items()
     },
     "standard_cnn": StandardCNN,
+    "foundation": Foundation,
     "alexnet": alexnet,
     **{name: partial(Classical, scorer) for name, scorer in CLASSICAL.items()},
 }
@@ -68,11 +73,18 @@ def create_model(name: str, num_classes: int, image_size: int = 224, **options: 
 
 
 def restore_model(name: str, num_classes: int, image_size: int, options: dict[str, Any], weights: Path) -> nn.Module:
-    """A trained network. An expert's mask only sets where training starts, and need not be here any more."""
-    own = {key: value for key, value in options.items() if not (key == "prior" and name.startswith("pcrnet"))}
-    network = create_model(name, num_classes, image_size, **own)
+    network = _skeleton(name, num_classes, image_size, options)
     network.load_state_dict(load_file(weights))
     return network.eval()
+
+
+def _skeleton(name: str, num_classes: int, image_size: int, options: dict[str, Any]) -> nn.Module:
+    """An expert's mask only sets where training starts, and need not be here any more."""
+    if name == BLEND:
+        members = options["members"]
+        return Blend([Member(_skeleton(num_classes=num_classes, **one), one["image_size"]) for one in members])
+    own = {key: value for key, value in options.items() if not (key == "prior" and name.startswith("pcrnet"))}
+    return create_model(name, num_classes, image_size, **own)
 
 
 def is_timms(name: str) -> bool:

@@ -20,7 +20,8 @@ class Normalise(nn.Module):
         self.register_buffer("shift", -mean / std, persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return pixels.float().mul_(self.scale).add_(self.shift).permute(0, 3, 1, 2)
+        rows, width = pixels.flatten(2).to(torch.float32, copy=True), pixels.shape[2]  # whole rows vectorise
+        return rows.mul_(self.scale.repeat(width)).add_(self.shift.repeat(width)).view(pixels.shape).permute(0, 3, 1, 2)
 
 
 def on_pixels(network: nn.Module) -> nn.Module:

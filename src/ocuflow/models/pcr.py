@@ -82,9 +82,18 @@ def context(x: Tensor, pooling: str) -> Tensor:
     """F: the channels pooled into one."""
     if pooling == "max":
         return x.amax(dim=1, keepdim=True).float()
-    # A sum's gradient is a view, where a mean's is a pass over the whole feature map.
-    mean = x.sum(dim=1, keepdim=True).float() / x.shape[1]
+    if torch.onnx.is_in_onnx_export():  # as a convolution, it stays in eight bits with the rest of the block
+        mean = F.conv2d(x, x.new_full((1, x.shape[1], 1, 1), 1 / x.shape[1]))
+    else:  # a sum's gradient is a view, where a mean's is a pass over the whole feature map
+        mean = x.sum(dim=1, keepdim=True).float() / x.shape[1]
     return mean if pooling == "mean" else (mean + context(x, "max")) / 2
+
+
+def _fitted(positions: Tensor, x: Tensor) -> Tensor:
+    """P or E, resampled while training is on smaller images than the network's own."""
+    if positions.shape == x.shape[2:]:
+        return positions
+    return F.interpolate(positions[None, None], x.shape[2:], mode="bilinear")[0, 0]
 
 
 class PRM(nn.Module):
@@ -94,10 +103,12 @@ class PRM(nn.Module):
         super().__init__()
         self.pathology = nn.Parameter(torch.full((side, side), float(start)))
         self.norm = nn.BatchNorm2d(side * side if per_position else 1)
-        self.layout = (side * side, 1, 1) if per_position else (1, side, side)
+        self.per_position = per_position
 
     def forward(self, f: Tensor) -> Tensor:
-        return self.pathology * self.norm(f.reshape(-1, *self.layout)).view_as(f)
+        return _fitted(self.pathology, f) * self.norm(
+            f.flatten(1)[..., None, None] if self.per_position else f
+        ).view_as(f)
 
 
 class EPGA(nn.Module):
@@ -110,7 +121,7 @@ class EPGA(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         mu = 1 if self.theta is None else percentile(z.flatten(1), self.theta)[:, None, None, None]
-        return mu * self.expert + z
+        return mu * _fitted(self.expert, z) + z
 
 
 class PCRUnit(nn.Module):

@@ -1,15 +1,18 @@
 """Starting a network from pretrained weights."""
 
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import hf_hub_download
 from timm.models import load_state_dict
-from torch import nn
+from timm.models.vision_transformer import checkpoint_filter_fn
+from torch import Tensor, nn
 
 from ocuflow.errors import OcuflowError, PassingFault
 from ocuflow.models import create_model, is_timms
+from ocuflow.models.foundation import Foundation
 
 MIN_GAIN = 0.1
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
@@ -19,11 +22,30 @@ REPLACEABLE = (
     "head.",
     "classifier.6.",
 )  # the classifier follows the task, and the stem the image size
+# From the names in Hugging Face's transformers to timm's, in this order.
+RENAMED = {
+    "vit.": "",
+    "dinov2.": "",
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.": "",
+    "encoder.layer": "blocks",
+    "attention.attention": "attn",
+    "attention.output.dense": "attn.proj",
+    "intermediate.dense": "mlp.fc1",
+    "output.dense": "mlp.fc2",
+    "layernorm_before": "norm1",
+    "layernorm_after": "norm2",
+    "layer_scale": "ls",
+    "lambda1": "gamma",
+}
 
 
 @cache
 def weights_file(weights: str) -> Path:
-    """A local file as it is, or a timm model's file from Hugging Face (downloaded once)."""
+    """A local file or folder, or a model on Hugging Face (downloaded once)."""
+    if Path(weights).is_dir():
+        weights = str(Path(weights) / "model.safetensors")
     if weights.endswith(FILE_SUFFIXES):
         if not Path(weights).is_file():
             raise OcuflowError(f"weights: no file {weights}")
@@ -46,16 +68,37 @@ def create_pretrained(name: str, num_classes: int, image_size: int, options: dic
             )
         except RuntimeError as error:
             raise OcuflowError(f"{path} does not fit {name}: {' '.join(str(error).split())[:200]}") from None
-    load_pretrained(network := create_model(name, num_classes, image_size, **options), path)
+    network = create_model(name, num_classes, image_size, **options)
+    if isinstance(network, Foundation):
+        _load_transformer(network.frozen.vit, path)
+    else:
+        load_pretrained(network, path)
     return network
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_state_dict(str(path), weights_only=True)
+    except Exception as error:
+        raise OcuflowError(f"{path}: expected a state dict, but reading failed: {type(error).__name__}") from None
+
+
+def _load_transformer(vit: Any, path: Path) -> None:
+    given = {reduce(lambda key, pair: key.replace(*pair), RENAMED.items(), key): v for key, v in _read(path).items()}
+    for key in [key for key in given if ".query." in key]:
+        parts = [given[key.replace("query", part)] for part in ("query", "key", "value")]
+        given[key.replace("query", "qkv")] = torch.cat(parts)
+    own, probe = vit.state_dict(), "blocks.0.attn.qkv.weight"
+    if probe in given and given[probe].shape == own[probe].shape:
+        given = checkpoint_filter_fn(given, vit)  # fits the positions to the image size
+    if foreign := [key for key, value in own.items() if key not in given or given[key].shape != value.shape]:
+        raise OcuflowError(f"{path} does not fit options.backbone and options.blocks: {foreign[0]} differs")
+    vit.load_state_dict({key: given[key] for key in own})
 
 
 def load_pretrained(network: nn.Module, path: Path) -> None:
     """Load a backbone so that `network` starts out computing what it computed."""
-    try:
-        given = load_state_dict(str(path), weights_only=True)
-    except Exception as error:
-        raise OcuflowError(f"{path}: expected a state dict, but reading failed: {type(error).__name__}") from None
+    given = _read(path)
     own = network.state_dict()
     usable = {key: value for key, value in given.items() if key in own and value.shape == own[key].shape}
     blocks: dict[str, Any] = {f"{name}.se.": block for name, block in network.named_modules() if hasattr(block, "gain")}

@@ -8,7 +8,7 @@ MIN_SIZE = 22  # three unpadded convolutions and poolings leave one pixel of thi
 
 
 class StandardCNN(nn.Module):
-    feature_margin = 1  # unpadded convolutions lose about one cell of the feature map on every side
+    unpadded = True  # so its feature maps cover less than the image
 
     def __init__(self, num_classes: int, image_size: int, dropout: float = 0.5) -> None:
         super().__init__()

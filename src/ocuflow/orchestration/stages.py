@@ -74,10 +74,8 @@ def _busy(root: Path) -> bool:
     for process in psutil.process_iter(["cmdline", "cwd"]):
         words, folder = process.info["cmdline"] or [], process.info["cwd"]
         is_dvc = "dvc" in map(os.path.basename, words[:3]) and ("repro" in words or {"exp", "run"} <= set(words))
-        if is_dvc and folder and Path(folder).is_relative_to(root):
-            inner = next(parent for parent in (Path(folder), *Path(folder).parents) if (parent / "dvc.yaml").exists())
-            if inner == root:  # and not a worker's clone below it
-                return True
+        if is_dvc and folder and Workspace.find(Path(folder)) == Workspace(root):  # and not a worker's clone below it
+            return True
     return False
 
 

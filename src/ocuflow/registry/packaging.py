@@ -1,53 +1,128 @@
-"""Writing a model as a folder that runs without ocuflow or PyTorch. Nothing in it is pickled."""
+"""Completing a package: a folder that runs without ocuflow or PyTorch. Nothing in it is pickled."""
 
-import logging
 import shutil
-import warnings
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-import torch
-from torch import nn
+import numpy as np
+import pandas as pd
 
-from ocuflow.evaluation.summary import Evaluation
-from ocuflow.models.inputs import on_pixels
+from ocuflow.data.manifest import SPLITS
+from ocuflow.data.marks import marks_for
+from ocuflow.data.store import open_store
+from ocuflow.data.task import TaskData
+from ocuflow.evaluation.bootstrap import intervals
+from ocuflow.evaluation.calibration import calibrate
+from ocuflow.evaluation.metrics import estimate, selection_score
+from ocuflow.evaluation.scored import Scored
+from ocuflow.evaluation.summary import Evaluation, case_counts, slice_results
+from ocuflow.explain.cases import Cases
+from ocuflow.explain.explainer import Explainer
+from ocuflow.explain.gallery import write_gallery
+from ocuflow.explain.priors import write_priors
+from ocuflow.explain.scores import score_heatmaps
+from ocuflow.exporting.answers import stored_logits
+from ocuflow.frames import write_csv
 from ocuflow.registry.evidence import Evidence
+from ocuflow.report.figures import roc_points, write_figures
 from ocuflow.report.pages import render
 from ocuflow.runtime.card import Card
-from ocuflow.storage import PACKAGE, code_fingerprint, write_json
+from ocuflow.runtime.model import Model
+from ocuflow.runtime.question import Calibration
+from ocuflow.storage import PACKAGE, code_fingerprint, read_json, write_json
+from ocuflow.terminal import out
+from ocuflow.workspace import Workspace
+
+NETWORK, WEIGHTS = "network.onnx", "weights.safetensors"
 
 
-def runtime_name() -> str:
-    """By content: Python would run the first of two same-named packages for both of their models."""
-    return f"ocuflow_runtime_{code_fingerprint('runtime/*.py')}"
+@dataclass(frozen=True)
+class Candidate:
+    """What is known of a model whose network and weights lie in its package's folder."""
+
+    architecture: str
+    options: dict[str, Any]
+    image_size: int
+    precision: str
+    lineage: dict[str, Any]
+    seen: np.ndarray  # the digests of its training and validation images
+    history: list[dict[str, float]] = field(default_factory=list)
+    members: tuple[Path, ...] = ()  # the networks whose mean it is
+    readout: np.ndarray | None = None
 
 
-def write_package(
-    folder: Path, card: Card, network: nn.Module, weights: Path, evaluation: Evaluation, evidence: Evidence
-) -> None:
-    shutil.copytree(PACKAGE / "runtime", folder / card.runtime, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copyfile(weights, folder / "weights.safetensors")
-    export_onnx(network, card.image_size, folder / "network.onnx")
-    evidence.write(folder)
-    write_json(folder / "evaluation.json", evaluation)
-    (folder / "README.md").write_text(render("card.md", card=card, evaluation=evaluation), encoding="utf-8")
-    write_json(folder / "model.json", card)
+def new_package(workspace: Workspace, name: str) -> Path:
+    (package := workspace.model(name) / "package").mkdir(parents=True, exist_ok=True)
+    return package
 
 
-def export_onnx(network: nn.Module, image_size: int, path: Path) -> None:
-    """From `pixels`, N x size x size x 3 bytes, to `logits`."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    example = torch.zeros(2, image_size, image_size, 3, dtype=torch.uint8)  # one image would freeze the batch size
-    model = on_pixels(network).to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        program = torch.onnx.export(
-            model,
-            (example,),
-            input_names=["pixels"],
-            output_names=["logits"],
-            dynamic_shapes=({0: "images"},),
-            verbose=False,
-        )
-    assert program is not None
-    for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
-    program.save(path, external_data=False)
+def complete(workspace: Workspace, name: str, data: TaskData, candidate: Candidate) -> None:
+    """Calibrate on the validation split, then score and explain the test split, all with the packaged network."""
+    task, info, folder = workspace.config.entries[name].task, data.info, workspace.model(name)
+    package, wishes = folder / "package", read_json(workspace.wishes(task))
+    calibration, val, test = _answers(workspace, data, candidate, package / NETWORK, wishes["sensitivity"])
+    card = Card(
+        task=task,
+        run=workspace.config.alias(name),
+        question=info.question,
+        preprocessing=info.preprocessing,
+        traits=info.traits,
+        calibration=calibration,
+        caveats=info.caveats,
+        # By content: Python would run the first of two same-named packages for both of their models.
+        runtime=f"ocuflow_runtime_{code_fingerprint('runtime/*.py')}",
+        **{key: getattr(candidate, key) for key in ("architecture", "options", "image_size", "precision", "lineage")},
+    )
+    shutil.copytree(PACKAGE / "runtime", package / card.runtime, ignore=shutil.ignore_patterns("__pycache__"))
+    write_json(package / "model.json", card)
+    digests = data.split("test").digest
+    Evidence(np.array(candidate.seen, "S32"), np.array(digests, "S32"), test.probabilities).write(package)
+
+    cases = Cases(Explainer(Model(package)), open_store(workspace.images(info.dataset), info.store, digests), test)
+    evaluation = Evaluation(
+        metric=info.metric,
+        selection=selection_score(val, info.metric),
+        validation=estimate(val),
+        test=intervals(test),
+        images={split: len(data.split(split)) for split in SPLITS},
+        patients={split: data.split(split).patient.nunique() for split in SPLITS},
+        cases=case_counts(test),
+        slices=slice_results(test, data.split("test"), info.metric),
+        history=candidate.history,
+        heatmaps=score_heatmaps(cases, marks_for(wishes.get("marks", []), digests)),
+    )
+    write_json(package / "evaluation.json", evaluation)
+    (package / "README.md").write_text(render("card.md", card=card, evaluation=evaluation), encoding="utf-8")
+    write_gallery(cases, folder / "heatmaps")
+    write_figures(test, pd.DataFrame(evaluation.history), folder / "figures")
+    write_priors(cases, folder / "figures")
+    _write_results(workspace.results("runs", name), evaluation, test, info.caveats)
+    out.print(f"{name}: {info.metric} {evaluation.selection:.3f} on validation, {evaluation.test[info.metric]} on test")
+
+
+def _answers(
+    workspace: Workspace, data: TaskData, candidate: Candidate, network: Path, sensitivity: float | None
+) -> tuple[Calibration, Scored, Scored]:
+    question, splits, readout = data.info.question, ("val", "test"), candidate.readout
+    logits = {split: stored_logits(workspace, data, data.split(split), network, candidate.members) for split in splits}
+    own = logits["val"] if readout is None else logits["val"] @ readout
+    calibration = calibrate(question, own, data.targets("val"), sensitivity)
+    if readout is not None:
+        calibration = replace(calibration, readout=tuple(readout.tolist()))
+    val, test = (
+        Scored.of(question, calibration, data.split(split).patient.to_numpy(), data.targets(split), logits[split])
+        for split in splits
+    )
+    return calibration, val, test
+
+
+def _write_results(folder: Path, evaluation: Evaluation, test: Scored, caveats: tuple[str, ...]) -> None:
+    """What DVC shows and git keeps."""
+    if evaluation.history:
+        write_csv(pd.DataFrame(evaluation.history), folder / "curves.csv")
+    write_csv(roc_points(test), folder / "roc.csv")
+    figures = {"val": evaluation.validation, "test": {key: found.value for key, found in evaluation.test.items()}}
+    figures["heatmaps"] = evaluation.heatmaps.figures if evaluation.heatmaps else {}
+    rounded = {part: {k: round(v, 4) for k, v in values.items() if "/" not in k} for part, values in figures.items()}
+    write_json(folder / "metrics.json", rounded | ({"caveat": " ".join(caveats)} if caveats else {}))

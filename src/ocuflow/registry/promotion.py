@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ocuflow.data.archives import locate
+from ocuflow.config import Task
+from ocuflow.data.archives import Files, locate
 from ocuflow.evaluation.scored import Scored
 from ocuflow.evaluation.slices import slices
+from ocuflow.evaluation.summary import Evaluation
 from ocuflow.registry import gates
 from ocuflow.registry.gates import Check, at_most, holds
 from ocuflow.registry.history import ChampionChanged, move_champion, withdrawn
@@ -21,7 +23,8 @@ from ocuflow.registry.verdict import Outcome, Verdict
 from ocuflow.storage import read_json, to_json
 from ocuflow.workspace import Workspace
 
-TOLERANCE = 0.001  # between the packaged model's probabilities and the evaluated ones
+# Between the packaged model's probabilities and the evaluated ones. Two processors may round int8 differently.
+TOLERANCE = {"fp32": 0.001, "int8": 0.05}
 LATENCY_IMAGES = 15
 
 
@@ -90,16 +93,16 @@ def _checks(workspace: Workspace, name: str, challenger: Contender, champion: Co
     scored, refused = challenger.score(cohort)
     yield from gates.enough_patients(scored, rules.min_patients)
     yield from gates.floors(scored, rules.floors_for(question), rules.confidence)
-    yield at_most("packaged against evaluated probabilities", _largest_gap(challenger, cohort, scored), TOLERANCE)
+    gap = _largest_gap(challenger, cohort, scored)
+    yield at_most("packaged against evaluated probabilities", gap, TOLERANCE[challenger.card.precision])
+    if rules.max_shortcuts is not None:
+        for finding, share in _shortcuts(challenger, cohort, scored).items():
+            yield at_most(f"share of {finding} heat on the rim or outside", share, rules.max_shortcuts)
     yield at_most("share of images refused", refused.mean() if len(refused) else np.nan, rules.max_refused)
     if rules.max_latency_ms:
         yield at_most("milliseconds an image", _latency(challenger, cohort), rules.max_latency_ms)
-    for dataset, wanted in rules.outside.items():
-        from ocuflow.data.outside import outside_images  # the readers are slow to import
-
-        seen = challenger.evidence.seen.astype(str)
-        outside, _ = challenger.score(Cohort(*outside_images(workspace, dataset, question, seen)))
-        yield from (replace(c, name=f"{c.name} on {dataset}") for c in gates.floors(outside, wanted, rules.confidence))
+    if rules.outside:
+        yield from _outside_checks(workspace, task, challenger)
     if champion and not champion.answers(question):
         yield holds("the champion answers the same question", False)
     elif champion:
@@ -110,6 +113,27 @@ def _checks(workspace: Workspace, name: str, challenger: Contender, champion: Co
                 replace(c, name=f"{c.name}, unseen by both") for c in gates.enough_patients(new, rules.min_patients)
             )
         yield from gates.duel(new, old, slices(common.images), rules)
+
+
+def _outside_checks(workspace: Workspace, task: Task, challenger: Contender) -> Iterator[Check]:
+    from ocuflow.data.outside import outside_images  # the readers are slow to import
+
+    for dataset, wanted in task.gates.outside.items():
+        images = outside_images(workspace, dataset, task.question, challenger.evidence.seen.astype(str))
+        checks = gates.floors(challenger.score(Cohort(*images))[0], wanted, task.gates.confidence)
+        yield from (replace(check, name=f"{check.name} on {dataset}") for check in checks)
+
+
+def _shortcuts(challenger: Contender, cohort: Cohort, scored: Scored) -> dict[str, float]:
+    """As measured when the version was packaged; for a package of format 1, now."""
+    if measured := Evaluation.read(challenger.package).heatmaps:
+        return measured.shortcuts
+    from ocuflow.explain.cases import Cases
+    from ocuflow.explain.explainer import Explainer
+    from ocuflow.explain.scores import shortcuts
+
+    images = Files(cohort.root, cohort.images.image.tolist(), challenger.model.card.preprocessing)
+    return shortcuts(Cases(Explainer(challenger.model), images, scored))
 
 
 def _largest_gap(challenger: Contender, cohort: Cohort, scored: Scored) -> float:

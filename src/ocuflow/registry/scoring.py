@@ -1,13 +1,12 @@
 """Scoring registered versions as they are packaged, from the original files, on patients they have not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 from mlflow.entities.model_registry import ModelVersion
 
 from ocuflow.data.archives import locate
@@ -16,12 +15,14 @@ from ocuflow.data.settings import SplitRule
 from ocuflow.data.targets import select, targets_of
 from ocuflow.errors import OcuflowError
 from ocuflow.evaluation.scored import Scored
-from ocuflow.frames import write_parquet
+from ocuflow.frames import remembered
 from ocuflow.registry.evidence import Evidence
 from ocuflow.registry.loading import open_package
 from ocuflow.registry.store import Registry
+from ocuflow.runtime.card import Card
 from ocuflow.runtime.model import Model
 from ocuflow.runtime.question import Question
+from ocuflow.storage import file_digest, fingerprint
 from ocuflow.terminal import progress
 from ocuflow.workspace import Workspace
 
@@ -45,36 +46,42 @@ class Contender:
         return open_package(self.package, f"{self.version.name}/{self.version.version}")
 
     @cached_property
+    def card(self) -> Card:
+        return Card.read(self.package)
+
+    @cached_property
+    def _network_digest(self) -> str:
+        return file_digest(self.package / "network.onnx")
+
+    @cached_property
     def evidence(self) -> Evidence:
         return Evidence.read(self.package)
 
     def answers(self, question: Question) -> bool:
-        return vars(self.model.card.question) == vars(question)
+        return self.card.question == question
 
     def score(self, cohort: Cohort) -> tuple[Scored, np.ndarray]:
         """The answers for every image, so that refusing hard ones gains nothing; and which it would refuse."""
-        card, memory = self.model.card, self.workspace.cache / "scores" / f"{self.version.tags['identity']}.parquet"
-        with FileLock(memory.with_suffix(".lock")):  # two promotions may score one champion at once
-            readings = self._read(cohort, memory)
-        logits = np.array(readings.logits.tolist()).reshape(-1, card.question.outputs)
+        card = self.card
+        # By all that decides an answer, so that versions which share a network are run once.
+        key = fingerprint(self._network_digest, card.runtime, card.preprocessing, card.image_size, card.traits)
+        memory = self.workspace.cache / "scores" / f"{key}.parquet"
+        found = remembered(memory, cohort.images, partial(self._read, cohort.root)).reindex(
+            columns=["status", "logits"]
+        )
+        logits = np.array(found.logits.tolist()).reshape(-1, card.outputs)
         targets, patients = targets_of(cohort.images, card.question), cohort.images.patient.to_numpy()
-        return Scored.of(card.question, card.calibration, patients, targets, logits), (readings.status != OK).to_numpy()
+        scored = Scored.of(card.question, self.model.card.calibration, patients, targets, logits)
+        return scored, (found.status != OK).to_numpy()
 
-    def _read(self, cohort: Cohort, memory: Path) -> pd.DataFrame:
-        known = pd.read_parquet(memory) if memory.exists() else pd.DataFrame(columns=["digest", "status", "logits"])
-        new = cohort.images[~cohort.images.digest.isin(known.digest)].drop_duplicates("digest")
-        readings = self.model.read_all(locate(cohort.root, image) for image in new.image)
-        rows = []
-        for reading, row in zip(
-            progress(readings, f"Scoring {self.model.name}", len(new)), new.itertuples(), strict=True
+    def _read(self, root: Path, images: pd.DataFrame) -> Iterator[dict[str, object]]:
+        readings = self.model.read_all(locate(root, image) for image in images.image)
+        for reading, image in zip(
+            progress(readings, f"Scoring {self.model.name}", len(images)), images.image, strict=True
         ):
             if reading.logits is None:
-                raise OcuflowError(f"{cohort.root / row.image}: {reading.reason}; run `dvc repro` or `dvc pull` first")
-            rows.append((row.digest, reading.status, reading.logits))
-        if rows:
-            known = pd.concat([known, pd.DataFrame(rows, columns=known.columns)])
-            write_parquet(known, memory)
-        return known.set_index("digest").loc[cohort.images.digest]
+                raise OcuflowError(f"{root / image}: {reading.reason}; run `dvc repro` or `dvc pull` first")
+            yield {"status": reading.status, "logits": reading.logits}
 
 
 def contender(workspace: Workspace, registry: Registry, version: ModelVersion) -> Contender:

@@ -32,6 +32,7 @@ class Gates(Section):
     confidence: float = Field(0.95, ge=0.5, lt=1)  # of two-sided intervals
     margin: float = Field(0.02, ge=0)  # a finding or slice is clearly worse if its whole interval is below this loss
     max_refused: float = Field(0.02, ge=0, le=1)
+    max_shortcuts: float | None = Field(0.5, ge=0, le=1)  # a finding's heat on the rim or outside the fundus
     max_latency_ms: PositiveFloat | None = None
     outside: dict[str, tuple[Floor, ...]] = {}  # floors on other datasets, by name
 

@@ -109,13 +109,22 @@ class Registry:
         uri = self.client.get_model_version_download_uri(version.name, version.version)
         if urlsplit(uri).scheme in ("file", "") and (local := Path(url2pathname(urlsplit(uri).path))).exists():
             return local / "data" / "package"
-        folder = self.downloads / version.tags["identity"]
+        return self._downloaded(f"{uri}/data/package", self.downloads / version.tags["identity"])
+
+    def pictures(self, version: ModelVersion) -> Path:
+        """A folder with the `figures` and `heatmaps` of a version's run."""
+        folder, uri = self.downloads / f"{version.tags['identity']}-pictures", f"runs:/{version.run_id}"
+        for name in "figures", "heatmaps":
+            self._downloaded(f"{uri}/{name}", folder / name)
+        return folder
+
+    def _downloaded(self, uri: str, folder: Path) -> Path:
         if not folder.exists():
             partial = folder.with_suffix(f".{os.getpid()}")
-            mlflow.artifacts.download_artifacts(f"{uri}/data/package", dst_path=str(partial), tracking_uri=self.uri)
+            found = mlflow.artifacts.download_artifacts(uri, dst_path=str(partial), tracking_uri=self.uri)
             if not folder.exists():
-                (partial / "package").rename(folder)
-            shutil.rmtree(partial)
+                Path(found).rename(folder)
+            shutil.rmtree(partial, ignore_errors=True)
         return folder
 
 

@@ -118,6 +118,8 @@ def _metrics(evaluation: Evaluation) -> list[Metric]:
     points += [(f"test/{key}", found.value, 0) for key, found in evaluation.test.items()]
     for end in "low", "high":
         points += [(f"test_{end}/{key}", getattr(found, end), 0) for key, found in evaluation.test.items()]
+    if evaluation.heatmaps:
+        points += [(f"heatmaps/{key}", value, 0) for key, value in evaluation.heatmaps.figures.items()]
     for epoch in evaluation.history:
         points += [(f"epoch/{key}", value, int(epoch["epoch"])) for key, value in epoch.items() if key != "epoch"]
     return metrics_for(points)

@@ -10,6 +10,7 @@ from ocuflow.data.archives import locate
 from ocuflow.data.audit import copy_pairs
 from ocuflow.data.checking import Checked
 from ocuflow.data.manifest import BAD, MISSING, OK, SPLITS, causes
+from ocuflow.report.counts import count_rows, findings_of
 from ocuflow.report.pages import data_uri, write_page
 from ocuflow.report.tables import print_table
 from ocuflow.runtime.images import UnreadableImage, decode
@@ -20,31 +21,8 @@ SHOWN = 60  # on the page
 THUMBNAIL = 128
 
 
-def count_rows(checked: Checked) -> list[tuple[object, ...]]:
-    audit = checked.audit
-    rows: list[tuple[object, ...]] = []
-    for finding, counts in audit.findings.items():
-        lost = counts["left_out"]
-        rows.append((finding, *(counts[split] for split in SPLITS), f"{lost} ({lost / sum(counts.values()):.1%})"))
-    lost = sum(count for cause, count in audit.left_out.items() if cause != MISSING)
-    return [*rows, ("Images", *audit.images.values(), lost), ("Patients", *audit.patients.values(), "")]
-
-
 def remarks(checked: Checked) -> list[str]:
-    audit = checked.audit
-    lines = []
-    if audit.left_out:
-        lines.append("Left out: " + ", ".join(f"{count:,} {cause}" for cause, count in audit.left_out.items()) + ".")
-    if audit.unlisted:
-        lines.append(f"Not listed by the source, and so not used: {audit.unlisted:,} images.")
-    if audit.copies:
-        lines.append(
-            f"Copies: {audit.copies:,} pairs, {audit.copies_between_patients:,} of them between patients and "
-            f"{audit.copies_with_other_labels:,} with conflicting labels. None crosses splits."
-        )
-    for attribute, scores in audit.shortcuts.items():
-        findings = ", ".join(f"{finding} (AUC {score:.2f})" for finding, score in scores.items())
-        lines.append(f"Warning: {attribute} alone predicts {findings}. A model may learn that instead of the disease.")
+    lines = findings_of(checked.audit)
     for outcome in checked.outcomes:
         if not outcome.passed:
             lines.append(
@@ -56,7 +34,7 @@ def remarks(checked: Checked) -> list[str]:
 def print_audit(checked: Checked) -> None:
     intake = checked.intake
     out.print(f"{len(intake.manifest):,} {intake.modality} images listed, {intake.decoded:,} decoded now.\n")
-    print_table(("Finding", *SPLITS, "left out"), count_rows(checked))
+    print_table(("Finding", *SPLITS, "left out"), count_rows(checked.audit))
     out.print(*remarks(checked), sep="\n")
     cause = causes(intake.manifest)
     lines = [f"{row.image}: {row.status}" for row in _left_out(intake.manifest).itertuples()]
@@ -90,7 +68,7 @@ def write_audit_page(checked: Checked, name: str, path: Path) -> None:
         path,
         "audit.html",
         name=name,
-        counts=count_rows(checked),
+        counts=count_rows(checked.audit),
         remarks=remarks(checked),
         outcomes=checked.outcomes,
         left_out=_left_out(manifest).to_dict("records"),

@@ -18,24 +18,25 @@ from ocuflow.evaluation.scored import Scored
 from ocuflow.runtime.question import UNKNOWN
 
 STYLE = {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
+CURVES = {"train_loss": "training loss", "val_loss": "validation loss", "val_score": "validation score"}
 MIN_BIN = 10  # images; the share among fewer is noise
 UNIT = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 
 
 def write_figures(scored: Scored, history: pd.DataFrame, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with _figure(folder / "roc.png") as [axes]:
+    with panels(folder / "roc.png") as [axes]:
         axes.plot([0, 1], [0, 1], ":", color="grey")
         for finding, truth, probabilities in _diseases(scored):
             label = f"{finding} {roc_auc_score(truth, probabilities):.3f}"
             axes.plot(*roc_curve(truth, probabilities)[:2], label=label)
         axes.set(title="ROC, against all other test images", xlabel="1 - specificity", ylabel="Sensitivity", **UNIT)
-    with _figure(folder / "precision_recall.png") as [axes]:
+    with panels(folder / "precision_recall.png") as [axes]:
         for finding, truth, probabilities in _diseases(scored):
             precision, recall, _ = precision_recall_curve(truth, probabilities)
             axes.step(recall, precision, where="post", label=finding)
         axes.set(title="Precision and recall", xlabel="Sensitivity", ylabel="Precision", **UNIT)
-    with _figure(folder / "calibration.png") as [axes]:
+    with panels(folder / "calibration.png") as [axes]:
         axes.plot([0, 1], [0, 1], ":", color="grey")
         for finding, truth, probabilities in _diseases(scored):
             bins = pd.DataFrame({"p": probabilities, "truth": truth}).groupby(
@@ -44,18 +45,15 @@ def write_figures(scored: Scored, history: pd.DataFrame, folder: Path) -> None:
             means = bins.mean()[bins.size() >= MIN_BIN]
             axes.plot(means.p, means.truth, marker=".", label=finding)
         axes.set(title="Calibration", xlabel="Predicted probability", ylabel="Share with the finding", **UNIT)
-    with _figure(folder / "training.png") as [axes]:
-        for column, label in (
-            ("train_loss", "training loss"),
-            ("val_loss", "validation loss"),
-            ("val_score", "validation score"),
-        ):
-            axes.plot(history.epoch, history[column], marker=".", label=label)
-        axes.set(title="Training", xlabel="Epoch", ylim=(0, None))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(history):
+        with panels(folder / "training.png") as [axes]:
+            for column, label in CURVES.items():
+                axes.plot(history.epoch, history[column], marker=".", label=label)
+            axes.set(title="Training", xlabel="Epoch", ylim=(0, None))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     matrices = _confusions(scored)
-    with _figure(folder / "confusion.png", len(matrices)) as panels:
-        for axes, (title, names, counts) in zip(panels, matrices, strict=True):
+    with panels(folder / "confusion.png", len(matrices)) as grid:
+        for axes, (title, names, counts) in zip(grid, matrices, strict=True):
             _draw_confusion(axes, title, names, counts)
 
 
@@ -97,12 +95,13 @@ def _draw_confusion(axes: Axes, title: str, names: tuple[str, ...], counts: np.n
 
 
 @contextmanager
-def _figure(path: Path, panels: int = 1) -> Iterator[list[Axes]]:
-    columns = math.ceil(math.sqrt(panels))
-    side = 4 if panels == 1 else 1.8 * columns
+def panels(path: Path, count: int = 1, columns: int | None = None) -> Iterator[list[Axes]]:
+    """A figure that is saved when the block ends."""
+    columns = columns or math.ceil(math.sqrt(count))
+    rows, side = math.ceil(count / columns), 4 if count == 1 else 1.8 * columns
     with mpl.rc_context(STYLE):  # type: ignore[arg-type]
-        figure = Figure((side, side * math.ceil(panels / columns) / columns), dpi=130, layout="constrained")
-        yield [figure.add_subplot(math.ceil(panels / columns), columns, place + 1) for place in range(panels)]
+        figure = Figure((side, side * rows / columns), dpi=130, layout="constrained")
+        yield [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
         if figure.axes[0].get_legend_handles_labels()[0]:
             figure.axes[0].legend(fontsize=8, framealpha=0.7)
         figure.savefig(path)

@@ -1,42 +1,76 @@
 """The report on a whole workspace."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ocuflow.data.audit import Audit
+from ocuflow.errors import OcuflowError
 from ocuflow.evaluation.summary import Evaluation
 from ocuflow.registry.history import history
 from ocuflow.registry.store import Registry
+from ocuflow.report.counts import count_rows, findings_of
+from ocuflow.report.duel import duel
 from ocuflow.report.pages import write_page
+from ocuflow.report.wording import why
 from ocuflow.runtime.card import Card
 from ocuflow.storage import read_json
 from ocuflow.workspace import Workspace
 
+FIGURES = ("roc", "precision_recall", "calibration", "confusion", "training", "pcr_maps", "pcr_halves")
+
+
+@dataclass(frozen=True)
+class Shown:
+    card: Card
+    evaluation: Evaluation
+    figures: list[Path]
+    cases: list[dict[str, Any]]
+
 
 def write_report(workspace: Workspace, registry: Registry) -> None:
-    config = workspace.config
-    audits = {name: _optional(workspace.results("datasets", f"{name}.json")) for name in config.datasets}
-    tasks = [_task(workspace, registry, name) for name in config.tasks]
-    write_page(workspace.report, "report.html", tasks=tasks, audits={k: v for k, v in audits.items() if v})
+    found = {name: _optional(workspace.results("datasets", f"{name}.json")) for name in workspace.config.datasets}
+    audits = {name: Audit(**audit) for name, audit in found.items() if audit}
+    write_page(
+        workspace.report,
+        "report.html",
+        tasks=[_task(workspace, registry, name) for name in workspace.config.tasks],
+        audits={name: {"counts": count_rows(audit), "remarks": findings_of(audit)} for name, audit in audits.items()},
+    )
 
 
 def _task(workspace: Workspace, registry: Registry, name: str) -> dict[str, Any]:
     registered = registry.find(name) is not None
-    versions, champion = (registry.versions(name), registry.champion(name)) if registered else ({}, None)
-    runs = [workspace.model(run) for run in workspace.config.runs_of(name)]
+    versions, holder = (registry.versions(name), registry.champion(name)) if registered else ({}, None)
+    folders = [workspace.model(run) for run in workspace.config.runs_of(name)]
+    runs = [_shown(folder / "package", folder) for folder in folders if (folder / "package/evaluation.json").exists()]
+    champion = met = None
+    if holder:
+        card = Card.read(package := registry.package(versions[holder]))
+        champion = next((run for run in runs if run.card == card), None)
+        champion = champion or _shown(package, registry.pictures(versions[holder]))
+    verdict = _optional(workspace.results("verdicts", f"{name}.json"))
+    if verdict and len({verdict["version"], verdict["champion"]} & versions.keys()) == 2:
+        with suppress(OcuflowError):  # a clone that has not pulled the images still gets the rest
+            met = duel(workspace, registry, name, verdict["version"], verdict["champion"])
     return {
         "name": name,
-        "champion": champion and {"version": champion, **_model(registry.package(versions[champion]))},
-        "verdict": _optional(workspace.results("verdicts", f"{name}.json")),
-        "runs": [
-            {"folder": run, **_model(run / "package")} for run in runs if (run / "package" / "model.json").exists()
-        ],
+        "holder": holder,
+        "champion": champion,
+        "verdict": verdict,
+        "why": verdict and why(verdict),
+        "duel": met,
+        "runs": runs,
         "versions": versions,
         "history": history(registry, name) if registered else [],
     }
 
 
-def _model(package: Path) -> dict[str, Any]:
-    return {"card": Card.read(package), "evaluation": Evaluation.read(package)}
+def _shown(package: Path, pictures: Path) -> Shown:
+    figures = [path for name in FIGURES if (path := pictures / "figures" / f"{name}.png").exists()]
+    cases = _optional(pictures / "heatmaps" / "gallery.json") or []
+    return Shown(Card.read(package), Evaluation.read(package), figures, cases)
 
 
 def _optional(path: Path) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from .preprocessing import Preprocessing
 from .question import Calibration, Question
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,12 @@ class Card:
     lineage: dict[str, Any]
     runtime: str  # the name of the package's copy of this code
     format: int = FORMAT
+    precision: str = "fp32"  # of network.onnx
+
+    @property
+    def outputs(self) -> int:
+        """Of the network, which may have been trained for another task."""
+        return len(self.calibration.readout) if self.calibration.readout else self.question.outputs
 
     @classmethod
     def read(cls, folder: Path) -> Self:

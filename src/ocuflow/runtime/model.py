@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 
 from .card import Card
 from .files import list_images
 from .images import ImageSource, UnreadableImage
+from .network import Network
 from .parallel import parallel_map
 from .preprocessing import Framed, resize
 from .quality import assess
@@ -37,16 +37,15 @@ class Reading:
     status: str
     reason: str = ""
     logits: np.ndarray | None = None
+    evidence: tuple[np.ndarray, ...] = ()
+    framed: Framed | None = None
 
 
 class Model:
     def __init__(self, folder: Path, name: str | None = None) -> None:
         self.folder, self.card = folder, Card.read(folder)
         self.name = name or f"{self.card.task}@{self.card.run}"
-        # One image per call and one call per core: no answer can depend on what else is in a batch.
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(folder / "network.onnx", options, ["CPUExecutionProvider"])
+        self.network = Network(folder / "network.onnx")
 
     def predict(self, paths: AnyPath | Iterable[AnyPath]) -> pd.DataFrame:
         """A row per image and finding, for files and for all images in folders."""
@@ -65,8 +64,7 @@ class Model:
         except UnreadableImage as error:
             return Reading("unreadable", str(error))
         refusal = assess(framed.pixels, self.card.preprocessing.modality).refusal(self.card.traits)
-        [logits] = self._session.run(None, {"pixels": self.network_input(framed)[None]})
-        return Reading("ungradable" if refusal else "ok", refusal, logits[0])
+        return Reading("ungradable" if refusal else "ok", refusal, *self.network(self.network_input(framed)), framed)
 
     def read_all(self, sources: Iterable[ImageSource]) -> Iterator[Reading]:
         return parallel_map(self.read, sources)

@@ -35,6 +35,12 @@ class Question:
         """The columns that a mean over findings covers."""
         return [i for i in range(len(self.findings)) if self.exclusive or i != self.healthy]
 
+    @property
+    def marked(self) -> list[int]:
+        """The columns that have something to point at: not health, whether so named or the mildest grade."""
+        healthy = 0 if self.kind == "ordinal" else self.healthy
+        return [i for i in range(len(self.findings)) if i != healthy]
+
     def scores(self, logits: np.ndarray) -> np.ndarray:
         logits = logits.astype(np.float64)
         return logits[:, 1:] - logits[:, :1] if self.kind == "binary" else logits
@@ -52,8 +58,11 @@ class Calibration:
     slopes: tuple[float, ...]
     offsets: tuple[float, ...]
     thresholds: tuple[float, ...]
+    readout: tuple[list[float], ...] | None = None  # a matrix from another task's logits to this one's
 
     def probabilities(self, question: Question, logits: np.ndarray) -> np.ndarray:
+        if self.readout:
+            logits = logits @ np.array(self.readout)
         return question.probabilities(question.scores(logits) * self.slopes + self.offsets)
 
     def calls(self, question: Question, probabilities: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, drift, image_statistics
 from ocuflow.explain.cams import embeddings
-from ocuflow.explain.predictions import rebuild_network
+from ocuflow.explain.explainer import Explainer
 from ocuflow.registry.scoring import contender
 from ocuflow.registry.store import Registry
 from ocuflow.runtime.parallel import parallel_map
@@ -39,7 +39,7 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[dict[str, objec
     if min(len(old), len(new)) < MIN_PATIENTS:
         return f"{len(new)} patients with new images and {len(old)} with old ones are too few to judge drift.", []
     model, root = champion.model, workspace.root / workspace.config.datasets[data.info.dataset].path
-    network, question = rebuild_network(model), data.info.question
+    network, question = Explainer(model).network, data.info.question
 
     def describe(images: pd.DataFrame) -> Sample:
         pictures = list(parallel_map(lambda image: model.network_input(model.frame(locate(root, image))), images.image))

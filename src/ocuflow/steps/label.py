@@ -21,8 +21,9 @@ def run(workspace: Workspace, name: str) -> None:
     data = task_data(workspace, name, task)
     require_two_classes(data, name)
     data.write(workspace.task(name))
-    # Apart, so that a new operating point is evaluated again without training again.
-    write_json(workspace.task(name).with_suffix(".json"), {"sensitivity": task.sensitivity})
+    known, tested = workspace.dataset(task.dataset) / "marks.json", set(data.split("test").digest)
+    marks = [m for m in read_json(known) if m["finding"] in task.findings and m["digest"] in tested]
+    write_json(workspace.wishes(name), {"sensitivity": task.sensitivity, "int8": task.int8, "marks": marks})
     out.print(f"{name}: " + ", ".join(f"{len(data.split(split)):,} {split}" for split in SPLITS) + " images")
 
 

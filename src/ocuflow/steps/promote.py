@@ -2,9 +2,7 @@
 
 import os
 
-import numpy as np
-
-from ocuflow.evaluation.summary import Evaluation
+from ocuflow.evaluation.summary import best_on_validation
 from ocuflow.registry.promotion import promote
 from ocuflow.registry.store import Registry
 from ocuflow.registry.tracking import register
@@ -20,8 +18,8 @@ def run(workspace: Workspace, name: str) -> None:
     for version in versions.values():
         if (commit := os.environ.get("OCUFLOW_LOCK_COMMIT")) and "dvc_lock_commit" not in version.tags:
             registry.client.set_model_version_tag(name, version.version, "dvc_lock_commit", commit)
-    scores = [Evaluation.read(workspace.model(run) / "package").selection for run in runs]
-    challenger = versions[runs[np.nan_to_num(scores, nan=-np.inf).argmax()]]
+    packages = {workspace.model(run) / "package": version for run, version in versions.items()}
+    challenger = packages[best_on_validation(list(packages))]
     verdict = promote(workspace, registry, name, challenger.version, automatic=True, experiment=bool(experiment))
     print_verdict(verdict)
     write_json(workspace.results("verdicts", f"{name}.json"), verdict.as_metrics())

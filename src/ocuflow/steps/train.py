@@ -1,27 +1,22 @@
 """Train a run. The test split is not opened."""
 
 import os
-import platform
 import subprocess
 import sys
 from contextlib import nullcontext
-from importlib.metadata import version
-from typing import Any
 
 from safetensors.torch import save_file
 
 from ocuflow.data.task import TaskData
 from ocuflow.errors import PassingFault
 from ocuflow.fitting import Job
-from ocuflow.storage import atomic, code_fingerprint, write_json
+from ocuflow.lineage import lineage
+from ocuflow.storage import atomic, write_json
 from ocuflow.training.gpus import claim_gpus
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.loop import best_epoch
 from ocuflow.training.team import Team, join_team, launched
 from ocuflow.workspace import Workspace
-from ocuflow.workspace.git import ask
-
-LIBRARIES = ("ocuflow", "torch", "timm", "albumentations", "numpy", "opencv-python-headless", "pillow")
 
 
 def run(workspace: Workspace, name: str) -> None:
@@ -48,27 +43,12 @@ def _train(workspace: Workspace, name: str, team: Team) -> None:
     data = TaskData.read(workspace.task(workspace.config.runs[name].task))
     job = Job.of(workspace, data, workspace.config, name)
     hardware = str(choose_hardware(job.recipe.device, job.recipe.precision))
-    lineage = _lineage(workspace, data, job.parameters) | {"hardware": hardware}
+    origin = lineage(workspace, data, job.parameters, hardware)
     network, history = job.train(name, team)
     if team.leads:
         with atomic(workspace.weights(name) / "weights.safetensors") as partial:
             save_file(
                 {key: value.to("cpu", copy=True).contiguous() for key, value in network.state_dict().items()}, partial
             )
-        training = {"history": history, "best_epoch": best_epoch(history)["epoch"], "lineage": lineage}
+        training = {"history": history, "best_epoch": best_epoch(history)["epoch"], "lineage": origin}
         write_json(workspace.weights(name) / "training.json", training)
-
-
-def _lineage(workspace: Workspace, data: TaskData, parameters: dict[str, Any]) -> dict[str, Any]:
-    changes = ask(workspace.root, "status", "--porcelain", "--", "params.yaml", "dvc.yaml", "src", "data")
-    return {
-        "git_commit": ask(workspace.root, "rev-parse", "--verify", "HEAD"),
-        "git_uncommitted": bool(changes),
-        "code_hash": code_fingerprint("**/*.py"),
-        "dataset": data.info.dataset,
-        "data_hash": data.info.data_hash,
-        "split": data.info.split,
-        "sample": data.info.sample,
-        "parameters": parameters,
-        "libraries": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
-    }

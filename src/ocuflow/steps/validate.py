@@ -1,7 +1,8 @@
 """Read a dataset, check every image, split by patient, and stop if the result is unfit to train on."""
 
 from ocuflow.data.checking import check
-from ocuflow.data.manifest import OK
+from ocuflow.data.manifest import OK, usable
+from ocuflow.data.marks import read_marks
 from ocuflow.data.sources import read_source
 from ocuflow.frames import write_csv, write_parquet
 from ocuflow.report.audit import print_audit, write_audit_page
@@ -21,6 +22,7 @@ def run(workspace: Workspace, name: str) -> None:
     out.print(f"Details: {folder.relative_to(workspace.root)}/audit.html and left_out.csv")
     checked.require_valid()
     write_parquet(intake.manifest, folder / "manifest.parquet")
+    write_json(folder / "marks.json", read_marks(source, usable(intake.manifest), dataset.preprocessing))
     facts = {"traits": intake.traits, "caveats": intake.caveats, "sample": intake.generated}
     write_json(folder / "dataset.json", facts | {"split": None if intake.given_split else dataset.split})
     write_json(workspace.results("datasets", f"{name}.json"), checked.audit)

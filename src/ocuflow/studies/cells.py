@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ocuflow.config import Config
-from ocuflow.data.archives import locate
+from ocuflow.data.archives import Files
 from ocuflow.data.outside import outside_images
 from ocuflow.data.split import fold_of
 from ocuflow.data.targets import targets_of
@@ -17,25 +17,12 @@ from ocuflow.errors import OcuflowError, suggest
 from ocuflow.evaluation.names import metric_names
 from ocuflow.evaluation.scored import Scored
 from ocuflow.fitting import Job
-from ocuflow.runtime.preprocessing import Preprocessing
 from ocuflow.schema import parse
 from ocuflow.steps.label import require_two_classes, task_data
 from ocuflow.storage import atomic, code_fingerprint, fingerprint
 from ocuflow.studies.settings import Study
 from ocuflow.training.batches import Examples
 from ocuflow.workspace import Workspace
-
-
-@dataclass(frozen=True)
-class Files:
-    """Images that are preprocessed as they are needed."""
-
-    root: Path
-    names: list[str]
-    preprocessing: Preprocessing
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return self.preprocessing(locate(self.root, self.names[index]))
 
 
 @dataclass(frozen=True)

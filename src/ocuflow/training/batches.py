@@ -1,8 +1,8 @@
 """Which images an epoch sees, and how they reach the device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from ocuflow.runtime.parallel import CORES
 from ocuflow.runtime.preprocessing import resize
 from ocuflow.training.team import SOLO, Team
 
-Augment = Callable[[np.ndarray, tuple[int, ...]], np.ndarray]
+if TYPE_CHECKING:
+    from ocuflow.training.augmentation import Augmentation
 
 
 class Images(Protocol):
@@ -25,6 +26,8 @@ class Examples:
     images: Images
     targets: np.ndarray
     image_size: int
+    held: Tensor | None = None  # every input in one tensor, so that a batch is one lookup
+    encoded: bool = False  # `held` has passed through the network's frozen part
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -50,7 +53,7 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
     examples: Examples
     order: np.ndarray
     batch_size: int
-    augment: Augment | None = None
+    augment: "Augmentation | None" = None
     key: tuple[int, ...] = ()
     team: Team = SOLO  # each member gets its part of every batch
 
@@ -69,6 +72,19 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
         return torch.from_numpy(np.stack(images)), torch.from_numpy(self.examples.targets[rows])
 
     def on(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+        return self._loaded(device) if self.examples.held is None else self._held(self.examples.held, device)
+
+    def _held(self, held: Tensor, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+        order, targets = (torch.from_numpy(part).to(held.device) for part in (self.order, self.examples.targets))
+        mine = slice(self.team.rank, None, self.team.size)
+        for batch in range(len(self)):
+            rows = order[(positions := self._positions(batch)).start : positions.stop]
+            inputs = held.index_select(0, rows).to(device)
+            if self.augment:  # all of it, so that the draws do not depend on the size of the team
+                inputs = self.augment.batch(inputs, (*self.key, batch))
+            yield inputs[mine], targets[rows[mine]].to(device)
+
+    def _loaded(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         # On a CPU, loader processes would only compete with the network for its cores.
         workers = min(CORES // self.team.size - 1, 12, len(self)) if device.type == "cuda" else 0
         loader = DataLoader(self, batch_size=None, num_workers=max(workers, 0), pin_memory=device.type == "cuda")

@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,8 +18,10 @@ from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches, Examples, epoch_order
 from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.hardware import choose_hardware
+from ocuflow.training.holding import hold
 from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
+from ocuflow.training.schedules import grown_size
 from ocuflow.training.team import SOLO, Team
 from ocuflow.training.trainer import Trainer, predict_logits
 
@@ -33,6 +37,7 @@ def fit(
     score: Callable[[np.ndarray], float],
     checkpoint: Checkpoint,
     team: Team = SOLO,
+    scratch: Path | None = None,
 ) -> list[Epoch]:
     """Train `network`, leave it with the weights whose validation logits `score` best, and return the curves."""
     hardware = choose_hardware(recipe.device, recipe.precision)
@@ -41,17 +46,19 @@ def fit(
 
     def batches(epoch: int) -> Batches:
         order = epoch_order(train.targets, recipe.seed, epoch, recipe.balance)
-        return Batches(train, order, recipe.batch_size, augment, (recipe.seed, epoch), team)
+        size = grown_size(recipe.start_size if train.held is None else None, train.image_size, epoch, recipe.epochs)
+        return Batches(replace(train, image_size=size), order, recipe.batch_size, augment, (recipe.seed, epoch), team)
 
     first = batches(0)
     criterion = Loss(question, torch.from_numpy(train.targets[first.order]), recipe.loss, recipe.loss_lambda)
     if isinstance(network, Classical):
         return [_fit_classical(network, question, train, val, criterion, score)]
-    trainer = Trainer(network, recipe, hardware, recipe.epochs * len(first), team)
+    say(f"Training on {len(train):,} images at {train.image_size} px ({hardware})")
+    train, val = hold(network, train, augment, hardware, scratch), hold(network, val, None, hardware, scratch)
+    trainer = Trainer(network, recipe, hardware, recipe.epochs * len(first), team, train.encoded)
     criterion.to(hardware.device)
     history: list[Epoch] = []
     best: dict[str, torch.Tensor] = {}
-    say(f"Training on {len(train):,} images at {train.image_size} px ({hardware})")
     if saved := checkpoint.load():
         trainer.load_state_dict(saved)
         history, best = saved["history"], saved["best"]

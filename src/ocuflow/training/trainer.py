@@ -1,6 +1,6 @@
 """A network with its optimiser, on the tuned path for the hardware."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,23 @@ from ocuflow.training.schedules import lr_factor
 from ocuflow.training.team import SOLO, Team
 
 FINITE_CHECK_STEPS = 20  # each check waits for the GPU
+CPU_PIXELS = 500_000  # in a batch to be predicted
 
 
 class Trainer:
-    def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware, steps: int, team: Team = SOLO) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        recipe: Recipe,
+        hardware: Hardware,
+        steps: int,
+        team: Team = SOLO,
+        encoded: bool = False,
+    ) -> None:
         self.network, self.hardware, self.team, self.frozen = network, hardware, team, recipe.freeze
         for name in self.frozen:
             _submodule(network, name).requires_grad_(False)
-        self.model = team.share(_placed(network, hardware), hardware.device)
+        self.model = team.share(_placed(network, hardware, encoded), hardware.device)
         self.optimizer = _optimizer(network, recipe)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
             self.optimizer, lambda step: lr_factor(recipe.schedule, (step + 0.5) / steps * recipe.epochs, recipe.epochs)
@@ -65,17 +74,25 @@ class Trainer:
                 part.load_state_dict(state[name])
 
 
-@torch.no_grad()
 def predict_logits(network: nn.Module, examples: Examples, hardware: Hardware) -> np.ndarray:
-    model = _placed(network, hardware).eval()
-    batches = Batches(examples, np.arange(len(examples)), batch_size=16 if hardware.device.type == "cpu" else 128)
-    # TF32 would put fp32 results further from the packaged model's than the gate allows.
-    with hardware.autocast(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        return torch.cat([model(pixels).float() for pixels, _ in batches.on(hardware.device)]).cpu().numpy()
+    return torch.cat(list(outputs(network, examples, hardware))).float().cpu().numpy()
 
 
-def _placed(network: nn.Module, hardware: Hardware) -> nn.Module:
-    return on_pixels(network).to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def outputs(network: nn.Module, examples: Examples, hardware: Hardware) -> Iterator[Tensor]:
+    """Batch by batch, in order."""
+    model = _placed(network, hardware, examples.encoded).eval()
+    # On a CPU, batches whose feature maps stay in the cache are the quickest.
+    size = max(2, CPU_PIXELS // examples.image_size**2) if hardware.device.type == "cpu" else 128
+    for inputs, _ in Batches(examples, np.arange(len(examples)), size).on(hardware.device):
+        # TF32 would put fp32 results further from the packaged model's than the gate allows.
+        with torch.no_grad(), hardware.autocast(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            found = model(inputs)
+        yield found
+
+
+def _placed(network: nn.Module, hardware: Hardware, encoded: bool) -> nn.Module:
+    whole = on_pixels(network).to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.get_submodule("tuned") if encoded else whole
 
 
 def _submodule(network: nn.Module, name: str) -> nn.Module:

@@ -15,9 +15,10 @@ class Workspace:
     root: Path
 
     @classmethod
-    def find(cls) -> Self | None:
-        """The one that holds the current folder."""
-        for folder in Path.cwd(), *Path.cwd().parents:
+    def find(cls, start: Path | None = None) -> Self | None:
+        """The one that holds `start`, by default the current folder."""
+        start = start or Path.cwd()
+        for folder in start, *start.parents:
             if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
                 return cls(folder)
         return None
@@ -66,11 +67,15 @@ class Workspace:
     def task(self, name: str) -> Path:
         return self.root / "work" / "tasks" / name
 
+    def wishes(self, task: str) -> Path:
+        """What a task asks of packaging alone, kept apart so that changing it trains nothing again."""
+        return self.task(task).with_suffix(".json")
+
     def weights(self, run: str) -> Path:
         return self.root / "work" / "weights" / run
 
     def model(self, run: str) -> Path:
-        return self.root / "work" / "models" / self.config.runs[run].task / run
+        return self.root / "work" / "models" / self.config.entries[run].task / run
 
     def results(self, *parts: str) -> Path:
         """Metrics and plots. They go into git, so they never name a patient or an image."""

@@ -46,11 +46,14 @@ def add_dataset(
         entry.update({key: value for key, value in settings.items() if value or key in entry})
         entry.setdefault("preprocess", {"size": default_size(intake), "clahe": False})
         if tasks and name not in config.datasets:
-            new_tasks, runs = default_entries(name, intake, entry["format"], entry["preprocess"]["size"])
-            if taken := sorted(new_tasks.keys() & params["tasks"].keys() | runs.keys() & params["runs"].keys()):
-                raise OcuflowError(f"params.yaml has a task or run {taken[0]!r} already; choose another name")
-            params["tasks"].update(new_tasks)
-            params["runs"].update(runs)
+            new = default_entries(name, intake, entry["format"], entry["preprocess"]["size"])
+            if new["blends"] and "blends" not in config.model_fields_set:  # its dvc.yaml lacks their stages
+                raise OcuflowError("this workspace is from an earlier release; run `ocuflow init . --upgrade` first")
+            for section, entries in new.items():
+                if taken := sorted(entries.keys() & params[section].keys()):
+                    raise OcuflowError(f"params.yaml has a task or run {taken[0]!r} already; choose another name")
+                params[section].update(entries)
+            new_tasks = new["tasks"]
         mirror(intake.source, workspace.root / path, replace)
         dvc(workspace.root, "add", path)
     return list(new_tasks)

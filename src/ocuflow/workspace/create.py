@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from ocuflow.config import read_yaml
 from ocuflow.errors import OcuflowError
 from ocuflow.storage import PACKAGE
 from ocuflow.workspace import Workspace
@@ -34,6 +35,10 @@ def create_workspace(root: Path, upgrade: bool = False) -> Workspace:
             ignored.write("\n# A link to the installed package\n/src/ocuflow\n")
         with editing(workspace.params) as params:  # a checkout's own datasets stay its own
             remove_datasets(params, [name for name in params["datasets"] if name not in params["samples"]])
+    elif upgrade:
+        with editing(workspace.params) as params:  # which also adds the sections that it lacks
+            for name, recipe in read_yaml(TEMPLATE / "params.yaml")["recipes"].items():
+                params.setdefault("recipes", {}).setdefault(name, recipe)
     workspace.link_code()
     if not (root / ".git").exists():
         git(root, "init", "--initial-branch=main")

@@ -11,6 +11,8 @@ from ocuflow.config import Config
 from ocuflow.schema import parse
 from ocuflow.storage import atomic
 
+ENTRIES = ("runs", "blends", "shares")
+
 
 @contextmanager
 def editing(path: Path) -> Iterator[Any]:
@@ -18,7 +20,7 @@ def editing(path: Path) -> Iterator[Any]:
     yaml = YAML()
     yaml.width = 120
     params = yaml.load(path)
-    for section in "samples", "datasets", "tasks", "runs":
+    for section in "samples", "datasets", "tasks", *ENTRIES:
         params.setdefault(section, {})
     yield params
     parse(Config, params, f"{path.name}: ")
@@ -32,7 +34,7 @@ def editing(path: Path) -> Iterator[Any]:
 def remove_datasets(params: Any, names: list[str]) -> None:
     """Along with their tasks and runs."""
     tasks = [name for name, task in params["tasks"].items() if task["dataset"] in names]
-    runs = [name for name, run in params["runs"].items() if run["task"] in tasks]
-    for section, keys in ("samples", names), ("datasets", names), ("tasks", tasks), ("runs", runs):
+    entries = [(part, [name for name, entry in params[part].items() if entry["task"] in tasks]) for part in ENTRIES]
+    for section, keys in ("samples", names), ("datasets", names), ("tasks", tasks), *entries:
         for key in keys:
             params[section].pop(key, None)

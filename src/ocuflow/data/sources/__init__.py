@@ -1,14 +1,17 @@
 """One reader per format, all giving one manifest."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ocuflow.data.settings import Format, Layout, Modality
 from ocuflow.data.sources.folder import read_folder, read_lag
 from ocuflow.data.sources.medmnist import read_medmnist
+from ocuflow.data.sources.names import is_boxes, is_mask
 from ocuflow.data.sources.odir import read_odir
 from ocuflow.data.sources.source import Source
 from ocuflow.data.sources.table import read_table
 from ocuflow.errors import OcuflowError
+from ocuflow.runtime.files import is_image, list_files
 
 READERS = {"odir": read_odir, "folder": read_folder, "table": read_table, "medmnist": read_medmnist, "lag": read_lag}
 MODALITIES: dict[str, Modality] = {"odir": "fundus", "lag": "fundus", "medmnist": "oct"}
@@ -19,4 +22,6 @@ def read_source(root: Path, format: Format, layout: Layout) -> Source:
         raise OcuflowError(f"{root}: no such folder")
     if layout.file and not (root / layout.file).is_file():
         raise OcuflowError(f"{root / layout.file}: no such file")
-    return READERS[format](root, layout)
+    source = READERS[format](root, layout)
+    marks = [file for file in list_files(root) if is_boxes(file) or (is_mask(file) and is_image(root, file))]
+    return replace(source, files=tuple(dict.fromkeys([*source.files, *marks])))

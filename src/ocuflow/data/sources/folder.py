@@ -7,7 +7,7 @@ import pandas as pd
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.cells import SPLIT_NAMES
 from ocuflow.data.sources.labels import read_labels
-from ocuflow.data.sources.names import identify
+from ocuflow.data.sources.names import identify, is_mask
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.errors import OcuflowError
 from ocuflow.runtime.files import list_images
@@ -17,7 +17,7 @@ LAG_CLASSES = {"suspicious_glaucoma": "glaucoma", "non_glaucoma": "non_glaucoma"
 
 
 def read_folder(root: Path, layout: Layout) -> Source:
-    images = list_images(root)
+    images = [image for image in list_images(root) if not is_mask(image)]
     folders = {image: image.casefold().split("/")[:-1] for image in images}
     if any("attention_map" in path for path in folders.values()):
         raise OcuflowError(f"{root} has attention maps among its images; read it with --format lag")

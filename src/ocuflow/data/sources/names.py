@@ -34,6 +34,15 @@ def identify(images: pd.Series, pattern: str | None) -> pd.DataFrame:
     return found.assign(eye=cells.eyes(found.eye))
 
 
+def is_mask(file: str) -> bool:
+    """masks/FINDING/IMAGE.png"""
+    return file.casefold().startswith("masks/") and file.count("/") > 1
+
+
+def is_boxes(file: str) -> bool:
+    return file.casefold() in ("boxes.csv", "boxes.tsv", "boxes.xlsx")
+
+
 class ImageIndex:
     """Names may differ in case, slashes and Unicode form, and lack their extension or leading folders."""
 

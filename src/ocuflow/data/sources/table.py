@@ -8,7 +8,7 @@ from ocuflow.data.manifest import CONFLICT, MISSING, OK
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import cells
 from ocuflow.data.sources.labels import read_labels
-from ocuflow.data.sources.names import ImageIndex, identify
+from ocuflow.data.sources.names import ImageIndex, identify, is_mask
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import find_column, search_tables
 from ocuflow.errors import OcuflowError
@@ -49,7 +49,7 @@ def read_table(root: Path, layout: Layout) -> Source:
     if (rows := rows[rows.image != ""]).empty:
         raise OcuflowError(f"{root / file} has no rows")
 
-    images = [name for name in files if is_image(root, name)]
+    images = [name for name in files if is_image(root, name) and not is_mask(name)]
     matches = rows.image.map(ImageIndex(images).find)
     present = matches.map(len) == 1
     if not present.any():

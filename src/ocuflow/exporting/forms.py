@@ -1,0 +1,52 @@
+"""Choosing the form in which a trained network is packaged."""
+
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from ocuflow.evaluation.calibration import calibrate
+from ocuflow.evaluation.metrics import selection_score
+from ocuflow.evaluation.scored import Scored
+from ocuflow.exporting.answers import stored_logits
+from ocuflow.exporting.graphs import export_onnx
+from ocuflow.exporting.int8 import quantise
+from ocuflow.fitting import Job
+from ocuflow.models.cost import cost
+from ocuflow.terminal import out
+
+WORTHWHILE = 4e8  # multiply-adds; below this, reading an image takes as long as the network
+RANGE_IMAGES = 48
+MAX_LOSS = 0.003  # in the task's metric
+MAX_SHIFT = 0.01  # of a probability, on average
+
+
+def write_network(job: Job, network: nn.Module, path: Path, allow_int8: bool) -> str:
+    """Write the quickest form that answers the validation split as the exact one does, and return its precision."""
+    export_onnx(network, job.size, path)
+    if not allow_int8 or (cost(network, job.size) or (0, 0))[1] < WORTHWHILE:
+        return "fp32"
+    train, quick = job.examples("train"), path.with_name("int8.onnx")
+    rows = np.random.default_rng(0).permutation(len(train))[:RANGE_IMAGES]
+    try:
+        quantise(path, quick, map(train.pixels, rows))
+        loss, shift = compare_forms(job, path, quick)
+    except Exception as error:  # a user's network may hold any operator, and each fails in its own way
+        out.print(f"This network has no int8 form ({type(error).__name__}), and is packaged in fp32.")
+        quick.unlink(missing_ok=True)
+        return "fp32"
+    precision = "int8" if loss <= MAX_LOSS and shift <= MAX_SHIFT else "fp32"
+    out.print(f"int8 loses {loss:.4f} on validation and moves probabilities by {shift:.4f}: packaged in {precision}.")
+    quick.replace(path) if precision == "int8" else quick.unlink()
+    return precision
+
+
+def compare_forms(job: Job, exact: Path, quick: Path) -> tuple[float, float]:
+    """The loss in the task's metric and the mean shift of a probability, each form with its own calibration."""
+    data, forms = job.data, []
+    val, targets, question = data.split("val"), data.targets("val"), data.info.question
+    for path in exact, quick:
+        logits = stored_logits(job.workspace, data, val, path)
+        forms.append(Scored.of(question, calibrate(question, logits, targets), val.patient.to_numpy(), targets, logits))
+    scores = [selection_score(scored, data.info.metric) for scored in forms]
+    return scores[0] - scores[1], float(np.abs(forms[0].probabilities - forms[1].probabilities).mean())

@@ -1,0 +1,122 @@
+"""Both pages in headless Chromium."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+from support import QUICK, fundus, oct_scan, ocuflow, read_csv, run_stages, save
+
+from ocuflow.workspace.params import editing
+
+pytestmark = pytest.mark.xdist_group("trained")
+LABEL = """=<img src=x onerror="document.title='run'"><b>x"""
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def visit(program):
+    @contextmanager
+    def open_page(path, width=1280):
+        page, trouble = browser.new_page(viewport={"width": width, "height": 800}), []
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+        page.goto(path.as_uri())
+        yield page
+        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.title() != "run"
+        assert not trouble
+        page.close()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        yield open_page
+
+
+@pytest.fixture(scope="module")
+def odd(trained, tmp_path_factory):
+    """A multi-label task with HTML for a label. Its champion has met, and turned away, a weak challenger."""
+    root = shutil.copytree(trained, tmp_path_factory.mktemp("odd") / "workspace", symlinks=True)
+    table = read_csv(root / "data/sample/labels.csv")
+    labels = table.labels.map(lambda labels: f"exudates;{LABEL}" if "exudates" in labels else "normal")
+    table.assign(labels=labels).to_csv(root / "data/sample/labels.csv", index=False)
+    with editing(root / "params.yaml") as params:
+        task = {
+            "dataset": "sample",
+            "kind": "multilabel",
+            "findings": ["normal", "exudates", LABEL],
+            "against": "normal",
+        }
+        params["tasks"] = {"sample-odd": task}
+        params["runs"] = {"cnn": {"task": "sample-odd", **QUICK}}
+    run_stages(root, "validate", "preprocess", "label", "train", "evaluate", "promote")
+    with editing(root / "params.yaml") as params:
+        params["runs"]["cnn"].update(epochs=1, lr=1e-5)
+    run_stages(root, "train", "evaluate", "promote", "report")
+    return root
+
+
+def check_slider(gallery):
+    for value, opacity in ("0", "0"), ("100", "1"):
+        gallery.locator("input[type=range]").fill(value)
+        assert gallery.locator(".heat").first.evaluate("(heat) => getComputedStyle(heat).opacity") == opacity
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_the_report(odd, visit, width):
+    with visit(odd / "work/report.html", width) as page:
+        opening = page.locator(".card").first.inner_text()
+        assert "In use: version 1" in opening
+        assert "version 2 (cnn) was turned away because it is not accurate enough" in opening
+        assert page.locator(".duel figure").count() == 10
+        assert page.locator(".champion img[alt=roc]").is_visible()  # from the registry: its run has moved on
+
+        gallery = page.locator(".gallery").last
+        gallery.locator("xpath=../summary").click()
+        captions = gallery.locator("figure:visible figcaption")
+        mistakes = ["False" in text for text in captions.all_inner_texts()]
+        assert mistakes == sorted(mistakes, reverse=True)
+        assert len(set(mistakes)) == 2
+        gallery.locator("[data-filter=finding]").select_option(LABEL)
+        assert 0 < captions.count() < len(mistakes)
+        gallery.locator("[data-filter=outcome]").select_option("False positive")
+        assert [LABEL in text and "False positive" in text for text in captions.all_inner_texts()] == [True] * 3
+        check_slider(gallery)
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_the_clinicians_page(odd, visit, tmp_path, width):
+    eyes = {
+        "1_left.png": fundus(2),
+        "1_right.png": fundus(3),
+        "2_left.png": fundus(4),
+        "2_right.png": oct_scan(0),
+        "3_left.png": fundus(1, "exudates"),
+        "3_right.png": fundus(5),
+        "=<img src=x onerror=alert(1)>.png": oct_scan(1),
+    }
+    for name, pixels in eyes.items():
+        save(tmp_path / name, pixels)
+    ocuflow("export", "sample-odd", "--out", tmp_path / "model", cwd=odd)
+    ocuflow("predict", "model", *eyes, "absent.png", "--report", "page.html", cwd=tmp_path)
+    table = read_csv(tmp_path / "results.csv")
+    assert f"'{LABEL}" in set(table.finding)
+    assert "'=<img src=x onerror=alert(1)>.png" in set(table.image)
+
+    with visit(tmp_path / "page.html", width) as page:
+        titles = page.locator(".patient h3").all_text_contents()
+        assert [title[:9] for title in titles] == ["Patient 3", "Patient 2", "Patient 1"]
+        assert LABEL in titles[0]
+        assert "Incomplete" in page.locator(".patient").nth(1).text_content()
+        right, left = page.locator(".patient").first.locator(".eye").all()
+        assert (right.inner_text()[:9], left.locator(".heat").count()) == ("Right eye", 2)
+        assert right.bounding_box()["y"] == left.bounding_box()["y"]
+        apart = page.locator("#refused ~ .cases figcaption").all_text_contents()
+        assert [text.split(".png")[0] for text in apart] == ["2_right", "=<img src=x onerror=alert(1)>", "absent"]
+        check_slider(page.locator(".gallery"))
+        page.locator("[data-filter=finding]").select_option(LABEL)
+        assert page.locator("output").inner_text() == "1 of 3 shown"
+        page.emulate_media(media="print")
+        assert not page.locator(".controls").is_visible()

@@ -1,0 +1,32 @@
+"""What users stored with an earlier release still opens.
+
+stored/format-1.zip is a workspace of release 0.1.0, less its generated images and all that DVC can make again.
+"""
+
+import shutil
+
+import pandas as pd
+import pytest
+from support import REPOSITORY, ocuflow, run_stages
+
+from ocuflow.storage import read_json
+
+
+def test_a_workspace_and_model_of_format_1(tmp_path):
+    shutil.unpack_archive(REPOSITORY / "tests/stored/format-1.zip", tmp_path)
+    ocuflow("init", tmp_path)
+    run_stages(tmp_path, "generate", "validate", "preprocess", "label")
+
+    image = "data/sample/images/S00000_left.jpg"
+    ocuflow("predict", "sample", image, "--heatmaps", "maps", "--report", "page.html", cwd=tmp_path)
+    now, then = (pd.read_csv(tmp_path / name) for name in ("results.csv", "answered.csv"))
+    assert now.probability[0] == pytest.approx(then.probability[0], abs=1e-4)
+    assert "heat on the rim or outside" in ocuflow("promote", "sample", 1, cwd=tmp_path).out
+
+    run_stages(tmp_path, "evaluate", "promote", "report")  # its own dvc.yaml and its old weights
+    assert read_json(tmp_path / "results/verdicts/sample.json")["champion"] == 1
+    assert "Version 2 against version 1" in (tmp_path / "work/report.html").read_text()
+
+    ocuflow("init", tmp_path, "--upgrade")
+    assert all(name in (tmp_path / "params.yaml").read_text() for name in ("blends:", "frozen:", "tiny_network:tiny"))
+    assert "sample: " in run_stages(tmp_path, "report")
