@@ -23,14 +23,26 @@ tools: .tools/bin/weed
 .tools/bin/weed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge seaweedfs=4.18 postgresql docker-compose
 
-bench: .venv/installed
-	.venv/bin/python benchmarks/training.py
+# On the sample by default. For real figures, name a workspace, its PCRNet and folders of photographs.
+WORKSPACE ?= .
+MODEL ?= sample@pcrnet18
+bench: .venv/installed $(if $(filter .,$(WORKSPACE)),run)
+	.venv/bin/python benchmarks/training.py $(SMALL)
+	.venv/bin/python benchmarks/prediction.py $(WORKSPACE) $(MODEL) $(SMALL:%=--small %) $(LARGE:%=--large %)
+	.venv/bin/python benchmarks/waiting.py $(WORKSPACE) $(MODEL)
+	.venv/bin/python benchmarks/intake.py 10000 100000
+	$(if $(FOUNDATION),.venv/bin/python benchmarks/fast.py $(WORKSPACE) $(FOUNDATION))
 
 lock:
 	uv pip compile --universal --python-version 3.11 --all-extras --no-annotate --no-header pyproject.toml -o requirements.lock
 
+# pip keeps one core busy, so PyTorch's half of the lock is installed beside the other.
+INSTALL = .venv/bin/pip install --quiet --no-deps
+TORCH = -E '^(torch|triton|nvidia|cuda|sympy)'
 .venv/installed: requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-deps --requirement requirements.lock
-	.venv/bin/pip install --quiet --no-deps --editable .
+	grep $(TORCH) requirements.lock > .venv/torch.txt
+	grep -v $(TORCH) requirements.lock > .venv/rest.txt
+	$(INSTALL) --requirement .venv/torch.txt & $(INSTALL) --requirement .venv/rest.txt && wait $$!
+	$(INSTALL) --editable .
 	touch $@

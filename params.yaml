@@ -77,6 +77,7 @@ recipes:
     weight_decay: 0.2
     loss_lambda: 0.5
   fast:
+    image_size: 224
     optimizer: adamw
     epochs: 6
     lr: 0.004

@@ -58,7 +58,11 @@ def test_pcrnet_learns_the_planted_lesions_and_is_promoted(world):
     root, _, first = world
     assert "sample: version 1 (pcrnet18) passed every gate and is now champion" in first.out
     assert str(root / "work/report.html") in first.out
-    assert read_json(root / "results/runs/sample-pcrnet18/metrics.json")["test"]["auc_vs_normal"] > 0.9
+    metrics = read_json(root / "results/runs/sample-pcrnet18/metrics.json")
+    assert metrics["test"]["auc_vs_normal"] > 0.9
+    assert metrics["heatmaps"]["localisation"] >= 0.9
+    logged = {path.name for path in (root / "registry").rglob("figures/*.png")}
+    assert {"pcr_maps.png", "pcr_halves.png"} <= logged
     assert "Warning" not in first.err
 
 

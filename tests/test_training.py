@@ -10,7 +10,7 @@ from ocuflow.training.batches import Batches, Examples, epoch_order
 from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.holding import hold
-from ocuflow.training.loop import fit
+from ocuflow.training.loop import best_epoch, fit
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import grown_size, lr_factor
 from ocuflow.training.trainer import predict_logits
@@ -137,13 +137,16 @@ def test_pcrnet_learns_and_agrees_with_the_cpu(tmp_path, device, precision):
 
 
 def test_images_grow_to_their_full_size(tmp_path):
-    assert [grown_size(224, 384, epoch, 9) for epoch in range(9)] == [224, 224, 256, 288, 320, 352, 384, 384, 384]
-    network, sides = create_model("pcrnet18", 2, 128), []
+    assert [grown_size(160, 384, epoch, 7) for epoch in range(7)] == [160, 192, 224, 288, 320, 384, 384]
+    network, sides = create_model("pcrnet18", 2, 160), []
     network.conv1.register_forward_pre_hook(lambda module, x: sides.append(x[0].shape[-1]) if module.training else None)
-    examples = Examples(EXAMPLES.images, TARGETS[:4], 128)
+    examples = Examples(EXAMPLES.images, TARGETS[:4], 160)
     recipe = Recipe(epochs=2, start_size=96, device="cpu", schedule="constant")
-    fit(network, BINARY, examples, examples, recipe, lambda logits: 0.0, Checkpoint(tmp_path / "c.pt", "a"))
-    assert sides == [96, 128]
+    history = fit(
+        network, BINARY, examples, examples, recipe, lambda logits: -len(sides), Checkpoint(tmp_path / "c.pt", "a")
+    )
+    assert sides == [96, 160]
+    assert best_epoch(history)["epoch"] == 2  # the first scored better, but not at the size that is packaged
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])

@@ -66,7 +66,6 @@ class Run(Recipe):
     model: str
     recipe: str
     weights: str | None = None  # a timm model or a local file; none trains from scratch
-    image_size: int | None = Field(None, ge=16)  # by default the dataset's
     options: dict[str, Any] = {}  # for the network
 
 

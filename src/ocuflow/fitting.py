@@ -43,7 +43,8 @@ class Job:
     def of(cls, workspace: Workspace, data: TaskData, config: Config, run: str) -> "Job":
         settings = config.runs[run]
         parameters = settings.model_dump(mode="json") | config.recipe_of(run).model_dump(mode="json")
-        parameters["image_size"] = settings.image_size or data.info.preprocessing.size
+        stored = data.info.preprocessing.size
+        parameters["image_size"] = min(parameters["image_size"] or stored, stored)
         if settings.model in CLASSICAL:
             parameters |= {"weights": None, "processes": 1}
         if parameters["weights"]:

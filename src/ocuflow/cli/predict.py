@@ -69,7 +69,7 @@ def predict(
         if report and explained:
             from ocuflow.report.clinic import write_clinic_page
 
-            write_clinic_page(report, table, patients.find_people(table, patient_pattern), explained)
+            write_clinic_page(report, table.assign(name=shown), patients.find_people(table, patient_pattern), explained)
         if per_patient or odir_submission:
             rows = patients.per_patient(table, patients.find_patients(table, patient_pattern), model.card.question)
             if per_patient:

@@ -18,7 +18,7 @@ NEIGHBOURS = 3
 DETAIL_SIDE = 256
 SAME = 0.7
 SHIFT = 4  # pixels by which an edit may move the crop
-BLOCK = 512
+BLOCK = 1024
 
 
 def _texture(framed: np.ndarray, modality: str, fine: float, coarse: float) -> np.ndarray:
@@ -57,7 +57,9 @@ def candidates(signatures: np.ndarray, first_new: int) -> np.ndarray:
         close = []
         for offset in range(0, rows.stop, BLOCK):
             columns = slice(offset, min(offset + BLOCK, rows.stop))
-            rough = kept[rows] @ kept[columns].T + np.abs(negated[rows] @ negated[columns].T)
+            rough = negated[rows] @ negated[columns].T
+            np.abs(rough, out=rough)
+            rough += kept[rows] @ kept[columns].T
             later, earlier = np.divmod(np.flatnonzero(rough > SKETCH), rough.shape[1])
             similarity = _similarity(signatures[later + start], signatures[earlier + offset])
             close.append(np.column_stack([later + start, earlier + offset, similarity])[similarity > CANDIDATE])

@@ -10,7 +10,6 @@ from ocuflow.evaluation.metrics import selection_score
 from ocuflow.evaluation.scored import Scored
 from ocuflow.exporting.answers import stored_logits
 from ocuflow.exporting.graphs import export_onnx
-from ocuflow.exporting.int8 import quantise
 from ocuflow.fitting import Job
 from ocuflow.models.cost import cost
 from ocuflow.terminal import out
@@ -26,6 +25,8 @@ def write_network(job: Job, network: nn.Module, path: Path, allow_int8: bool) ->
     export_onnx(network, job.size, path)
     if not allow_int8 or (cost(network, job.size) or (0, 0))[1] < WORTHWHILE:
         return "fp32"
+    from ocuflow.exporting.int8 import quantise  # slow to import
+
     train, quick = job.examples("train"), path.with_name("int8.onnx")
     rows = np.random.default_rng(0).permutation(len(train))[:RANGE_IMAGES]
     try:

@@ -24,7 +24,7 @@ class WithEvidence(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         maps: list[Tensor] = []
         hooks = [
-            tap.layer.register_forward_hook(lambda _, __, out, t=tap, w=weights: maps.append(t.weighted(out, w)))  # type: ignore[misc]
+            tap.layer.register_forward_hook(lambda _, __, out, t=tap, w=weights: maps.append(t.weighted(out, w)))
             for tap, weights in self.taps
         ]
         logits = self.model(pixels)

@@ -1,4 +1,4 @@
-"""A network's eight-bit form, which is two to three times as quick on a CPU."""
+"""A network's eight-bit form, which is quicker on a CPU."""
 
 import logging
 from collections.abc import Iterable
@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_dynamic, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 WIDE = 256  # smaller matrices belong to a head, where rounding costs more than it saves
-# Seven-bit weights: with eight, sums overflow on processors without VNNI, and answers would differ by machine.
-WEIGHTS = {"weight_type": QuantType.QInt8, "per_channel": True, "reduce_range": True}
 
 
 class Feed(CalibrationDataReader):
@@ -30,20 +29,21 @@ def quantise(source: Path, target: Path, images: Iterable[np.ndarray]) -> None:
     wide = [n.name for n in model.graph.node if n.op_type == "MatMul" and min(shapes.get(n.input[1], [0])) >= WIDE]
     logging.disable(logging.WARNING)  # advice, through the root logger, on steps that the exporter has taken
     try:
-        if wide:  # a transformer's ranges vary too much to fix. They are taken per call, so a call takes one image
-            for entry in *model.graph.input, *model.graph.output:
-                entry.type.tensor_type.shape.dim[0].dim_value = 1
-            quantize_dynamic(model, target, nodes_to_quantize=wide, **WEIGHTS)
+        if wide:  # a transformer's activations have outliers, so their ranges are taken anew for each part of a token
+            rest = [node.name for node in model.graph.node if node.name not in wide]
+            quantiser = MatMulNBitsQuantizer(model, bits=8, is_symmetric=True, accuracy_level=4, nodes_to_exclude=rest)
+            quantiser.process()
+            onnx.save(quantiser.model.model, target)
         else:
-            trunk = _trunk(model.graph, shapes)
             quantize_static(
                 model,
                 target,
                 Feed(images),
                 QuantFormat.QDQ,
+                nodes_to_quantize=_trunk(model.graph, shapes),
                 activation_type=QuantType.QUInt8,
-                nodes_to_quantize=trunk,
-                **WEIGHTS,
+                per_channel=True,
+                reduce_range=True,  # with eight-bit weights, sums overflow on processors without VNNI
             )
     finally:
         logging.disable(logging.NOTSET)
@@ -51,7 +51,8 @@ def quantise(source: Path, target: Path, images: Iterable[np.ndarray]) -> None:
 
 def _trunk(graph: onnx.GraphProto, shapes: dict[str, Any]) -> list[str]:
     """The convolutions and what joins them. The input's scaling, the gates' own arithmetic and the head stay exact."""
-    made, names = set(), []
+    made: set[str] = set()
+    names = []
     for node in graph.node:
         if node.op_type == "Conv" or (node.op_type in ("Relu", "MaxPool", "Add", "Mul") and made & set(node.input)):
             names.append(node.name)

@@ -104,7 +104,7 @@ class Foundation(nn.Module):
 
 
 def _transformer(options: Options, image_size: int) -> Any:
-    known = timm.is_model(options.backbone) and options.backbone.startswith(("vit_", "deit"))
+    known = timm.is_model(options.backbone) and options.backbone.startswith("vit_")
     settings: dict[str, Any] = {"num_classes": 0, "depth": options.blocks}
     if not known or type(vit := timm.create_model(options.backbone, **settings)) is not VisionTransformer:
         raise OcuflowError(

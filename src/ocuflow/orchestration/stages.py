@@ -36,10 +36,17 @@ def stale_stages(root: Path, *stages: str) -> set[str]:
 
 
 def run_stage(root: Path, stage: str, log: Callable[[str], None], env: dict[str, str] | None = None) -> bool:
-    """Return whether it had to run. Its standard error may name patients, and stays in a file on this machine."""
-    errors = Workspace(root).cache / "logs" / f"{stage}.log"
+    """Return whether it had to run."""
+    lines = run_process(root, stage, [*COMMAND, "repro", "--single-item", stage], log, env)
+    return not any("didn't change, skipping" in line for line in lines)
+
+
+def run_process(
+    root: Path, name: str, command: list[str], log: Callable[[str], None], env: dict[str, str] | None = None
+) -> list[str]:
+    """Return its standard output. Its standard error may name patients, and stays in a file on this machine."""
+    errors, lines = Workspace(root).cache / "logs" / f"{name}.log", []
     errors.parent.mkdir(parents=True, exist_ok=True)
-    command, lines = [*COMMAND, "repro", "--single-item", stage], []
     variables = environment() | {"PYTHONUNBUFFERED": "1"} | (env or {})
     with turn, errors.open("w") as file:
         process = subprocess.Popen(command, cwd=root, env=variables, stdout=subprocess.PIPE, stderr=file, text=True)
@@ -53,13 +60,16 @@ def run_stage(root: Path, stage: str, log: Callable[[str], None], env: dict[str,
             raise
         finally:
             process.wait()
-    if process.returncode:
-        status = re.search(r"exited with (-?\d+)", errors.read_text(errors="replace"))
+    if status := process.returncode:
+        if command[: len(COMMAND)] == list(COMMAND):  # DVC has a status of its own, and prints the stage's
+            found = re.search(r"exited with (-?\d+)", errors.read_text(errors="replace"))
+            status = int(found[1]) if found else 0
         reason = next((line for line in lines if line.startswith("Error: ")), f"see {errors} on the worker")
-        # Status 1 is the stage's own verdict. Anything else is a kill, a fault that may pass, or DVC's trouble.
-        kind = OcuflowError if status and status[1] == "1" else PassingFault
-        raise kind(f"{stage}: {reason.removeprefix('Error: ')}", private=False)
-    return not any("didn't change, skipping" in line for line in lines)
+        # Status 1 is ocuflow's own verdict. Anything else is a kill, a fault that may pass, or DVC's trouble.
+        raise (OcuflowError if status == 1 else PassingFault)(
+            f"{name}: {reason.removeprefix('Error: ')}", private=False
+        )
+    return lines
 
 
 def wait_for_dvc(root: Path, log: Callable[[str], None]) -> None:

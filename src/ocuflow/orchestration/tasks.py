@@ -1,7 +1,6 @@
 """The Prefect tasks that flows are put together from."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from prefect.cache_policies import NO_CACHE
 
 from ocuflow.errors import OcuflowError, PassingFault
 from ocuflow.orchestration.notices import announce_verdict, notify
-from ocuflow.orchestration.stages import run_stage, stage_graph, turn
+from ocuflow.orchestration.stages import run_process, run_stage, stage_graph
 from ocuflow.workspace import Workspace
 
 RETRY_DELAYS = [float(seconds) for seconds in os.environ.get("OCUFLOW_RETRY_DELAYS", "10,60,300").split(",")]
@@ -50,16 +49,8 @@ def in_parallel(calls: list[Callable[[], None]]) -> None:
 
 
 def command(root: Path, *arguments: str) -> None:
-    """Run ocuflow in a process of its own. As with a stage, its standard error stays on this machine."""
-    errors = Workspace(root).cache / "logs" / f"{arguments[0]}.log"
-    errors.parent.mkdir(parents=True, exist_ok=True)
-    with turn, errors.open("w") as file:
-        done = subprocess.run(
-            [sys.executable, "-m", "ocuflow", *arguments], cwd=root, stdout=subprocess.PIPE, stderr=file, text=True
-        )
-    if done.returncode:
-        kind = OcuflowError if done.returncode == 1 else PassingFault
-        raise kind(done.stdout.strip() or f"failed; see {errors} on the worker", private=False)
+    """Run ocuflow in a process of its own."""
+    run_process(root, arguments[0], [sys.executable, "-m", "ocuflow", *arguments], get_run_logger().info)
 
 
 @dataclass

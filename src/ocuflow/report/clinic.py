@@ -14,7 +14,7 @@ EYE_ORDER = {"right": 0, "left": 1}  # as the patient faces the examiner
 
 
 def write_clinic_page(path: Path, table: pd.DataFrame, people: pd.DataFrame, explained: Explanations) -> None:
-    """`people` has each image's patient and eye. An image whose patient is unknown stands alone."""
+    """`table` has a `name` to show for each image, and `people` each image's patient and eye."""
     card, question = explained.explainer.card, explained.explainer.card.question
     diseases = [question.findings[column] for column in question.marked]
     rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -26,8 +26,8 @@ def write_clinic_page(path: Path, table: pd.DataFrame, people: pd.DataFrame, exp
         heats = {
             a["finding"]: explained.heats[key] for a in answers if (key := (name, a["finding"])) in explained.heats
         }
-        shown = {"name": name, "eye": eye, "photo": explained.photos.get(name), "answers": answers, "heats": heats}
-        images[f"Patient {patient}" if patient else name].append(answers[0] | shown)
+        shown = {"eye": eye, "photo": explained.photos.get(name), "answers": answers, "heats": heats}
+        images[f"Patient {patient}" if patient else answers[0]["name"]].append(answers[0] | shown)
     patients = [_patient(name, own, question) for name, own in images.items()]
     write_page(
         path,

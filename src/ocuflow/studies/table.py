@@ -24,14 +24,15 @@ LATEX = {
     "^": r"\textasciicircum{}",
     "±": r"$\pm$",
     "λ": r"$\lambda$",
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{bracket: f"{{{bracket}}}" for bracket in "[]"},
 }
-LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}"}
 
 
 def summarise(study: Study, cells: Sequence[Cell]) -> pd.DataFrame:
     """A row's mean and standard deviation are over its seeds and folds."""
     rows = {name: list(group) for name, group in groupby(cells, lambda cell: cell.row)}
-    first, records = cells[0].job.data.info, []
+    first, reference, records = cells[0].job.data.info, _by_seed(rows[cells[0].row]), []
     for name, group in rows.items():
         job, paper = group[0].job, study.rows[name].get("paper", {})
         record: dict[str, Any] = {"row": name, "runs": len(group)}
@@ -42,7 +43,7 @@ def summarise(study: Study, cells: Sequence[Cell]) -> pd.DataFrame:
             record |= {f"{metric}_paper": paper[metric]} if metric in paper else {}
         record["parameters"], record["multiply_adds"] = cost(job.network(), job.size) or (np.nan, np.nan)
         if name != cells[0].row and job.data.info.question == first.question:
-            gain, record["p"] = paired_difference(_by_seed(group), _by_seed(rows[cells[0].row]), first.metric)
+            gain, record["p"] = paired_difference(_by_seed(group), reference, first.metric)
             record |= {"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high}
         records.append(record)
     table = pd.DataFrame(records)

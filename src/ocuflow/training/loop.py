@@ -21,7 +21,7 @@ from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.holding import hold
 from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
-from ocuflow.training.schedules import grown_size
+from ocuflow.training.schedules import GROWTH, grown_size
 from ocuflow.training.team import SOLO, Team
 from ocuflow.training.trainer import Trainer, predict_logits
 
@@ -44,10 +44,13 @@ def fit(
     augment = Augmentation(recipe.augment) if recipe.augment else None
     say = out.print if team.leads else lambda text: None
 
+    def grown(examples: Examples, epoch: int) -> Examples:
+        start = recipe.start_size if train.held is None and val.held is None else None
+        return replace(examples, image_size=grown_size(start, examples.image_size, epoch, recipe.epochs))
+
     def batches(epoch: int) -> Batches:
         order = epoch_order(train.targets, recipe.seed, epoch, recipe.balance)
-        size = grown_size(recipe.start_size if train.held is None else None, train.image_size, epoch, recipe.epochs)
-        return Batches(replace(train, image_size=size), order, recipe.batch_size, augment, (recipe.seed, epoch), team)
+        return Batches(grown(train, epoch), order, recipe.batch_size, augment, (recipe.seed, epoch), team)
 
     first = batches(0)
     criterion = Loss(question, torch.from_numpy(train.targets[first.order]), recipe.loss, recipe.loss_lambda)
@@ -70,20 +73,23 @@ def fit(
         # Seeded by the epoch, so that a resumed run drops the same units.
         torch.manual_seed((recipe.seed * 100_003 + epoch) * team.size + team.rank)
         loss = trainer.train_on(progress(stream, title, len(first)) if team.leads else stream, criterion)
-        logits = team.leaders(torch.from_numpy(predict_logits(network, val, hardware)).to(hardware.device))
+        sized = grown(val, epoch)
+        logits = team.leaders(torch.from_numpy(predict_logits(network, sized, hardware)).to(hardware.device))
         val_loss = criterion(logits, torch.from_numpy(val.targets).to(hardware.device)).item()
         if not math.isfinite(loss + val_loss):
             raise OcuflowError(f"{title}: the loss is not finite, so training stopped. Lower lr (now {recipe.lr})")
         val_score = score(logits.cpu().numpy())
-        history.append({"epoch": epoch + 1, "train_loss": loss, "val_loss": val_loss, "val_score": val_score})
+        figures = {"train_loss": loss, "val_loss": val_loss, "val_score": val_score}
+        history.append({"epoch": epoch + 1, **figures, "image_size": sized.image_size})
         if best_epoch(history) is history[-1]:
             best = {name: value.to("cpu", copy=True) for name, value in network.state_dict().items()}
         if team.leads:
             checkpoint.save({**trainer.state_dict(), "history": history, "best": best})
         seconds = time.monotonic() - start
+        left = sum(grown(val, later).image_size ** 2 for later in range(epoch + 1, recipe.epochs))
         say(
             f"{title}: loss {loss:.4f}, validation loss {val_loss:.4f}, score {val_score:.4f} "
-            f"({seconds:.0f} s; at most {seconds * (recipe.epochs - epoch - 1) / 60:.1f} min left)"
+            f"({seconds:.0f} s; at most {seconds * left / sized.image_size**2 / 60:.1f} min left)"
         )
     network.load_state_dict(best)
     return history
@@ -112,9 +118,12 @@ def _fit_classical(
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:
-    return max(history, key=lambda epoch: (np.nan_to_num(epoch["val_score"], nan=-np.inf), -epoch["val_loss"]))
+    """Among those at the size that the images have grown to."""
+    grown = [epoch for epoch in history if epoch.get("image_size") == history[-1].get("image_size")]
+    return max(grown, key=lambda epoch: (np.nan_to_num(epoch["val_score"], nan=-np.inf), -epoch["val_loss"]))
 
 
 def _finished(history: list[Epoch], recipe: Recipe) -> bool:
-    stale = len(history) - best_epoch(history)["epoch"] if history else 0
+    grown = history and len(history) > GROWTH * recipe.epochs * bool(recipe.start_size)
+    stale = len(history) - best_epoch(history)["epoch"] if grown else 0
     return len(history) >= recipe.epochs or stale >= recipe.patience

@@ -18,6 +18,7 @@ class Recipe(Section):
     loss_lambda: float = Field(0.5, ge=0, le=1)  # Integrated Loss: 0 is cross-entropy, 1 balanced softmax
     balance: bool = False  # draw every class equally often
     freeze: tuple[str, ...] = ()  # submodules that keep their starting weights
+    image_size: int | None = Field(None, ge=16)  # by default the dataset's, and never more
     start_size: int | None = Field(None, ge=16)  # images grow from this side to their full one
     patience: PositiveInt = 5  # epochs without a better validation score before stopping
     augment: dict[str, dict[str, Any]] = {}  # albumentations transforms and their arguments, in order

@@ -3,7 +3,7 @@
 import math
 
 WARMUP = 0.1  # share of a cosine schedule
-GROWTH = 0.7  # share of the epochs before images reach their full size
+GROWTH = 0.75  # share of the epochs before images reach their full size
 PAPER_LR, PAPER_FLOOR = 0.0025, 0.00035
 
 

@@ -11,8 +11,10 @@ FOUNDATION = "facebook/dinov2-small"
 SIZES = {"fundus": 448, "oct": 224}
 PCRNET_SIZE = 384
 STANDARD_SIZE = 128
-GROWN_FROM = 224
+GROWN_FROM = 160
 SMALL_IMAGE = 64
+FINETUNING_STEPS = 800  # small datasets get more epochs to reach this many
+FEW_STEPS = 50  # in an epoch; a head then needs more epochs than its recipe has
 
 
 def default_size(intake: Intake) -> int:
@@ -43,14 +45,12 @@ def default_entries(name: str, intake: Intake, format: str, size: int) -> dict[s
 
 
 def _pretrained_runs(intake: Intake, size: int) -> dict[str, dict[str, Any]]:
-    def epochs(steps: int, fewest: int, most: int) -> int:
-        """Small datasets get more epochs, to reach this many steps."""
-        return min(max(round(steps * 32 / max(32, (intake.manifest.split == "train").sum())), fewest), most)
-
-    pcrnet = {"model": "pcrnet18", "weights": BACKBONE, "recipe": intake.modality, "epochs": epochs(1000, 5, 15)}
-    pcrnet |= {"lr": 0.002, "image_size": min(size, PCRNET_SIZE)}
-    if size > GROWN_FROM:
-        pcrnet |= {"start_size": GROWN_FROM, "patience": pcrnet["epochs"]}  # early scores are at the wrong scale
-    field = "round" if "round" in intake.traits else "square"
-    foundation = {"model": "foundation", "weights": FOUNDATION, "recipe": "frozen", "epochs": epochs(1500, 5, 30)}
-    return {"pcrnet18": pcrnet, "dinov2": foundation | {"options": {"field": field}}}
+    steps = max(1, (intake.manifest.split == "train").sum() // 32)  # in an epoch
+    epochs = min(max(round(FINETUNING_STEPS / steps), 5), 15)
+    pcrnet = {"model": "pcrnet18", "weights": BACKBONE, "recipe": intake.modality, "epochs": epochs, "lr": 0.002}
+    pcrnet["image_size"] = min(size, PCRNET_SIZE)
+    if size >= 2 * GROWN_FROM:
+        pcrnet["start_size"] = GROWN_FROM
+    options = {"field": "round" if "round" in intake.traits else "square"}
+    foundation = {"model": "foundation", "weights": FOUNDATION, "recipe": "frozen", "options": options}
+    return {"pcrnet18": pcrnet, "dinov2": foundation | ({"epochs": 30} if steps < FEW_STEPS else {})}
