@@ -37,6 +37,7 @@ def cluster(program, tmp_path_factory):
             remove_datasets(params, ["sample"])
             params["datasets"][TASK].update(preprocess={"size": 48}, split={"test": 0.35})
             params["tasks"][TASK] = {"dataset": TASK, "kind": "binary", "findings": ["exudates"]}
+            params["blends"] = {}
             params["runs"] = {"cnn": {"task": TASK, **QUICK, "epochs": 6}}
         settings = YAML().load(root / "prefect.yaml")
         settings["deployments"][0].update(schedules=[{"interval": 10}], parameters={"patience": 30})

@@ -16,7 +16,7 @@ from ocuflow.explain.cams import heatmaps
 from ocuflow.explain.explainer import Explainer
 from ocuflow.exporting import forms
 from ocuflow.exporting.graphs import export_onnx
-from ocuflow.exporting.int8 import quantise
+from ocuflow.exporting.int8 import quantised
 from ocuflow.models import create_model
 from ocuflow.models.pretrained import create_pretrained, weights_file
 from ocuflow.registry.evidence import Evidence
@@ -82,7 +82,7 @@ def test_int8_answers_like_fp32_and_never_by_its_batch(tmp_path, name, size, opt
             parameter.data.uniform_(0.2, 1)
     images = [resize(fundus(seed, *["exudates"] * (seed % 2)), size) for seed in range(8)]
     export_onnx(network, size, tmp_path / "exact")
-    quantise(tmp_path / "exact", tmp_path / "quick", images)
+    next(quantised(tmp_path / "exact", tmp_path / "quick", images))
     exact, quick = (
         np.stack([run(i)[0] for i in images]) for run in map(Network, (tmp_path / "exact", tmp_path / "quick"))
     )

@@ -25,6 +25,7 @@ def test_up_retrains_from_a_watched_folder_beside_the_users_work_and_stops_clean
         params["datasets"][task].update(preprocess={"size": 48}, split={"test": 0.35})
         question = {"dataset": task, "kind": "binary", "findings": ["exudates"]}
         params["tasks"] = {task: question, "sample-gpu": dict(question)}
+        params["blends"] = {}
         params["runs"] = {
             "cnn": {"task": task, **QUICK, "epochs": 6},
             "gpu": {"task": "sample-gpu", **QUICK, "device": "mps"},

@@ -15,7 +15,7 @@ from ocuflow.models.cost import cost
 from ocuflow.terminal import out
 
 WORTHWHILE = 4e8  # multiply-adds; below this, reading an image takes as long as the network
-RANGE_IMAGES = 48
+RANGE_IMAGES = 16
 MAX_LOSS = 0.003  # in the task's metric
 MAX_SHIFT = 0.01  # of a probability, on average
 
@@ -25,21 +25,21 @@ def write_network(job: Job, network: nn.Module, path: Path, allow_int8: bool) ->
     export_onnx(network, job.size, path)
     if not allow_int8 or (cost(network, job.size) or (0, 0))[1] < WORTHWHILE:
         return "fp32"
-    from ocuflow.exporting.int8 import quantise  # slow to import
+    from ocuflow.exporting.int8 import quantised  # slow to import
 
     train, quick = job.examples("train"), path.with_name("int8.onnx")
     rows = np.random.default_rng(0).permutation(len(train))[:RANGE_IMAGES]
     try:
-        quantise(path, quick, map(train.pixels, rows))
-        loss, shift = compare_forms(job, path, quick)
+        for form in quantised(path, quick, [train.pixels(row) for row in rows]):
+            loss, shift = compare_forms(job, path, form)
+            out.print(f"An int8 form loses {loss:.4f} on validation, and moves probabilities by {shift:.4f}.")
+            if loss <= MAX_LOSS and shift <= MAX_SHIFT:
+                form.replace(path)
+                return "int8"
     except Exception as error:  # a user's network may hold any operator, and each fails in its own way
-        out.print(f"This network has no int8 form ({type(error).__name__}), and is packaged in fp32.")
-        quick.unlink(missing_ok=True)
-        return "fp32"
-    precision = "int8" if loss <= MAX_LOSS and shift <= MAX_SHIFT else "fp32"
-    out.print(f"int8 loses {loss:.4f} on validation and moves probabilities by {shift:.4f}: packaged in {precision}.")
-    quick.replace(path) if precision == "int8" else quick.unlink()
-    return precision
+        out.print(f"This network has no int8 form ({type(error).__name__}).")
+    quick.unlink(missing_ok=True)
+    return "fp32"
 
 
 def compare_forms(job: Job, exact: Path, quick: Path) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from ocuflow.fitting import Job
 from ocuflow.models import restore_model
 from ocuflow.registry.packaging import NETWORK, WEIGHTS, Candidate, complete, new_package
 from ocuflow.storage import read_json
+from ocuflow.terminal import out
 from ocuflow.training.gpus import claim_gpus
 from ocuflow.workspace import Workspace
 
@@ -21,6 +22,7 @@ def run(workspace: Workspace, name: str) -> None:
     weights = shutil.copyfile(workspace.weights(name) / WEIGHTS, package / WEIGHTS)
     network = restore_model(model, data.info.question.outputs, job.size, options, weights)
     precision = write_network(job, network, package / NETWORK, read_json(workspace.wishes(task)).get("int8", True))
+    out.print(f"The network is packaged in {precision}.")
     seen = data.images.digest[data.images.split != "test"].to_numpy()
     candidate = Candidate(model, options, job.size, precision, training["lineage"], seen, training["history"])
     complete(workspace, name, data, candidate)

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ocuflow.models.resnet import SMALL_IMAGE
 from ocuflow.terminal import progress
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Examples
 from ocuflow.training.hardware import DTYPES, Hardware
 from ocuflow.training.trainer import outputs
 
-SMALL_IMAGE = 128  # up to this side, a small network is quicker than its loader
 ROOM = 0.4  # of a GPU's or a disk's free space
 
 
