@@ -1,9 +1,12 @@
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+gc.set_threshold(200_000)  # as the command line does
 
 # Whatever the developer's shell points at, tests reach only the servers that they start.
 for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "PREFECT_", "DVC_EXP"))]:

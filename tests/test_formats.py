@@ -83,7 +83,7 @@ def test_from_export_to_prediction(tmp_path, write):
     with editing(root / "params.yaml") as params:
         params["datasets"]["eyes"]["preprocess"]["size"] = 28
         params["tasks"] = {"eyes": params["tasks"]["eyes"]}
-        params["blends"] = {}
+        params["blends"], params["shares"] = {}, {}
         params["runs"] = {"quick": {"task": "eyes", **QUICK, "epochs": 1}}
     printed = run_stages(root)
     manifest = pd.read_parquet(root / "work/datasets/eyes/manifest.parquet")

@@ -1,5 +1,7 @@
 """Every listed network through a training step, packaging and a heatmap."""
 
+import copy
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -10,6 +12,8 @@ from support import BINARY, fundus, ocuflow, run_stages
 from ocuflow.explain.cams import heatmaps
 from ocuflow.exporting.graphs import export_onnx
 from ocuflow.models import CLASSICAL, MODELS, create_model, restore_model
+from ocuflow.models.attention import ATTENTION
+from ocuflow.runtime.network import Network
 from ocuflow.runtime.preprocessing import resize
 from ocuflow.storage import read_json
 from ocuflow.training.batches import Examples
@@ -22,7 +26,8 @@ from ocuflow.workspace.params import editing
 SIZE = 66
 TARGETS = np.int8([[0], [1], [0], [1]])
 PIXELS = np.stack([resize(fundus(i, *["exudates"] * (i % 2)), SIZE) for i in range(4)])
-# Shallow forms of the deep ones, whose export time goes by their number of layers. ResNet34 has ResNet18's blocks.
+# Shallow forms of the deep ones, whose export time goes by their number of layers. ResNet34 has ResNet18's blocks,
+# and PCRNet's default form is exported in test_packaging.
 SMALLER = {
     "vit_small_patch16_224": {"depth": 2},
     "swin_tiny_patch4_window7_224": {"depths": (2, 2), "num_heads": (3, 6)},
@@ -31,7 +36,9 @@ SMALLER = {
     "foundation": {"blocks": 1, "field": "round"},
     "vgg16": {"mlp_ratio": 0.25},
 }
-CASES = [(name, SMALLER.get(name, {})) for name in MODELS if not name.startswith("resnet34")]
+CASES = [
+    (name, SMALLER.get(name, {})) for name in MODELS if "34" not in name and "+" not in name and name != "pcrnet18"
+]
 CASES += [
     ("pcrnet18", {"theta": None, "context": "both", "conv": 3, "se": True, "gate": "softmax", "norm": "position"})
 ]
@@ -73,6 +80,21 @@ def test_a_step_a_package_and_a_heatmap(tmp_path, name, options):
     assert np.allclose(found, expected[:3], atol=1e-3)
     for path in tmp_path.iterdir():
         path.unlink()
+
+
+def test_every_attention_block_trains_and_exports(tmp_path):
+    """In one small network, since a ResNet around each would only repeat the case above."""
+    torch.manual_seed(0)
+    blocks = [make(64, 12) for make in ATTENTION.values()]
+    head = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(64, 2)
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 64, 4, 4), *blocks, *head)
+    examples, before = Examples(PIXELS, TARGETS, 48), [copy.deepcopy(list(block.parameters())) for block in blocks]
+    recipe = Recipe(epochs=1, batch_size=2, schedule="constant", device="cpu")
+    fit(network, BINARY, examples, examples, recipe, lambda logits: 0.0, Forgetful())
+    assert not any(all(map(torch.equal, old, block.parameters())) for old, block in zip(before, blocks, strict=True))
+    expected = predict_logits(network, examples, choose_hardware("cpu", "fp32"))
+    export_onnx(network, 48, tmp_path / "network.onnx")
+    assert np.allclose(Network(tmp_path / "network.onnx")(PIXELS[1])[0], expected[1], atol=1e-4)
 
 
 @pytest.mark.xdist_group("trained")

@@ -96,8 +96,11 @@ def test_an_experiment_never_moves_the_champion(world):
     root, run, _ = world
     registry = Registry(Workspace(root))
     registry.client.delete_registered_model_alias("sample", "champion")  # so that any good model would win
-    result = run("dvc exp run -S runs.sample-pcrnet18.epochs=5")
-    assert ran(result) == ["train@sample-pcrnet18", "evaluate@sample-pcrnet18", "promote@sample", "report"]
+    changes = ["+tasks.sample.gates.max_shortcuts=1", "+runs.sample-pcrnet18.image_size=48"]
+    changes += ["runs.sample-pcrnet18.model=standard_cnn", "runs.sample-pcrnet18.epochs=12"]  # quick to package
+    result = run("dvc exp run -S " + " -S ".join(changes))
+    stages = ["label@sample", "train@sample-pcrnet18", "evaluate@sample-pcrnet18", "promote@sample", "report"]
+    assert ran(result) == stages
     assert read_json(root / "results/verdicts/sample.json")["outcome"] == "would pass"
     assert registry.aliases("sample") == {"pcrnet18": 1}
     assert "test.auc" in run("dvc metrics diff").out

@@ -66,6 +66,6 @@ def test_up_retrains_from_a_watched_folder_beside_the_users_work_and_stops_clean
         assert not [process for process in started if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
 
     assert shell("git rev-parse HEAD && git status --porcelain", root).out == before
-    assert "nfiles: 302" in shell(f"git show ocuflow/retrain:data/{task}.dvc", root).out
+    assert "nfiles: 303" in shell(f"git show ocuflow/retrain:data/{task}.dvc", root).out
     ocuflow("predict", task, tmp_path / "export/images/S00149_left.jpg", "--out", tmp_path / "r.csv", cwd=root)
     assert (tmp_path / "attempts.log").read_text() == ""

@@ -1,5 +1,7 @@
 """The `ocuflow` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -54,6 +56,9 @@ def step(stage: str, name: Annotated[str, typer.Argument()] = "") -> None:
 
 def main() -> None:
     """Exit with 1 for what the user must mend, and with 75 for what may pass by itself."""
+    # PyTorch's imports and exporter make millions of lasting objects, which the collector would walk over and over.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except Exception as error:

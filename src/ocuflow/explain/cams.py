@@ -10,6 +10,7 @@ import math
 import numpy as np
 import torch
 from pytorch_grad_cam import GradCAM, GradCAMPlusPlus, HiResCAM, ScoreCAM
+from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -36,6 +37,8 @@ def heatmaps(network: nn.Module, contrasts: np.ndarray, pixels: np.ndarray, meth
             formula = FORMULAS[method](nn.Linear(1, 1), []).get_cam_image
             slopes = (_array(tap, gradient(score, features)) for score in scores)
             maps = np.stack([formula(None, None, None, grid, slope, eigen_smooth=False) for slope in slopes], axis=1)
+        if tap.strided and method == "hirescam":
+            maps = gaussian_filter(maps.clip(min=0), 1, axes=(2, 3))
         maps = maps * grid[0, 0].size  # per area, so that layers of any fineness can be added
         evidence.append(_padded(maps, x.shape[-1]) if getattr(network, "unpadded", False) else maps)
     return np.stack([combine(parts) for parts in zip(*evidence, strict=True)])

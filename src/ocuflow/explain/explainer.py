@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Explainer:
-    """By default, Grad-CAM where the package gives it with every answer, and HiResCAM through PyTorch elsewhere."""
+    """By default Grad-CAM where it is exact, and the package gives it with every answer; elsewhere HiResCAM."""
 
     def __init__(self, model: "Model", method: Method | None = None) -> None:
         self.model, self.card = model, (card := Card.read(model.folder))  # with defaults for what an older one lacks

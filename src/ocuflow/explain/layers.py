@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import torch
+from timm.models import ResNet
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 MAX_PREFIX = 5  # class and register tokens before a transformer's patches
 FINE = 12  # cells a side; with fewer, a peak misses small lesions
@@ -20,12 +22,18 @@ def as_grid(features: Tensor) -> Tensor:
     return features.permute(0, 3, 1, 2) if features.ndim == 4 and features.shape[2] != features.shape[3] else features
 
 
+def _centred(features: Tensor) -> Tensor:
+    """A ResNet's strides centre each feature on its cell's top left corner, half a cell from where it is drawn."""
+    return F.avg_pool2d(F.pad(features, (0, 1, 0, 1), mode="replicate"), 2, stride=1)
+
+
 @dataclass(frozen=True)
 class Tap:
     """A layer, and how its output lies on the image."""
 
     layer: nn.Module
     grid: Callable[[Tensor], Tensor] = as_grid
+    strided: bool = False  # strides after it leave a chequered pattern in its gradients
 
     def weighted(self, features: Tensor, weights: Tensor) -> Tensor:
         grid = self.grid(features)
@@ -48,6 +56,8 @@ def choose_taps(network: nn.Module, image_size: int) -> list[Tap]:
         return [Tap(*network.explained_at)]  # type: ignore[misc]
     sides = dict(_reaching(network.eval(), image_size))
     fine = [layer for layer, side in sides.items() if side >= min(FINE, max(sides.values()))]
+    if fine and isinstance(network, ResNet):
+        return [Tap(fine[0], _centred, strided=fine[0] is not network.layer4)]
     return [Tap(layer) for layer in fine[:1]]
 
 

@@ -63,7 +63,7 @@ def _blur(image: np.ndarray) -> np.ndarray:
 
 
 def sanity(cases: Cases, pairs: list[tuple[int, int]]) -> float:
-    """One less the rank correlation with the maps of the same network with each layer's weights shuffled."""
+    """How little the maps agree, by rank, with those of the same network with each layer's weights shuffled."""
     import torch
 
     from ocuflow.explain.cams import heatmaps
@@ -75,11 +75,12 @@ def sanity(cases: Cases, pairs: list[tuple[int, int]]) -> float:
     changes = []
     for row, column in pairs:
         pixels = cases.pixels(row)
-        random = heatmaps(shuffled, explainer.contrasts, np.stack([pixels]), explainer.method)[0, column]
+        # A random network's evidence is often all against the finding, so both signs count.
+        both = heatmaps(shuffled, explainer.contrasts[:, [column]] * [1, -1], np.stack([pixels]), explainer.method)[0]
         inside = interior(pixels, explainer.card)
-        ranks = [rankdata(smooth(heat).clip(min=0)[inside]) for heat in (cases.maps([row], column)[0], random)]
+        ranks = [rankdata(smooth(heat)[inside]) for heat in (cases.maps([row], column)[0], both[0] - both[1])]
         if inside.any() and np.ptp(ranks[0]):
-            changes.append(1 - np.corrcoef(ranks)[0, 1] if np.ptp(ranks[1]) else 1.0)
+            changes.append(1 - abs(np.corrcoef(ranks)[0, 1]) if np.ptp(ranks[1]) else 1.0)
     return _mean(changes)
 
 

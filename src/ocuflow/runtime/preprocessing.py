@@ -9,7 +9,7 @@ from .images import ImageSource, decode
 
 MARGIN_TOLERANCE = 10  # grey levels by which JPEG noise lifts a flat margin
 DARK_MARGIN = 40
-ENOUGH = 0.9  # of the wanted side; so slight an enlargement is not worth decoding again
+LARGE, SLACK = 384, 0.9  # from this side on, so slight an enlargement is not worth decoding again
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Preprocessing:
         if self.modality == "oct":  # a B-scan's axes have unrelated scales, so it may fill the square
             return Framed(resize(image.pixels, self.size), (0, 0, *image.size), image.size)
         square, left, top = crop_fundus(image.pixels)
-        if len(square) < ENOUGH * self.size and image.scale > 1:  # wide margins: the first reading was too coarse
+        enough = self.size * (SLACK if self.size >= LARGE else 1)
+        if len(square) < enough and image.scale > 1:  # wide margins: the first reading was too coarse
             image = decode(source, int(max(image.pixels.shape) * self.size / len(square)) + 1)
             square, left, top = crop_fundus(image.pixels)
         side = len(square) * image.scale
