@@ -61,7 +61,7 @@ def _explainer(network: torch.nn.Module, folder: Path) -> Callable:
     folder.mkdir(exist_ok=True)
 
     def explain(images: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        for image, heat, row in zip(images, cam(images), rows, strict=True):
+        for image, heat, row in zip(images, cam(images, targets=None), rows, strict=True):
             picture = (image.permute(1, 2, 0).numpy() * STD + MEAN).clip(0, 1)
             Image.fromarray(show_cam_on_image(picture, heat, use_rgb=True)).save(folder / f"{row}.jpg")
         return cam.outputs.detach()

@@ -51,6 +51,12 @@ def test_the_layer_is_the_deepest_that_is_fine_enough(size, layer):
     assert [tap.layer for tap in choose_taps(network, size)] == [network.get_submodule(layer)]
 
 
+def test_a_resnets_feature_is_drawn_where_it_looks():
+    [tap], features = choose_taps(create_model("resnet18", 2, 384), 384), torch.zeros(1, 1, 12, 12)
+    features[0, 0, 6, 6] = 1  # centred on pixel 6 x 32, the middle of the image
+    assert torch.equal(tap.grid(features), tap.grid(features).flip(2, 3))
+
+
 def test_a_map_without_evidence_is_finite_and_has_no_peak():
     network = create_model("standard_cnn", 2, 32)
     network.head[-1].weight.data.zero_()

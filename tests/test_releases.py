@@ -27,6 +27,8 @@ def test_a_workspace_and_model_of_format_1(tmp_path):
     assert read_json(tmp_path / "results/verdicts/sample.json")["champion"] == 1
     assert "Version 2 against version 1" in (tmp_path / "work/report.html").read_text()
 
+    add = "data", "add", "sample-more", "data/sample", "--format", "table"
+    assert "--upgrade" in ocuflow(*add, cwd=tmp_path, code=1).err
     ocuflow("init", tmp_path, "--upgrade")
     assert all(name in (tmp_path / "params.yaml").read_text() for name in ("blends:", "frozen:", "tiny_network:tiny"))
     assert "sample: " in run_stages(tmp_path, "report")

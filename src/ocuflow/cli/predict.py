@@ -14,7 +14,7 @@ from ocuflow.terminal import private, progress
 
 app = typer.Typer()
 
-MAX_PAGE_IMAGES = 10_000  # about 300 MB, which is all that a browser bears
+MAX_PAGE_IMAGES = 10_000  # a page holds its images, and a browser holds the page
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="TASK (its champion), TASK@alias, TASK/version or a folder.")]
 

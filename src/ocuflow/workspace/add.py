@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ocuflow.config import NAME_PATTERN
+from ocuflow.config import NAME_PATTERN, read_yaml
 from ocuflow.data.archives import file_of
 from ocuflow.data.intake import GENERATED_MARK, Intake
 from ocuflow.data.manifest import MISSING, causes
@@ -47,7 +47,7 @@ def add_dataset(
         entry.setdefault("preprocess", {"size": default_size(intake), "clahe": False})
         if tasks and name not in config.datasets:
             new = default_entries(name, intake, entry["format"], entry["preprocess"]["size"])
-            if new["blends"] and "blends" not in config.model_fields_set:  # its dvc.yaml lacks their stages
+            if (new["blends"] or new["shares"]) and "blend" not in read_yaml(workspace.root / "dvc.yaml")["stages"]:
                 raise OcuflowError("this workspace is from an earlier release; run `ocuflow init . --upgrade` first")
             for section, entries in new.items():
                 if taken := sorted(entries.keys() & params[section].keys()):
