@@ -28,11 +28,12 @@ tools: .tools/bin/weed
 # On the sample by default. For real figures, name a workspace, its PCRNet and folders of photographs.
 WORKSPACE ?= .
 MODEL ?= sample@pcrnet18
+ROUNDS ?= 3
 bench: .venv/installed $(if $(filter .,$(WORKSPACE)),run)
 	.venv/bin/python benchmarks/training.py $(SMALL)
-	.venv/bin/python benchmarks/prediction.py $(WORKSPACE) $(MODEL) $(SMALL:%=--small %) $(LARGE:%=--large %)
+	.venv/bin/python benchmarks/prediction.py $(WORKSPACE) $(MODEL) $(SMALL:%=--small %) $(LARGE:%=--large %) --rounds $(ROUNDS)
 	.venv/bin/python benchmarks/waiting.py $(WORKSPACE) $(MODEL)
-	.venv/bin/python benchmarks/intake.py 10000 100000
+	.venv/bin/python benchmarks/intake.py 10000 100000 --rounds $(ROUNDS)
 	$(if $(FOUNDATION),.venv/bin/python benchmarks/fast.py $(WORKSPACE) $(FOUNDATION))
 
 lock:

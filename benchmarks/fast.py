@@ -16,7 +16,6 @@ from sklearn.preprocessing import StandardScaler
 from stock import Pictures, loader
 
 from ocuflow.data.task import TaskData
-from ocuflow.evaluation.calibration import calibrate
 from ocuflow.evaluation.metrics import estimate
 from ocuflow.evaluation.scored import Scored
 from ocuflow.fitting import Job
@@ -27,7 +26,7 @@ from ocuflow.workspace import Workspace
 
 def probe(root: Path, data: TaskData) -> tuple[float, Scored]:
     """The class token and the patches' mean of all twelve blocks at 224 px, and a logistic regression per finding."""
-    start, question = time.perf_counter(), data.info.question
+    start = time.perf_counter()
     vit = create_pretrained("foundation", 1, 224, {"blocks": 12}, weights_file("facebook/dinov2-small")).frozen.vit
 
     @torch.no_grad()
@@ -43,9 +42,8 @@ def probe(root: Path, data: TaskData) -> tuple[float, Scored]:
     models = [
         make_pipeline(StandardScaler(), LogisticRegression(C=0.01)).fit(train, y) for y in data.targets("train").T
     ]
-    calibration = calibrate(question, logits(features("val")), data.targets("val"))
-    seconds, patients = time.perf_counter() - start, data.split("test").patient.to_numpy()
-    return seconds, Scored.of(question, calibration, patients, data.targets("test"), logits(features("test")))
+    calibration = data.calibrate(logits(features("val")))
+    return time.perf_counter() - start, data.scored("test", calibration, logits(features("test")))
 
 
 def fast(root: Path, workspace: Workspace, data: TaskData, run: str) -> tuple[float, Scored]:
@@ -59,7 +57,7 @@ def fast(root: Path, workspace: Workspace, data: TaskData, run: str) -> tuple[fl
     network, _ = job.train(name := "benchmark-fast")
     seconds = time.perf_counter() - start
     (workspace.cache / "checkpoints" / f"{name}.pt").unlink()
-    return seconds, job.answers(network, None)[2]
+    return seconds, job.tested(network)
 
 
 if __name__ == "__main__":

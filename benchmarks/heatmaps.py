@@ -14,7 +14,6 @@ import numpy as np
 from ocuflow import load
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
-from ocuflow.evaluation.scored import Scored
 from ocuflow.explain.cases import Cases
 from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.heat import places
@@ -48,8 +47,7 @@ if __name__ == "__main__":
         workspace, model = Workspace.here(), load(options.model)
     data, card = TaskData.read(workspace.task(model.card.task)), model.card
     val = data.split("val")
-    logits = stored_logits(workspace, data, val, model.folder / "network.onnx")
-    scored = Scored.of(card.question, card.calibration, val.patient.to_numpy(), data.targets("val"), logits)
+    scored = data.scored("val", card.calibration, stored_logits(workspace, data, val, model.folder / "network.onnx"))
     images = open_store(workspace.images(data.info.dataset), data.info.store, val.digest)
     for method in options.methods:
         start, explainer = time.perf_counter(), Explainer(model, method)

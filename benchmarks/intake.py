@@ -3,17 +3,18 @@
 For each size, on generated photographs: the first time, and again after 1% more. Imports are not timed.
 """
 
+import argparse
 import contextlib
 import io
 import multiprocessing
 import resource
-import sys
 import tempfile
-import time
+from collections import defaultdict
 from pathlib import Path
 
 import cv2
 import numpy as np
+from turns import seconds, show
 
 from ocuflow.data.sample import draw_eye
 from ocuflow.steps import preprocess, validate
@@ -27,29 +28,42 @@ def draw(job: tuple[Path, int]) -> None:
     cv2.imwrite(str(folder / f"{number}.jpg"), draw_eye(np.random.default_rng(number), "left", [])[0][..., ::-1])
 
 
-def grow(folder: Path, start: int, stop: int) -> None:
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        pool.map(draw, [(folder, number) for number in range(start, stop)], chunksize=50)
-    rows = (f"{number},{number // 2},{('normal', 'sick')[number % 2]}\n" for number in range(stop))
+def fill(folder: Path, drawn: Path, count: int) -> None:
+    for number in range(count):
+        if not (path := folder / f"{number}.jpg").exists():
+            path.hardlink_to(drawn / path.name)
+    rows = (f"{number},{number // 2},{('normal', 'sick')[number % 2]}\n" for number in range(count))
     (folder / "labels.csv").write_text("image,patient,label\n" + "".join(rows))
 
 
-def timed(root: Path) -> float:
-    start = time.perf_counter()
+def take_in(root: Path) -> None:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         validate.run(Workspace(root), "eyes")
         preprocess.run(Workspace(root), "eyes")
-    return time.perf_counter() - start
+
+
+def first_and_again(drawn: Path, count: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        (data := Path(folder) / "data").mkdir()
+        (data.parent / "params.yaml").write_text(PARAMS)
+        times = {}
+        for name, images in (f"{count:,} images", count), (f"{count:,}, again with 1% more", count + count // 100):
+            fill(data, drawn, images)
+            times[name] = seconds(lambda: take_in(data.parent))
+    return times
 
 
 if __name__ == "__main__":
-    for count in map(int, sys.argv[1:]):
-        with tempfile.TemporaryDirectory() as folder:
-            (data := Path(folder) / "data").mkdir()
-            (data.parent / "params.yaml").write_text(PARAMS)
-            grow(data, 0, count)
-            first = timed(data.parent)
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            grow(data, count, count + count // 100)
-            again = timed(data.parent)
-        print(f"{count:,} images: {first:.1f} s, peak {peak:.2f} GB; with 1% more {again:.1f} s ({again / first:.0%})")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", nargs="+", type=int)
+    parser.add_argument("--rounds", type=int, default=3)
+    options, times = parser.parse_args(), defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        with multiprocessing.get_context("spawn").Pool() as pool:
+            pool.map(draw, [(Path(folder), number) for number in range(max(options.images) * 101 // 100)], 50)
+        first_and_again(Path(folder), 200)  # what happens once in a process would flatter the larger size
+        for count in options.images * options.rounds:
+            for name, taken in first_and_again(Path(folder), count).items():
+                times[name].append(taken)
+    show("Validating and preprocessing", times)
+    print(f"  Peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")

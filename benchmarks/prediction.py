@@ -19,16 +19,22 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+from PIL import Image
 from stock import Pictures, loader
 from turns import Work, command, ocuflow, photographs, show, take_turns
 
 from ocuflow import load
+from ocuflow.data.task import TaskData
 from ocuflow.explain.explainer import Explainer
+from ocuflow.exporting.forms import compare_forms
 from ocuflow.exporting.graphs import export_onnx
+from ocuflow.orchestration.processes import stop_tree
 from ocuflow.runtime.model import Model
+from ocuflow.runtime.network import Network
 from ocuflow.runtime.parallel import parallel_map
 from ocuflow.runtime.preprocessing import Preprocessing
 from ocuflow.runtime.quality import assess
+from ocuflow.workspace import Workspace
 
 STOCK = Path(__file__).with_name("stock.py")
 SIZES = {"small": (512, 512), "large": (4288, 2848)}
@@ -37,9 +43,15 @@ SIZES = {"small": (512, 512), "large": (4288, 2848)}
 def reading(paths: list[Path], rounds: int) -> None:
     pictures, prepare = Pictures(paths, 224), Preprocessing("fundus", 224)
     batches = loader(pictures, 4)
+
+    def drafted(path: Path) -> object:
+        (image := Image.open(path)).draft("RGB", (224, 224))
+        return pictures.transform(image)
+
     contenders = {
         "stock, with loader workers": lambda: deque(batches, 0),
         "stock, in one process": lambda: deque(map(pictures.__getitem__, range(len(paths))), 0),
+        "tuned: Pillow's draft mode, in threads": lambda: deque(parallel_map(drafted, paths), 0),
         "ocuflow, cropped and checked": lambda: deque(parallel_map(lambda p: assess(prepare(p), "fundus"), paths), 0),
     }
     show("Reading full-size photographs to 224 px", take_turns(contenders, rounds), len(paths))
@@ -49,7 +61,7 @@ def networks(model: Model, paths: list[Path], scratch: Path, rounds: int) -> Non
     """fp32 with a batch on all cores and with an image on each: the better of the two is the peer."""
     export_onnx(Explainer(model).network, model.card.image_size, scratch / "fp32.onnx")
     pixels = np.stack([model.network_input(model.frame(path)) for path in paths])
-    session, single = onnxruntime.InferenceSession(scratch / "fp32.onnx"), type(model.network)(scratch / "fp32.onnx")
+    session, single = onnxruntime.InferenceSession(scratch / "fp32.onnx"), Network(scratch / "fp32.onnx")
     contenders = {
         "ONNX Runtime fp32, an image a core": lambda: deque(parallel_map(single, pixels), 0),
         "ONNX Runtime fp32, batches of 32": lambda: [
@@ -60,6 +72,9 @@ def networks(model: Model, paths: list[Path], scratch: Path, rounds: int) -> Non
     }
     with served(model, paths) as request:
         show("In one process", take_turns(contenders | {"mlflow models serve": request}, rounds), len(paths))
+    data = TaskData.read((workspace := Workspace.here()).task(model.card.task))
+    loss, shift = compare_forms(workspace, data, scratch / "fp32.onnx", model.folder / "network.onnx")
+    print(f"  On validation it loses {loss:.4f} of {data.info.metric} to fp32, and moves probabilities by {shift:.4f}")
 
 
 @contextlib.contextmanager
@@ -78,8 +93,6 @@ def served(model: Model, paths: list[Path]) -> Iterator[Work]:
             time.sleep(0.5)
         yield lambda: urllib.request.urlopen(request).read()
     finally:
-        from ocuflow.orchestration.stages import stop_tree
-
         stop_tree(server.pid)
 
 
@@ -113,7 +126,7 @@ if __name__ == "__main__":
         paths = {
             key: photographs(vars(options)[key], options.images, size, scratch / key) for key, size in SIZES.items()
         }
-        few = photographs(options.small, options.images // 4, SIZES["small"], scratch / "few")
+        few = photographs(options.small, options.images // 8, SIZES["small"], scratch / "few")
         with contextlib.chdir(options.workspace):
             model = load(options.model)
             print(f"{model.name}: {model.card.architecture} at {model.card.image_size} px")

@@ -9,7 +9,7 @@ import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from ocuflow.runtime.preprocessing import Preprocessing
 from ocuflow.runtime.question import Question
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches, Examples
-from ocuflow.training.hardware import choose_hardware
+from ocuflow.training.hardware import choose_hardware, native_precision
 from ocuflow.training.holding import hold
 from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
@@ -34,7 +34,7 @@ from ocuflow.training.trainer import Trainer
 GPU = torch.cuda.is_available()
 SMALL_SET = 97_477  # OCTMNIST's training images
 # A network, its image size, and the images in a round on a CPU.
-CASES = (("pcrnet18", 224, 128), ("standard_cnn", 224, 128), ("pcrnet18", 28, 512), ("standard_cnn", 28, 8192))
+CASES = (("pcrnet18", 224, 96), ("standard_cnn", 224, 96), ("pcrnet18", 28, 256), ("standard_cnn", 28, 4096))
 
 
 def images_of(folder: Path, size: int) -> list[Path] | np.ndarray:
@@ -43,18 +43,19 @@ def images_of(folder: Path, size: int) -> list[Path] | np.ndarray:
     return sorted(folder.iterdir())
 
 
-def stock(model: str, size: int, count: int, folder: Path) -> Work:
-    device = "cuda" if GPU else "cpu"
-    network = create_model(model, 2, size).to(device)
-    optimizer, augment = (
-        torch.optim.AdamW(network.parameters()),
-        (transforms.RandomHorizontalFlip(), transforms.RandomAffine(15)),
-    )
+def stock(model: str, size: int, count: int, folder: Path, tuned: bool = False) -> Work:
+    """Tuned is with the ready-made switches: channels-last, bf16 where the hardware has it, and a fused optimiser."""
+    device, layout = "cuda" if GPU else "cpu", torch.channels_last if tuned else torch.contiguous_format
+    torch.backends.cudnn.benchmark, low = tuned, tuned and native_precision(device) == "bf16"
+    network = create_model(model, 2, size).to(device, memory_format=layout)
+    optimizer = torch.optim.AdamW(network.parameters(), fused=tuned or None)
+    augment = transforms.RandomHorizontalFlip(), transforms.RandomAffine(15)
     batches = loader(Pictures(images_of(folder, size)[:count], size, *augment))
 
     def epoch() -> float:
         for images, rows in batches:
-            loss = F.cross_entropy(network(images.to(device)), rows.to(device) % 2)
+            with torch.autocast(device, torch.bfloat16, enabled=low):
+                loss = F.cross_entropy(network(images.to(device, memory_format=layout)), rows.to(device) % 2)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -78,7 +79,7 @@ def ours(model: str, size: int, count: int, folder: Path) -> Work:
 
 @cache
 def prepared(kind: str, *case: object) -> Work:
-    return {"stock": stock, "ours": ours}[kind](*case)
+    return {"stock": stock, "tuned": partial(stock, tuned=True), "ours": ours}[kind](*case)
 
 
 def run_epoch(*contender: object) -> None:
@@ -86,7 +87,7 @@ def run_epoch(*contender: object) -> None:
 
 
 def compare(model: str, size: int, count: int, folder: Path, rounds: int) -> None:
-    entries = {"stock": ("stock", model), "ocuflow": ("ours", model)}
+    entries = {"stock": ("stock", model), "tuned": ("tuned", model), "ocuflow": ("ours", model)}
     if model == "pcrnet18":
         entries["plain ResNet18, tuned as ours"] = ("ours", "resnet18")
     with ExitStack() as stack:

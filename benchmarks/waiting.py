@@ -1,5 +1,6 @@
 """How long commands keep a user waiting: python benchmarks/waiting.py WORKSPACE MODEL, after `dvc repro` there."""
 
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -31,7 +32,13 @@ if __name__ == "__main__":
             "the same with --heatmaps": ocuflow("predict", model, image, out, f"--heatmaps={folder}", cwd=workspace),
             "dvc repro, nothing changed": command("dvc", "repro", cwd=workspace),
             "ocuflow report": ocuflow("report", "--no-open", cwd=workspace),
+            "ocuflow compare": ocuflow("compare", re.split("[@/]", model)[0], cwd=workspace),
             **{f"all intervals, {n:,} images": lambda n=n: intervals(answers(n)) for n in (800, 8000)},
         }
         show("Waiting", take_turns(contenders, 3))
-        show("Waiting, once", take_turns({"ocuflow flow, nothing changed": ocuflow("flow", cwd=workspace)}, 1))
+        ocuflow("init", sample := Path(folder) / "sample")()
+        contenders = {
+            "ocuflow flow, nothing changed": ocuflow("flow", cwd=workspace),
+            "dvc repro on a new sample, as in make run": command("dvc", "repro", cwd=sample),
+        }
+        show("Waiting, once", take_turns(contenders, 1))

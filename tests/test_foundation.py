@@ -1,6 +1,9 @@
 """A foundation model, its blend with another run, and a binary task that shares the result."""
 
+import contextlib
+import re
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -104,6 +107,27 @@ def test_int8_is_packaged_only_if_validation_allows_and_is_what_the_gates_judge(
     assert (file_digest(package / "network.onnx") == before) == (precision == "fp32")
     checks = read_json(workspace / "results/verdicts/sample.json")["checks"]
     assert checks["packaged against evaluated probabilities"]["value"] == 0
+
+    evidence = Evidence.read(registered := find_in(workspace, "sample@cnn"))
+    for moved, passes in (slice(1), precision == "int8"), (slice(None), False):  # another processor; another model
+        evidence.probabilities[moved] += 0.08
+        evidence.write(registered)
+        checked = ocuflow("promote", "sample", "cnn", cwd=workspace, code=None).out
+        assert bool(re.search("packaged against evaluated probabilities .* pass", checked)) == passes
+
+
+def find_in(workspace, name):
+    with contextlib.chdir(workspace):
+        return load(name).folder
+
+
+@pytest.mark.xdist_group("trained")
+@pytest.mark.parametrize(("error", "code"), [(OSError(28, "No space left on device"), 75), (KeyError("Erf"), 0)])
+def test_only_a_networks_own_fault_leaves_it_without_an_int8_form(workspace, monkeypatch, error, code):
+    monkeypatch.setattr(forms, "WORTHWHILE", 0)
+    monkeypatch.setattr("ocuflow.exporting.int8.quantised", Mock(side_effect=error))
+    shutil.rmtree(workspace / "work/models")
+    assert ("no int8 form" in ocuflow("step", "evaluate", "sample-cnn", cwd=workspace, code=code).out) == (not code)
 
 
 @pytest.fixture(scope="module")

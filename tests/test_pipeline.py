@@ -118,6 +118,7 @@ def test_a_model_of_shuffled_labels_is_not_promoted_and_the_flow_runs_the_same_s
     assert (verdict["outcome"], verdict["checks"]["auc_vs_normal"]["outcome"]) == ("rejected", "fail")
     assert Registry(Workspace(root)).champion("sample") is None
     assert "up to date" in run("dvc status").out
+    assert re.findall(r"Task run '(.+)' - Up to date", result.text) == ["generate@sample"]
 
 
 def test_the_guard_itself_refuses_and_records(tmp_path):

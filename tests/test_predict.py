@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import fundus, oct_scan, read_csv, save
+from support import fundus, oct_scan, read_csv, save, shell
 from support import ocuflow as cli
 
 import ocuflow
@@ -10,7 +10,9 @@ from ocuflow.data.sample import draw_eye
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
 from ocuflow.patients import per_patient
+from ocuflow.registry.store import Registry
 from ocuflow.runtime.question import Question
+from ocuflow.workspace import Workspace
 
 pytestmark = pytest.mark.xdist_group("trained")
 
@@ -122,3 +124,19 @@ def test_heatmaps_peak_on_the_lesion_in_the_original_pixels(trained, tmp_path):
     assert len(list((tmp_path / "maps").iterdir())) == 10
     width, height = Image.open(table.heatmap[0]).size
     assert width / height == pytest.approx(372 / 212, abs=0.01)
+
+
+def test_a_name_is_looked_up_again_whenever_the_registry_changes(workspace):
+    code = "import ocuflow, sys; print(ocuflow.load('sample').name, 'mlflow' in sys.modules)"
+    answers = [shell(f'python -c "{code}"', workspace).out.split() for _ in range(2)]
+    assert answers == [["sample/1", "True"], ["sample/1", "False"]]
+    Registry(Workspace(workspace)).client.delete_registered_model_alias("sample", "champion")
+    assert "no champion" in cli("predict", "sample", "data/sample/images", cwd=workspace, code=1).err
+
+
+def test_git_never_sees_what_predict_writes_in_a_workspace(workspace):
+    before = shell("git status --porcelain", workspace).out
+    image = "data/sample/images/S00000_left.jpg"
+    cli("predict", "sample", image, "--heatmaps", "maps", "--report", "today.html", cwd=workspace)
+    assert list((workspace / "maps").glob("S00000*.jpg"))
+    assert shell("git status --porcelain", workspace).out == before

@@ -1,8 +1,9 @@
 """What users stored with an earlier release still opens.
 
-stored/format-1.zip is a workspace of release 0.1.0, less its generated images and all that DVC can make again.
+stored/format-N.zip is a workspace of release 0.N.0, less its generated images and all that DVC can make again.
 """
 
+import runpy
 import shutil
 
 import pandas as pd
@@ -12,8 +13,9 @@ from support import REPOSITORY, ocuflow, run_stages
 from ocuflow.storage import read_json
 
 
-def test_a_workspace_and_model_of_format_1(tmp_path):
-    shutil.unpack_archive(REPOSITORY / "tests/stored/format-1.zip", tmp_path)
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_stored_workspace_and_its_model(tmp_path, format):
+    shutil.unpack_archive(REPOSITORY / f"tests/stored/format-{format}.zip", tmp_path)
     ocuflow("init", tmp_path)
     run_stages(tmp_path, "generate", "validate", "preprocess", "label")
 
@@ -23,12 +25,16 @@ def test_a_workspace_and_model_of_format_1(tmp_path):
     assert now.probability[0] == pytest.approx(then.probability[0], abs=1e-4)
     assert "heat on the rim or outside" in ocuflow("promote", "sample", 1, cwd=tmp_path).out
 
+    for flow in (tmp_path / "flows").glob("*.py"):  # a workspace keeps its own flows, which import from the package
+        runpy.run_path(flow)
+
     run_stages(tmp_path, "evaluate", "promote", "report")  # its own dvc.yaml and its old weights
     assert read_json(tmp_path / "results/verdicts/sample.json")["champion"] == 1
     assert "Version 2 against version 1" in (tmp_path / "work/report.html").read_text()
 
     add = "data", "add", "sample-more", "data/sample", "--format", "table"
-    assert "--upgrade" in ocuflow(*add, cwd=tmp_path, code=1).err
+    if format == 1:
+        assert "--upgrade" in ocuflow(*add, cwd=tmp_path, code=1).err
     ocuflow("init", tmp_path, "--upgrade")
     assert all(name in (tmp_path / "params.yaml").read_text() for name in ("blends:", "frozen:", "tiny_network:tiny"))
     assert "sample: " in run_stages(tmp_path, "report")

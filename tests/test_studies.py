@@ -15,6 +15,7 @@ from ocuflow.studies.cells import Cell, plan
 from ocuflow.studies.settings import SHIPPED, Study
 from ocuflow.studies.significance import holm, paired_difference
 from ocuflow.workspace import Workspace
+from ocuflow.workspace.params import editing
 
 STUDY = """
 description: 100% made_up.
@@ -30,6 +31,9 @@ rows:
 @pytest.fixture
 def studies(workspace, monkeypatch):
     monkeypatch.setattr("ocuflow.studies.run.dvc", lambda *_: "")  # the copy is prepared already, but has no dvc.lock
+    with editing(workspace / "params.yaml") as params:  # as `data add` leaves it, with a blend
+        params["runs"]["other"] = dict(params["runs"]["sample-cnn"])
+        params["blends"] = {"both": {"task": "sample", "runs": ["sample-cnn", "other"]}}
     (workspace / "studies").mkdir()
     (workspace / "studies/mine.yaml").write_text(STUDY)
     return workspace

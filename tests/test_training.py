@@ -1,19 +1,27 @@
+import contextlib
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 import torch
-from support import BINARY, fundus
+from support import BINARY, REPOSITORY, fundus, shell
 
+from ocuflow.config import read_yaml
 from ocuflow.errors import OcuflowError
 from ocuflow.models import create_model
+from ocuflow.models.inputs import on_pixels
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches, Examples, epoch_order
 from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.holding import hold
 from ocuflow.training.loop import best_epoch, fit
+from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import grown_size, lr_factor
+from ocuflow.training.team import Team
 from ocuflow.training.trainer import predict_logits
+from ocuflow.training.warps import warp
 
 AUGMENT = {"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-20, 20], "p": 1}}
 TARGETS = (np.arange(40) % 2).astype(np.int8)[:, None]
@@ -182,3 +190,48 @@ def test_each_image_of_a_batch_gets_its_own_draw():
     augment, pixels = Augmentation(AUGMENT), torch.from_numpy(fundus(0)).expand(6, -1, -1, -1)
     assert torch.equal(augment.batch(pixels, (0, 1)), augment.batch(pixels, (0, 1)))
     assert len(torch.cat([augment.batch(pixels, (0, 1)), augment.batch(pixels, (0, 2))]).unique(dim=0)) == 12
+
+
+def test_a_users_network_may_have_a_module_named_frozen(tmp_path):
+    network = torch.nn.Sequential(OrderedDict(frozen=torch.nn.Flatten(), head=torch.nn.Linear(3 * 32 * 32, 2)))
+    recipe, checkpoint = Recipe(epochs=1, device="cpu"), Checkpoint(tmp_path / "c.pt", "a")
+    assert len(fit(network, BINARY, EXAMPLES, EXAMPLES, recipe, lambda logits: 0.0, checkpoint)) == 1
+
+
+@pytest.mark.parametrize("together", [1, 40_000, 10**6])
+@pytest.mark.parametrize("team", [Team(), Team(1, 2)])
+def test_held_batches_are_the_loaders_however_many_are_looked_up_at_once(monkeypatch, together, team):
+    monkeypatch.setattr("ocuflow.training.batches.TOGETHER", together)
+    hardware, order = choose_hardware("cpu"), epoch_order(TARGETS, 0, 0, False)
+    held = hold(torch.nn.Identity(), EXAMPLES, None, hardware, None)
+    ours, loaded = (list(Batches(examples, order, 6, team=team).on(hardware.device)) for examples in (held, EXAMPLES))
+    torch.testing.assert_close(ours, loaded)
+
+
+@pytest.mark.parametrize("size", [22, 28, 29, 64])
+def test_standard_cnn_trains_on_all_that_reaches_its_logits(size):
+    network, x = create_model("standard_cnn", 2, size, dropout=0), torch.randn(3, 3, size, size)
+    assert torch.allclose(network.train()(x), network.eval()(x), atol=1e-6)
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=cuda)])
+def test_a_training_step_never_waits_for_the_device(device):
+    """A meta tensor has no values, so any step that would fetch one fails without a GPU too."""
+    recipe = Recipe(**read_yaml(REPOSITORY / "params.yaml")["recipes"]["fundus"])
+    model = on_pixels(create_model("pcrnet18", 2, 32)).to(device)
+    loss, targets = Loss(BINARY, torch.from_numpy(TARGETS)).to(device), torch.from_numpy(TARGETS[:4]).to(device)
+    pixels, generator = torch.zeros(4, 32, 32, 3, dtype=torch.uint8, device=device), None
+    with contextlib.ExitStack() as stack:
+        if device == "cuda":
+            generator = torch.Generator(device)
+            torch.cuda.set_sync_debug_mode("error")
+            stack.callback(torch.cuda.set_sync_debug_mode, "default")
+        loss(model(warp(pixels, recipe.augment, generator)), targets).backward()
+    assert {parameter.grad.device.type for parameter in model.parameters()} == {device}
+
+
+def test_the_training_benchmark_needs_only_the_training_core():
+    absent = "dvc", "mlflow", "prefect", "great_expectations", "onnx", "onnxruntime", "python_calamine", "jinja2"
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import training, turns; turns._draw(0, (64, 64))"
+    code += "; print(training.ours('standard_cnn', 28, 64, None)())"
+    assert 0 < float(shell(f'python -c "{code}"', REPOSITORY / "benchmarks").out) < 2

@@ -3,7 +3,6 @@
 import inspect
 import os
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,11 @@ from ocuflow.config import Config
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
 from ocuflow.errors import OcuflowError
-from ocuflow.evaluation.calibration import calibrate
 from ocuflow.evaluation.metrics import selection_score
 from ocuflow.evaluation.scored import Scored
 from ocuflow.models import CLASSICAL, builder, create_model
 from ocuflow.models.pcr import is_mask
 from ocuflow.models.pretrained import create_pretrained, weights_file
-from ocuflow.runtime.question import Calibration
 from ocuflow.storage import code_fingerprint, file_digest, fingerprint
 from ocuflow.training.batches import Examples
 from ocuflow.training.checkpoint import Checkpoint
@@ -95,33 +92,22 @@ class Job:
 
             checkpoint = SharedCheckpoint(checkpoint.path, checkpoint.fingerprint, self.workspace.root)
         network, train, val = self.network(), self.examples("train"), self.examples("val")
-        score = partial(self._selection_score, val.targets)
         (scratch := self.workspace.cache).mkdir(parents=True, exist_ok=True)
         question = self.data.info.question
-        return network, fit(network, question, train, val, self.recipe, score, checkpoint, team, scratch)
+        return network, fit(network, question, train, val, self.recipe, self.score, checkpoint, team, scratch)
 
-    def answers(
-        self, network: nn.Module, sensitivity: float | None, test: tuple[Examples, np.ndarray] | None = None
-    ) -> tuple[Calibration, Scored, Scored]:
-        """Calibrate on the validation split. Score it, and the test split or other examples with their patients."""
-        question, hardware = (
-            self.data.info.question,
-            choose_hardware(precision="fp32"),
-        )  # as the packaged model computes
-        sets = [(self.examples(split), self.data.split(split).patient.to_numpy()) for split in ("val", "test")]
-        sets[1] = test or sets[1]
-        logits = [predict_logits(network, examples, hardware) for examples, _ in sets]
-        calibration = calibrate(question, logits[0], sets[0][0].targets, sensitivity)
-        val, tested = (
-            Scored.of(question, calibration, patients, examples.targets, found)
-            for (examples, patients), found in zip(sets, logits, strict=True)
-        )
-        return calibration, val, tested
+    def score(self, val_logits: np.ndarray) -> float:
+        return selection_score(self.data.validated(val_logits), self.data.info.metric)
 
-    def _selection_score(self, targets: np.ndarray, logits: np.ndarray) -> float:
-        question, patients = self.data.info.question, self.data.split("val").patient.to_numpy()
-        scored = Scored.of(question, calibrate(question, logits, targets), patients, targets, logits)
-        return selection_score(scored, self.data.info.metric)
+    def tested(
+        self, network: nn.Module, sensitivity: float | None = None, test: tuple[Examples, np.ndarray] | None = None
+    ) -> Scored:
+        """Calibrate on the validation split. Score the test split, or other examples with their patients."""
+        hardware = choose_hardware(precision="fp32")  # as the packaged model computes
+        calibration = self.data.calibrate(predict_logits(network, self.examples("val"), hardware), sensitivity)
+        examples, patients = test or (self.examples("test"), self.data.split("test").patient.to_numpy())
+        logits = predict_logits(network, examples, hardware)
+        return Scored.of(self.data.info.question, calibration, patients, examples.targets, logits)
 
 
 @torch.no_grad()

@@ -1,16 +1,22 @@
 """`ocuflow data`."""
 
-import functools
-import inspect
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
+from ocuflow.cli.options import (
+    BadShare,
+    Checksum,
+    Endpoint,
+    FormatOption,
+    Location,
+    MissingShare,
+    ModalityOption,
+    scratch_folder,
+    with_layout,
+)
 from ocuflow.data.settings import Format, Layout, Limits, Modality, SplitRule
 from ocuflow.errors import OcuflowError
 from ocuflow.terminal import out
@@ -19,49 +25,6 @@ if TYPE_CHECKING:
     from ocuflow.data.checking import Checked
 
 app = typer.Typer(help="Check a dataset, or add it to the workspace.", no_args_is_help=True)
-
-Location = Annotated[str, Argument(metavar="PATH", help="A folder, a table or archive in it, or s3://bucket/prefix.")]
-FormatOption = Annotated[Format, Option("--format", help="How the images and labels are laid out.")]
-ModalityOption = Annotated[Modality | None, Option(help="By default, judged from the format or the images.")]
-BadShare = Annotated[float | None, Option(min=0, max=1, help="The share of bad images past which validation fails.")]
-MissingShare = Annotated[float | None, Option(min=0, max=1, help="Likewise for images that are listed but absent.")]
-Endpoint = Annotated[str | None, Option(help="An S3 server other than Amazon's.")]
-Checksum = Annotated[str | None, Option(help="The checksum of a file to download.")]
-
-
-def with_layout(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command an option for each field of `Layout`, and pass them to it as `layout`."""
-
-    @functools.wraps(command)
-    def wrapper(**options: Any) -> None:
-        from ocuflow.schema import parse
-
-        given = {name: value for name in Layout.model_fields if (value := options.pop(name)) is not None}
-        lists = {name: given[name].split(",") for name in ("labels", "order") if name in given}
-        command(**options, layout=parse(Layout, given | {k: [part.strip() for part in v] for k, v in lists.items()}))
-
-    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "layout"]
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[str | None, Option(help=field.description)],
-        )
-        for name, field in Layout.model_fields.items()
-    ]
-    wrapper.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
-    return wrapper
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """For what is fetched. A workspace keeps it, so that only changes are fetched again; elsewhere it is erased."""
-    from ocuflow.workspace import Workspace
-
-    with tempfile.TemporaryDirectory() as temporary:
-        yield workspace.cache / "fetched" if (workspace := Workspace.find()) else Path(temporary)
 
 
 @app.command()
@@ -86,12 +49,10 @@ def check(
 
     with scratch_folder() as scratch:
         path = fetch(location, scratch, endpoint_url, md5)
-        checked, _ = _check(
-            path, format, layout, modality, SplitRule(), _limits(Limits(), max_bad_share, max_missing_share)
-        )
-        if manifest and manifest.resolve() in [
-            (checked.intake.source.root / f).resolve() for f in checked.intake.source.files
-        ]:
+        limits = _limits(Limits(), max_bad_share, max_missing_share)
+        checked, _ = _check(path, format, layout, modality, SplitRule(), limits)
+        source = checked.intake.source
+        if manifest and manifest.resolve() in [(source.root / file).resolve() for file in source.files]:
             raise OcuflowError(f"--out {manifest} is the table of labels itself; choose another name")
         if manifest:
             write_csv(checked.intake.manifest, manifest)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ocuflow.cli.data import Endpoint, scratch_folder
+from ocuflow.cli.options import Endpoint, scratch_folder
 from ocuflow.errors import OcuflowError
 from ocuflow.explain.methods import Method
 from ocuflow.terminal import private, progress

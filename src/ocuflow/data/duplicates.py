@@ -7,7 +7,9 @@ speckle can agree.
 
 import cv2
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from ocuflow.runtime.parallel import parallel_map
 from ocuflow.runtime.preprocessing import resize
 
 BANDS = 24  # a signature holds the lowest BANDS x BANDS spatial frequencies
@@ -18,7 +20,7 @@ NEIGHBOURS = 3
 DETAIL_SIDE = 256
 SAME = 0.7
 SHIFT = 4  # pixels by which an edit may move the crop
-BLOCK = 1024
+BLOCK = 512
 
 
 def _texture(framed: np.ndarray, modality: str, fine: float, coarse: float) -> np.ndarray:
@@ -51,20 +53,22 @@ def candidates(signatures: np.ndarray, first_new: int) -> np.ndarray:
     sketches /= np.linalg.norm(sketches, axis=1, keepdims=True).clip(min=1e-6)
     middle = -(-signatures.shape[1] // (2 * SKETCH_STEP))
     kept, negated = np.ascontiguousarray(sketches[:, :middle]), np.ascontiguousarray(sketches[:, middle:])
-    pairs = [np.empty((0, 2), int)]
-    for start in range(first_new, len(signatures), BLOCK):
-        rows = slice(start, min(start + BLOCK, len(signatures)))
-        close = []
+
+    def search(start: int) -> np.ndarray:
+        rows, close = slice(start, min(start + BLOCK, len(signatures))), [np.empty((0, 3))]
         for offset in range(0, rows.stop, BLOCK):
             columns = slice(offset, min(offset + BLOCK, rows.stop))
             rough = negated[rows] @ negated[columns].T
             np.abs(rough, out=rough)
             rough += kept[rows] @ kept[columns].T
-            later, earlier = np.divmod(np.flatnonzero(rough > SKETCH), rough.shape[1])
-            similarity = _similarity(signatures[later + start], signatures[earlier + offset])
-            close.append(np.column_stack([later + start, earlier + offset, similarity])[similarity > CANDIDATE])
-        pairs.append(_closest(np.concatenate(close)))
-    return np.concatenate(pairs)
+            if (found := np.flatnonzero(rough > SKETCH)).size:
+                later, earlier = np.divmod(found, rough.shape[1])
+                similarity = _similarity(signatures[later + start], signatures[earlier + offset])
+                close.append(np.column_stack([later + start, earlier + offset, similarity])[similarity > CANDIDATE])
+        return _closest(np.concatenate(close))
+
+    with threadpool_limits(1):  # a block for each core, which then stays in its cache
+        return np.concatenate([np.empty((0, 2), int), *parallel_map(search, range(first_new, len(signatures), BLOCK))])
 
 
 def _similarity(ones: np.ndarray, others: np.ndarray) -> np.ndarray:

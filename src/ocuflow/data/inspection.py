@@ -99,11 +99,10 @@ def _inspect(source: Path | np.ndarray, modality: Modality) -> Facts:
     except UnreadableImage as error:
         return Facts(error=str(error))
     assessed = quality.assess(framed.pixels, modality)
+    identity = content if isinstance(content, bytes) else np.asarray(content).tobytes()
     return Facts(
         **asdict(read_header(content) if isinstance(content, bytes) else Header()),
-        digest=hashlib.sha256(content if isinstance(content, bytes) else np.asarray(content).tobytes()).hexdigest()[
-            :32
-        ],
+        digest=hashlib.sha256(identity).hexdigest()[:32],
         width=str(framed.size[0]),
         height=str(framed.size[1]),
         fault=assessed.fault,

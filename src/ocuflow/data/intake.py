@@ -8,13 +8,13 @@ import pandas as pd
 
 from ocuflow.data import manifest as m
 from ocuflow.data.inspection import inspect_images
+from ocuflow.data.sample import GENERATED_MARK
 from ocuflow.data.settings import Modality, SplitRule
 from ocuflow.data.sources import Source
 from ocuflow.data.split import assign_splits
 from ocuflow.runtime.quality import Quality
 
 NEARLY_ALL = 0.9  # a trait that this share of a dataset has is required of the rest
-GENERATED_MARK = "GENERATED.txt"
 SAMPLE = "Sample: the images are generated, so results say nothing about real eyes."
 ANONYMOUS = "The data has no patient identifiers: one patient may be in several splits, and scores may be too high."
 

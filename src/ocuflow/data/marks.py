@@ -16,8 +16,9 @@ import pandas as pd
 from ocuflow.data.archives import locate
 from ocuflow.data.sources import cells
 from ocuflow.data.sources.names import ImageIndex, is_boxes, is_mask
+from ocuflow.data.sources.rows import ColumnsNotFound
 from ocuflow.data.sources.source import Source
-from ocuflow.data.sources.tables import ColumnsNotFound, find_column, read_tables
+from ocuflow.data.sources.tables import find_column, read_tables
 from ocuflow.errors import OcuflowError
 from ocuflow.explain.heat import GRID
 from ocuflow.runtime.images import UnreadableImage, decode

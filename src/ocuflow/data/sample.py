@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from ocuflow.data.intake import GENERATED_MARK
 from ocuflow.data.manifest import join
 from ocuflow.frames import write_csv
 
+GENERATED_MARK = "GENERATED.txt"
 SIDE = 192
 RADIUS = 88
 PREVALENCE = {"exudates": 0.35, "haemorrhage": 0.25}  # among patients; either eye then has it three times in four

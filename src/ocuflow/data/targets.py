@@ -13,9 +13,7 @@ def targets_of(manifest: pd.DataFrame, question: Question) -> np.ndarray:
     """1, 0 or UNKNOWN for each image and finding."""
     present = indicators(manifest.labels, question.findings)
     if ANY_DISEASE in present and question.against:
-        present[ANY_DISEASE] = (manifest.labels != "") & ~indicators(manifest.labels, [question.against])[
-            question.against
-        ]
+        present[ANY_DISEASE] = (manifest.labels != "") & ~_healthy(manifest, question.against)
     return np.where(indicators(manifest.unknown, question.findings), UNKNOWN, present).astype(np.int8)
 
 
@@ -24,5 +22,9 @@ def select(manifest: pd.DataFrame, question: Question) -> pd.DataFrame:
     targets = targets_of(manifest, question)
     answered = (targets == 1).sum(axis=1) == 1 if question.exclusive else (targets != UNKNOWN).any(axis=1)
     if question.kind == "binary" and question.against:
-        answered &= (targets[:, 0] == 1) | indicators(manifest.labels, [question.against]).to_numpy()[:, 0]
+        answered &= (targets[:, 0] == 1) | _healthy(manifest, question.against)
     return manifest[answered].reset_index(drop=True)
+
+
+def _healthy(manifest: pd.DataFrame, against: str) -> np.ndarray:
+    return indicators(manifest.labels, [against]).to_numpy()[:, 0]

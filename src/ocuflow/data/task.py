@@ -10,9 +10,11 @@ from pydantic import TypeAdapter
 
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.targets import targets_of
+from ocuflow.evaluation.calibration import calibrate
+from ocuflow.evaluation.scored import Scored
 from ocuflow.frames import write_parquet
 from ocuflow.runtime.preprocessing import Preprocessing
-from ocuflow.runtime.question import Question
+from ocuflow.runtime.question import Calibration, Question
 from ocuflow.storage import write_json
 
 
@@ -40,6 +42,17 @@ class TaskData:
 
     def targets(self, split: str) -> np.ndarray:
         return targets_of(self.split(split), self.info.question)
+
+    def calibrate(self, val_logits: np.ndarray, sensitivity: float | None = None) -> Calibration:
+        return calibrate(self.info.question, val_logits, self.targets("val"), sensitivity)
+
+    def scored(self, split: str, calibration: Calibration, logits: np.ndarray) -> Scored:
+        patients = self.split(split).patient.to_numpy()
+        return Scored.of(self.info.question, calibration, patients, self.targets(split), logits)
+
+    def validated(self, val_logits: np.ndarray) -> Scored:
+        """The validation split, under its own calibration."""
+        return self.scored("val", self.calibrate(val_logits), val_logits)
 
     def write(self, folder: Path) -> None:
         write_json(folder / "task.json", self.info)

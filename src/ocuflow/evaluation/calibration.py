@@ -5,7 +5,6 @@ or loss training used.
 """
 
 import numpy as np
-from scipy.optimize import minimize
 
 from ocuflow.runtime.question import UNKNOWN, Calibration, Question
 
@@ -38,6 +37,8 @@ def calibrate(
 
 def _fit(question: Question, scores: np.ndarray, soft: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Minimise cross-entropy. Exclusive classes share one slope, a temperature."""
+    from scipy.optimize import minimize  # slow to import, and most stages fit nothing
+
     columns = scores.shape[1]
     count = 1 if question.exclusive else columns
 

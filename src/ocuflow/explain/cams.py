@@ -16,16 +16,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ocuflow.explain.heat import combine
-from ocuflow.explain.layers import Tap, device_of, forward_tapped, gradient
+from ocuflow.explain.layers import Tap, as_input, forward_tapped, gradient
 from ocuflow.explain.methods import Method
-from ocuflow.models.inputs import Normalise
 
 FORMULAS = {"grad-cam": GradCAM, "grad-cam++": GradCAMPlusPlus, "hirescam": HiResCAM}
 
 
 def heatmaps(network: nn.Module, contrasts: np.ndarray, pixels: np.ndarray, method: Method) -> np.ndarray:
     """For N x H x W x 3 bytes, N x findings x h x w maps from 0 to 1. `contrasts` takes logits to findings."""
-    x = _input(network, pixels)
+    x = as_input(network, pixels)
     tapped, logits = forward_tapped(network, x)
     mix = torch.from_numpy(contrasts).to(logits)
     scores, evidence = (logits @ mix).sum(dim=0), []
@@ -46,7 +45,7 @@ def heatmaps(network: nn.Module, contrasts: np.ndarray, pixels: np.ndarray, meth
 
 def embeddings(network: nn.Module, pixels: np.ndarray) -> np.ndarray:
     """The same features, averaged over positions."""
-    tapped, _ = forward_tapped(network, _input(network, pixels))
+    tapped, _ = forward_tapped(network, as_input(network, pixels))
     return np.hstack([_array(tap, features).mean(axis=(2, 3)) for tap, features in tapped])
 
 
@@ -71,10 +70,6 @@ def _padded(maps: np.ndarray, image_size: int) -> np.ndarray:
     side = maps.shape[-1]
     lost = round(image_size / 2 ** math.floor(math.log2(image_size / side))) - side
     return F.pad(F.interpolate(torch.from_numpy(maps), scale_factor=2, mode="bilinear"), (lost,) * 4).numpy()
-
-
-def _input(network: nn.Module, pixels: np.ndarray) -> Tensor:
-    return Normalise()(torch.from_numpy(pixels)).to(device_of(network))
 
 
 def _array(tap: Tap, features: Tensor) -> np.ndarray:

@@ -6,10 +6,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
 import torch
 from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from ocuflow.models.inputs import Normalise
 
 MAX_PREFIX = 5  # class and register tokens before a transformer's patches
 FINE = 12  # cells a side; with fewer, a peak misses small lesions
@@ -111,9 +114,13 @@ def forward_tapped(network: nn.Module, x: Tensor) -> tuple[list[tuple[Tap, Tenso
     return [(tap, kept[tap.layer]) for tap in taps], logits
 
 
+def as_input(network: nn.Module, pixels: np.ndarray) -> Tensor:
+    return Normalise()(torch.from_numpy(pixels)).to(_device(network))
+
+
 def _noise(network: nn.Module, count: int, size: int) -> Tensor:
-    return torch.randn(count, 3, size, size, generator=torch.Generator().manual_seed(0)).to(device_of(network))
+    return torch.randn(count, 3, size, size, generator=torch.Generator().manual_seed(0)).to(_device(network))
 
 
-def device_of(network: nn.Module) -> torch.device:
+def _device(network: nn.Module) -> torch.device:
     return next(iter(network.state_dict().values())).device

@@ -8,8 +8,7 @@ import torch
 from torch import nn
 
 from ocuflow.explain.cases import Cases
-from ocuflow.explain.layers import device_of
-from ocuflow.models.inputs import Normalise
+from ocuflow.explain.layers import as_input
 from ocuflow.models.pcr import GATES, PCRUnit
 from ocuflow.report.figures import panels
 
@@ -24,7 +23,7 @@ def pcr_maps(network: nn.Module, pixels: np.ndarray) -> dict[str, dict[str, np.n
     with ExitStack() as hooks, torch.no_grad():
         for unit in chosen.values():
             hooks.enter_context(unit.epga.register_forward_hook(lambda module, _, z: opened.update({module: z})))
-        network.eval()(Normalise()(torch.from_numpy(pixels)).to(device_of(network)))
+        network.eval()(as_input(network, pixels))
     maps = {}
     for stage, unit in chosen.items():
         gate = GATES[unit.variant.gate](opened[unit.epga]).mean(dim=(0, 1))

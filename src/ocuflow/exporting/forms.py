@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from ocuflow.evaluation.calibration import calibrate
+from ocuflow.data.task import TaskData
 from ocuflow.evaluation.metrics import selection_score
-from ocuflow.evaluation.scored import Scored
 from ocuflow.exporting.answers import stored_logits
 from ocuflow.exporting.graphs import export_onnx
 from ocuflow.fitting import Job
 from ocuflow.models.cost import cost
 from ocuflow.terminal import out
+from ocuflow.workspace import Workspace
 
 WORTHWHILE = 4e8  # multiply-adds; below this, reading an image takes as long as the network
 RANGE_IMAGES = 16
@@ -31,23 +31,21 @@ def write_network(job: Job, network: nn.Module, path: Path, allow_int8: bool) ->
     rows = np.random.default_rng(0).permutation(len(train))[:RANGE_IMAGES]
     try:
         for form in quantised(path, quick, [train.pixels(row) for row in rows]):
-            loss, shift = compare_forms(job, path, form)
+            loss, shift = compare_forms(job.workspace, job.data, path, form)
             out.print(f"An int8 form loses {loss:.4f} on validation, and moves probabilities by {shift:.4f}.")
             if loss <= MAX_LOSS and shift <= MAX_SHIFT:
                 form.replace(path)
                 return "int8"
+    except OSError:
+        raise
     except Exception as error:  # a user's network may hold any operator, and each fails in its own way
         out.print(f"This network has no int8 form ({type(error).__name__}).")
     quick.unlink(missing_ok=True)
     return "fp32"
 
 
-def compare_forms(job: Job, exact: Path, quick: Path) -> tuple[float, float]:
+def compare_forms(workspace: Workspace, data: TaskData, exact: Path, quick: Path) -> tuple[float, float]:
     """The loss in the task's metric and the mean shift of a probability, each form with its own calibration."""
-    data, forms = job.data, []
-    val, targets, question = data.split("val"), data.targets("val"), data.info.question
-    for path in exact, quick:
-        logits = stored_logits(job.workspace, data, val, path)
-        forms.append(Scored.of(question, calibrate(question, logits, targets), val.patient.to_numpy(), targets, logits))
+    forms = [data.validated(stored_logits(workspace, data, data.split("val"), path)) for path in (exact, quick)]
     scores = [selection_score(scored, data.info.metric) for scored in forms]
     return scores[0] - scores[1], float(np.abs(forms[0].probabilities - forms[1].probabilities).mean())

@@ -20,11 +20,13 @@ class StandardCNN(nn.Module):
             # ReLU and max-pooling commute, and after pooling there is a quarter of the work.
             layers += [nn.Conv2d(inputs, outputs, 3), nn.MaxPool2d(2), nn.ReLU()]
             side = (side - 2) // 2
-        self.features = nn.Sequential(*layers)
+        self.features, self.reach = nn.Sequential(*layers), MIN_SIZE + 8 * (side - 1)
         layers = [nn.Flatten()]
         for inputs, outputs in (128 * side * side, 512), (512, 256), (256, num_classes):
             layers += [nn.Dropout(dropout), nn.Linear(inputs, outputs), nn.ReLU()]
         self.head = nn.Sequential(*layers[:-1])
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.training:  # pooling drops odd rows, so these reach no logit: at 28 px, half of the work
+            x = x[..., : self.reach, : self.reach]
         return self.head(self.features(x))

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 from ocuflow.claims import claim
 from ocuflow.errors import OcuflowError
-from ocuflow.orchestration.stages import turn
+from ocuflow.orchestration.processes import turn
 from ocuflow.storage import atomic
 from ocuflow.workspace import Workspace
 from ocuflow.workspace.dvc import dvc

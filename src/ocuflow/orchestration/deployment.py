@@ -8,14 +8,14 @@ from prefect import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.exceptions import ObjectAlreadyExists
 from prefect.workers.process import ProcessWorker
-from ruamel.yaml import YAML
 
+from ocuflow.config import read_yaml
 from ocuflow.errors import OcuflowError
 
 
 def deploy(root: Path) -> list[str]:
     """Return the schedules, in words."""
-    deployments = YAML(typ="safe").load(root / "prefect.yaml")["deployments"]
+    deployments = read_yaml(root / "prefect.yaml")["deployments"]
     template = ProcessWorker.get_default_base_job_template()
     # Through the client, because `prefect work-pool create` asks a server on the internet for worker types.
     with get_client(sync_client=True) as client:

@@ -10,7 +10,7 @@ import urllib.request
 from contextlib import ExitStack, suppress
 
 from ocuflow.errors import OcuflowError
-from ocuflow.orchestration.stages import stop_tree
+from ocuflow.orchestration.processes import stop_tree
 from ocuflow.registry.store import Registry
 from ocuflow.terminal import out
 from ocuflow.workspace import Workspace
@@ -23,7 +23,7 @@ START_LIMIT = 180  # seconds
 
 def prefect_settings(workspace: Workspace) -> dict[str, str]:
     return {
-        "PREFECT_HOME": str(workspace.root / "registry" / "prefect"),
+        "PREFECT_HOME": str(workspace.registry / "prefect"),
         "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
         "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": str(START_LIMIT),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
@@ -80,16 +80,8 @@ def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
         start("prefect", "prefect", "server", "start", "--host", HOST, "--port", prefect_port)
         if registry.artifacts:
             store = "--backend-store-uri", registry.uri, "--default-artifact-root", registry.artifacts
-            start(
-                "mlflow",
-                "mlflow",
-                "server",
-                *store,
-                "--no-serve-artifacts",
-                "--workers=1",
-                f"--host={HOST}",
-                f"--port={mlflow_port}",
-            )
+            address = f"--host={HOST}", f"--port={mlflow_port}"
+            start("mlflow", "mlflow", "server", *store, "--no-serve-artifacts", "--workers=1", *address)
             wait_for(f"{mlflow_url}/health")
         wait_for(f"{prefect_url}/api/health")
 

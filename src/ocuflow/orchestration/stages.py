@@ -2,24 +2,17 @@
 
 import json
 import os
-import re
-import subprocess
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 from dvc.repo import Repo
 from networkx import descendants, lexicographical_topological_sort
 
-from ocuflow.errors import OcuflowError, PassingFault
+from ocuflow.orchestration.processes import run_process, turn
 from ocuflow.workspace import Workspace
-from ocuflow.workspace.dvc import COMMAND, dvc, environment
-
-# DVC allows one command at a time in a workspace, and a flow's tasks are threads.
-turn = threading.RLock()
+from ocuflow.workspace.dvc import COMMAND, dvc
 
 
 def stage_graph(root: Path) -> dict[str, set[str]]:
@@ -41,37 +34,6 @@ def run_stage(root: Path, stage: str, log: Callable[[str], None], env: dict[str,
     return not any("didn't change, skipping" in line for line in lines)
 
 
-def run_process(
-    root: Path, name: str, command: list[str], log: Callable[[str], None], env: dict[str, str] | None = None
-) -> list[str]:
-    """Return its standard output. Its standard error may name patients, and stays in a file on this machine."""
-    errors, lines = Workspace(root).cache / "logs" / f"{name}.log", []
-    errors.parent.mkdir(parents=True, exist_ok=True)
-    variables = environment() | {"PYTHONUNBUFFERED": "1"} | (env or {})
-    with turn, errors.open("w") as file:
-        process = subprocess.Popen(command, cwd=root, env=variables, stdout=subprocess.PIPE, stderr=file, text=True)
-        try:
-            for line in filter(None, map(str.rstrip, process.stdout or ())):
-                lines.append(line)
-                if not re.match(r"To track|To enable|Use `dvc push`|Updating lock|\s+(git add|dvc config)", line):
-                    log(line)
-        except BaseException:
-            stop_tree(process.pid)
-            raise
-        finally:
-            process.wait()
-    if status := process.returncode:
-        if command[: len(COMMAND)] == list(COMMAND):  # DVC has a status of its own, and prints the stage's
-            found = re.search(r"exited with (-?\d+)", errors.read_text(errors="replace"))
-            status = int(found[1]) if found else 0
-        reason = next((line for line in lines if line.startswith("Error: ")), f"see {errors} on the worker")
-        # Status 1 is ocuflow's own verdict. Anything else is a kill, a fault that may pass, or DVC's trouble.
-        raise (OcuflowError if status == 1 else PassingFault)(
-            f"{name}: {reason.removeprefix('Error: ')}", private=False
-        )
-    return lines
-
-
 def wait_for_dvc(root: Path, log: Callable[[str], None]) -> None:
     """Until nobody runs `dvc repro` or an experiment in a workspace. DVC's own lock cannot be waited on."""
     if _busy(root):
@@ -87,14 +49,3 @@ def _busy(root: Path) -> bool:
         if is_dvc and folder and Workspace.find(Path(folder)) == Workspace(root):  # and not a worker's clone below it
             return True
     return False
-
-
-def stop_tree(pid: int, grace: float = 15) -> None:
-    """Ask a process and all that it started to end, and kill what does not."""
-    with suppress(psutil.NoSuchProcess):
-        family = [parent := psutil.Process(pid), *parent.children(recursive=True)]
-        for signal in psutil.Process.terminate, psutil.Process.kill:
-            for process in family:
-                with suppress(psutil.NoSuchProcess):
-                    signal(process)
-            _, family = psutil.wait_procs(family, grace)

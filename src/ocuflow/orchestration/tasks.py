@@ -14,7 +14,8 @@ from prefect.cache_policies import NO_CACHE
 
 from ocuflow.errors import OcuflowError, PassingFault
 from ocuflow.orchestration.notices import announce_verdict, notify
-from ocuflow.orchestration.stages import run_process, run_stage, stage_graph
+from ocuflow.orchestration.processes import run_process
+from ocuflow.orchestration.stages import run_stage, stage_graph, stale_stages
 from ocuflow.workspace import Workspace
 
 RETRY_DELAYS = [float(seconds) for seconds in os.environ.get("OCUFLOW_RETRY_DELAYS", "10,60,300").split(",")]
@@ -78,11 +79,15 @@ class Progress:
             return None
 
     def run(self, stages: list[str], env: dict[str, str] | None = None) -> None:
+        """DVC takes seconds to start, so it is asked once what is stale, and not again for what cannot be."""
+        stale = as_task("status", stale_stages, self.root, *stages) if stages else set()
         for stage in filter(self.can_run, stages):
-            self.attempt(stage, self._run, stage, env)
+            self.attempt(stage, self._run, stage, stale, env)
 
-    def _run(self, stage: str, env: dict[str, str] | None) -> None:
-        if run_stage(self.root, stage, get_run_logger().info, env) and stage.startswith("promote@"):
+    def _run(self, stage: str, stale: set[str], env: dict[str, str] | None) -> None:
+        if stale.isdisjoint({stage, *self.graph[stage]}):
+            get_run_logger().info("Up to date.")
+        elif run_stage(self.root, stage, get_run_logger().info, env) and stage.startswith("promote@"):
             announce_verdict(Workspace(self.root), stage.partition("@")[2])
 
     def finish(self) -> None:

@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
+
 from ocuflow.errors import OcuflowError
 from ocuflow.runtime.card import FORMAT
-from ocuflow.storage import read_json
+from ocuflow.storage import file_digest, fingerprint, read_json, write_json
 from ocuflow.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -23,13 +25,29 @@ def load_model(name: str) -> "Model":
 
 
 def find_package(name: str) -> tuple[Path, str]:
-    """The folder of a registered model, and its name as `TASK/version`."""
-    from ocuflow.registry.store import CHAMPION, Registry
+    """The folder of a registered model, and its name as `TASK/version`.
 
+    Importing MLflow takes longer than all else for a few images. So an answer is kept for as long as the workspace's
+    own database stays the same, byte for byte.
+    """
     if not (parts := re.fullmatch(r"([\w-]+)(?:@([\w-]+)|/(\d+))?", name)):
         raise OcuflowError(f"expected TASK, TASK@alias, TASK/version or an exported model's folder, found {name!r}")
-    registry = Registry(Workspace.here())
-    version = registry.version(parts[1], parts[2] or parts[3] or CHAMPION)
+    workspace = Workspace.here()
+    if workspace.server:
+        return _look_up(workspace, parts[1], parts[2] or parts[3])
+    state = fingerprint(name, workspace.root, [file_digest(file) for file in sorted(workspace.registry.glob("*.db*"))])
+    with FileLock(workspace.cache / "names" / ".lock"):
+        if not (memory := workspace.cache / "names" / f"{state}.json").exists():
+            write_json(memory, _look_up(workspace, parts[1], parts[2] or parts[3]))
+    folder, version = read_json(memory)
+    return Path(folder), version
+
+
+def _look_up(workspace: Workspace, task: str, which: str | None) -> tuple[Path, str]:
+    from ocuflow.registry.store import CHAMPION, Registry
+
+    registry = Registry(workspace)
+    version = registry.version(task, which or CHAMPION)
     return registry.package(version), f"{version.name}/{version.version}"
 
 

@@ -13,7 +13,6 @@ from ocuflow.data.marks import marks_for
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.bootstrap import intervals
-from ocuflow.evaluation.calibration import calibrate
 from ocuflow.evaluation.metrics import estimate, selection_score
 from ocuflow.evaluation.scored import Scored
 from ocuflow.evaluation.summary import Evaluation, case_counts, slice_results
@@ -104,17 +103,12 @@ def complete(workspace: Workspace, name: str, data: TaskData, candidate: Candida
 def _answers(
     workspace: Workspace, data: TaskData, candidate: Candidate, network: Path, sensitivity: float | None
 ) -> tuple[Calibration, Scored, Scored]:
-    question, splits, readout = data.info.question, ("val", "test"), candidate.readout
-    logits = {split: stored_logits(workspace, data, data.split(split), network, candidate.members) for split in splits}
-    own = logits["val"] if readout is None else logits["val"] @ readout
-    calibration = calibrate(question, own, data.targets("val"), sensitivity)
-    if readout is not None:
-        calibration = replace(calibration, readout=tuple(readout.tolist()))
-    val, test = (
-        Scored.of(question, calibration, data.split(split).patient.to_numpy(), data.targets(split), logits[split])
-        for split in splits
-    )
-    return calibration, val, test
+    val, test = (stored_logits(workspace, data, data.split(s), network, candidate.members) for s in ("val", "test"))
+    if (readout := candidate.readout) is None:
+        calibration = data.calibrate(val, sensitivity)
+    else:
+        calibration = replace(data.calibrate(val @ readout, sensitivity), readout=tuple(readout.tolist()))
+    return calibration, data.scored("val", calibration, val), data.scored("test", calibration, test)
 
 
 def _write_results(folder: Path, evaluation: Evaluation, test: Scored, caveats: tuple[str, ...]) -> None:

@@ -1,31 +1,17 @@
 """Running a version through its task's gates, and making it champion if it passes."""
 
-import time
-from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-import pandas as pd
-
-from ocuflow.config import Task
-from ocuflow.data.archives import Files, locate
-from ocuflow.evaluation.scored import Scored
-from ocuflow.evaluation.slices import slices
-from ocuflow.evaluation.summary import Evaluation
-from ocuflow.registry import gates
-from ocuflow.registry.gates import Check, at_most, holds
+from ocuflow.registry.examination import examine
+from ocuflow.registry.gates import holds
 from ocuflow.registry.history import ChampionChanged, move_champion, withdrawn
 from ocuflow.registry.lock import locked
-from ocuflow.registry.scoring import Cohort, Contender, contender, unseen_test
+from ocuflow.registry.scoring import Contender, contender, unseen_test
 from ocuflow.registry.store import Registry
 from ocuflow.registry.tracking import test_set
 from ocuflow.registry.verdict import Outcome, Verdict
 from ocuflow.storage import read_json, to_json
 from ocuflow.workspace import Workspace
-
-# Between the packaged model's probabilities and the evaluated ones. Two processors may round int8 differently.
-TOLERANCE = {"fp32": 0.001, "int8": 0.05}
-LATENCY_IMAGES = 15
 
 
 def promote(
@@ -48,7 +34,7 @@ def promote(
         champion = (
             contender(workspace, registry, registry.version(task, holder)) if holder and holder != number else None
         )
-        checks = list(_checks(workspace, task, challenger, champion))
+        checks = list(examine(workspace, task, challenger, champion))
         if automatic:
             versions = registry.versions(task)
             weights = {versions[n].tags.get("weights") for n in withdrawn(registry, task) if n in versions}
@@ -81,77 +67,6 @@ def _outcome(verdict: Verdict, force: bool, experiment: bool) -> Outcome:
     if verdict.failures:
         return "forced" if force and not experiment else "rejected"
     return "would pass" if experiment else "promoted"
-
-
-def _checks(workspace: Workspace, name: str, challenger: Contender, champion: Contender | None) -> Iterator[Check]:
-    task = workspace.config.tasks[name]
-    rules, question = task.gates, task.question
-    if not challenger.answers(question):
-        yield holds("answers the task's present question", False)
-        return
-    cohort = unseen_test(workspace, name, [challenger])
-    scored, refused = challenger.score(cohort)
-    yield from gates.enough_patients(scored, rules.min_patients)
-    yield from gates.floors(scored, rules.floors_for(question), rules.confidence)
-    gap = _largest_gap(challenger, cohort, scored)
-    yield at_most("packaged against evaluated probabilities", gap, TOLERANCE[challenger.card.precision])
-    if rules.max_shortcuts is not None:
-        for finding, share in _shortcuts(challenger, cohort, scored).items():
-            yield at_most(f"share of {finding} heat on the rim or outside", share, rules.max_shortcuts)
-    yield at_most("share of images refused", refused.mean() if len(refused) else np.nan, rules.max_refused)
-    if rules.max_latency_ms:
-        yield at_most("milliseconds an image", _latency(challenger, cohort), rules.max_latency_ms)
-    if rules.outside:
-        yield from _outside_checks(workspace, task, challenger)
-    if champion and not champion.answers(question):
-        yield holds("the champion answers the same question", False)
-    elif champion:
-        common = unseen_test(workspace, name, [challenger, champion])
-        new, old = challenger.score(common)[0], champion.score(common)[0]
-        if len(new) < len(scored):
-            yield from (
-                replace(c, name=f"{c.name}, unseen by both") for c in gates.enough_patients(new, rules.min_patients)
-            )
-        yield from gates.duel(new, old, slices(common.images), rules)
-
-
-def _outside_checks(workspace: Workspace, task: Task, challenger: Contender) -> Iterator[Check]:
-    from ocuflow.data.outside import outside_images  # the readers are slow to import
-
-    for dataset, wanted in task.gates.outside.items():
-        images = outside_images(workspace, dataset, task.question, challenger.evidence.seen.astype(str))
-        checks = gates.floors(challenger.score(Cohort(*images))[0], wanted, task.gates.confidence)
-        yield from (replace(check, name=f"{check.name} on {dataset}") for check in checks)
-
-
-def _shortcuts(challenger: Contender, cohort: Cohort, scored: Scored) -> dict[str, float]:
-    """As measured when the version was packaged; for a package of format 1, now."""
-    if measured := Evaluation.read(challenger.package).heatmaps:
-        return measured.shortcuts
-    from ocuflow.explain.cases import Cases
-    from ocuflow.explain.explainer import Explainer
-    from ocuflow.explain.scores import shortcuts
-
-    images = Files(cohort.root, cohort.images.image.tolist(), challenger.model.card.preprocessing)
-    return shortcuts(Cases(Explainer(challenger.model), images, scored))
-
-
-def _largest_gap(challenger: Contender, cohort: Cohort, scored: Scored) -> float:
-    evidence = challenger.evidence
-    evaluated = pd.DataFrame(evidence.probabilities, evidence.tested.astype(str)).groupby(level=0).first()
-    shared = cohort.images.digest.isin(evaluated.index).to_numpy()
-    gaps = np.abs(scored.probabilities[shared] - evaluated.loc[cohort.images.digest[shared]].to_numpy())
-    return float(gaps.max()) if gaps.size else np.nan
-
-
-def _latency(challenger: Contender, cohort: Cohort) -> float:
-    """The median from file to answer, one image at a time."""
-    times = []
-    for image in cohort.images.image[:LATENCY_IMAGES]:
-        start = time.perf_counter()
-        challenger.model.read(locate(cohort.root, image))
-        times.append(1000 * (time.perf_counter() - start))
-    return float(np.median(times)) if times else np.nan
 
 
 def _record(registry: Registry, challenger: Contender, verdict: Verdict) -> None:

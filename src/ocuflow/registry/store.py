@@ -39,11 +39,10 @@ class Registry:
     def __init__(self, workspace: Workspace) -> None:
         self.downloads = workspace.cache / "models"
         self.artifacts: str | None = None  # a server chooses its own place
-        if uri := os.environ.get("MLFLOW_TRACKING_URI") or workspace.config.mlflow.uri:
+        if uri := workspace.server:
             self.uri, self.client = uri, MlflowClient(uri, uri)
         else:
-            folder = workspace.root / "registry"
-            folder.mkdir(exist_ok=True)
+            (folder := workspace.registry).mkdir(exist_ok=True)
             self.uri, self.artifacts = f"sqlite:///{folder / 'mlflow.db'}", (folder / "artifacts").as_uri()
             with FileLock(folder / ".lock"):  # two processes must not both create the tables
                 self.client = MlflowClient(self.uri, self.uri)

@@ -1,15 +1,14 @@
 """A dataset's audit, in the terminal and as a page with thumbnails."""
 
-import io
 from pathlib import Path
 
 import pandas as pd
-from PIL import Image
 
 from ocuflow.data.archives import locate
 from ocuflow.data.audit import copy_pairs
 from ocuflow.data.checking import Checked
 from ocuflow.data.manifest import BAD, MISSING, OK, SPLITS, causes
+from ocuflow.explain.overlays import fitted, jpeg
 from ocuflow.report.counts import count_rows, findings_of
 from ocuflow.report.pages import data_uri, write_page
 from ocuflow.report.tables import print_table
@@ -57,12 +56,10 @@ def write_audit_page(checked: Checked, name: str, path: Path) -> None:
 
     def thumbnail(image: str) -> str:
         try:
-            picture = Image.fromarray(decode(locate(intake.source.root, image), THUMBNAIL).pixels)
+            pixels = decode(locate(intake.source.root, image), THUMBNAIL).pixels
         except UnreadableImage:
             return ""
-        picture.thumbnail((THUMBNAIL, THUMBNAIL))
-        picture.save(buffer := io.BytesIO(), "JPEG", quality=80)
-        return data_uri(buffer.getvalue())
+        return data_uri(jpeg(fitted(pixels, THUMBNAIL)))
 
     write_page(
         path,

@@ -9,6 +9,7 @@ from .images import ImageSource, decode
 
 MARGIN_TOLERANCE = 10  # grey levels by which JPEG noise lifts a flat margin
 DARK_MARGIN = 40
+SLIGHT = 1.2  # up to this reduction, interpolating is all but the same as averaging, and four times as quick
 LARGE, SLACK = 384, 0.9  # from this side on, so slight an enlargement is not worth decoding again
 
 
@@ -53,7 +54,7 @@ class Preprocessing:
 def resize(pixels: np.ndarray, side: int) -> np.ndarray:
     if pixels.shape[:2] == (side, side):
         return pixels
-    shrinking = max(pixels.shape[:2]) > side
+    shrinking = max(pixels.shape[:2]) > SLIGHT * side
     return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 

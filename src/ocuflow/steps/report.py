@@ -20,4 +20,4 @@ def run(workspace: Workspace, name: str = "") -> None:
             out.print(f"  Since then, the champion has become version {champion}.")
     out.print(f"\nReport:   {workspace.report}\nMetrics:  dvc metrics show")
     if registry.artifacts:
-        out.print(f"Registry: mlflow ui --backend-store-uri {registry.uri}")
+        out.print(f"Registry: MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {registry.uri}")

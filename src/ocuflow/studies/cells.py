@@ -56,7 +56,7 @@ class Cell:
             root, images = self.outside
             files = Files(root, images.image.tolist(), info.preprocessing)
             test = Examples(files, targets_of(images, info.question), job.size), images.patient.to_numpy()
-        scored = job.answers(job.train(f"study-{self.key}")[0], self.sensitivity, test)[2]
+        scored = job.tested(job.train(f"study-{self.key}")[0], self.sensitivity, test)
         with atomic(self.path) as partial, partial.open("wb") as file:
             np.savez(file, scored.patients.astype(str), scored.targets, scored.probabilities, scored.calls)
         (job.workspace.cache / "checkpoints" / f"study-{self.key}.pt").unlink(missing_ok=True)
@@ -68,11 +68,11 @@ class Cell:
 
 def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any]) -> list[Cell]:
     """A row's own keys outrank `overrides`, which outrank the study's base."""
-    params, cells = workspace.config.model_dump(mode="json", exclude_unset=True), []
+    params = workspace.config.model_dump(mode="json", include={"datasets", "tasks", "recipes"}, exclude_unset=True)
+    cells = []
     for row, settings in study.rows.items():
-        run = (
-            study.base | overrides | {key: value for key, value in settings.items() if key not in ("paper", "question")}
-        )
+        own = {key: value for key, value in settings.items() if key not in ("paper", "question")}
+        run = study.base | overrides | own
         run["options"] = study.base.get("options", {}) | overrides.get("options", {}) | settings.get("options", {})
         asked = params["tasks"][task]
         if "question" in settings:
@@ -86,16 +86,8 @@ def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any
             for fold in range(study.folds) if study.folds else [None]:
                 part = data if fold is None else _fold(data, fold, study.folds or 1)
                 require_two_classes(part, task)
-                cells.append(
-                    Cell(
-                        row,
-                        seed,
-                        fold,
-                        Job.of(workspace, part, config, "study"),
-                        config.tasks[task].sensitivity,
-                        outside,
-                    )
-                )
+                job = Job.of(workspace, part, config, "study")
+                cells.append(Cell(row, seed, fold, job, config.tasks[task].sensitivity, outside))
         known = metric_names(data.info.question)
         if unknown := [metric for metric in study.metrics if metric not in known]:
             raise OcuflowError(f"row {row!r}: unknown metric {unknown[0]!r}; {suggest(unknown[0], known)}")

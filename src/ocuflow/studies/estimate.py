@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,36 +11,47 @@ from ocuflow.fitting import Job
 from ocuflow.models import CLASSICAL
 from ocuflow.storage import fingerprint
 from ocuflow.studies.cells import Cell
+from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches
 from ocuflow.training.hardware import choose_hardware
+from ocuflow.training.holding import hold
 from ocuflow.training.losses import Loss
+from ocuflow.training.schedules import grown_size
 from ocuflow.training.trainer import Trainer
 
 FORWARD_SHARE = 1 / 3  # of a training step
+COSTLY = ("model", "options", "image_size", "batch_size", "freeze", "augment")
 
 
 def estimate_seconds(cells: Sequence[Cell]) -> float:
     """If no run stops early. Classical learners take little, and count as nothing."""
-    speeds: dict[str, float] = {}
+    speeds: dict[str, tuple[float, float]] = {}
     total = 0.0
     for job in (cell.job for cell in cells if cell.job.parameters["model"] not in CLASSICAL):
-        key = fingerprint([job.parameters[name] for name in ("model", "options", "image_size", "batch_size", "freeze")])
+        key = fingerprint([job.parameters[name] for name in COSTLY])
         if key not in speeds:
             speeds[key] = _seconds_per_image(job)
-        images = job.data.images.split.value_counts()
-        total += speeds[key] * job.recipe.epochs * (images["train"] + FORWARD_SHARE * images["val"])
-        total += speeds[key] * (images["val"] + images["test"])  # scored in fp32
+        (once, step), recipe, images = speeds[key], job.recipe, job.data.images.split.value_counts()
+        sizes = (grown_size(recipe.start_size, job.size, epoch, recipe.epochs) for epoch in range(recipe.epochs))
+        passes = sum((size / job.size) ** 2 for size in sizes)
+        total += step * passes * (images["train"] + FORWARD_SHARE * images["val"])
+        total += once * (images["train"] + images["val"])
+        total += (2 * once + step) * (images["val"] + images["test"])  # scored in fp32
     return total
 
 
-def _seconds_per_image(job: Job) -> float:
-    recipe, examples = job.recipe, job.examples("train")
+def _seconds_per_image(job: Job) -> tuple[float, float]:
+    """To be held, which for a foundation model is most of its cost; and in each epoch."""
+    recipe, network, train = job.recipe, job.network(), job.examples("train")
     hardware = choose_hardware(recipe.device, recipe.precision)
-    trainer = Trainer(job.network(), recipe, hardware, steps=100)
-    loss = Loss(job.data.info.question, torch.from_numpy(examples.targets)).to(hardware.device)
-    order = np.arange(recipe.batch_size) % len(examples)
-    batch = list(Batches(examples, order, recipe.batch_size).on(hardware.device))
+    augment = Augmentation(recipe.augment) if recipe.augment else None
+    start = time.perf_counter()
+    examples = hold(network, replace(train, targets=train.targets[: recipe.batch_size]), augment, hardware, None)
+    once = (time.perf_counter() - start) / len(examples)
+    trainer = Trainer(network, recipe, hardware, steps=100, encoded=examples.encoded)
+    loss = Loss(job.data.info.question, torch.from_numpy(train.targets)).to(hardware.device)
+    batch = list(Batches(examples, np.arange(len(examples)), recipe.batch_size).on(hardware.device))
     trainer.train_on(batch, loss)  # the first step also picks kernels and allocates
     start = time.perf_counter()
     trainer.train_on(2 * batch, loss)
-    return (time.perf_counter() - start) / (2 * recipe.batch_size)
+    return once, (time.perf_counter() - start) / (2 * len(examples))

@@ -16,6 +16,8 @@ from ocuflow.training.team import SOLO, Team
 if TYPE_CHECKING:
     from ocuflow.training.augmentation import Augmentation
 
+TOGETHER = 1_200_000  # values
+
 
 class Images(Protocol):
     def __getitem__(self, index: int, /) -> np.ndarray: ...
@@ -77,12 +79,16 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
     def _held(self, held: Tensor, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         order, targets = (torch.from_numpy(part).to(held.device) for part in (self.order, self.examples.targets))
         mine = slice(self.team.rank, None, self.team.size)
-        for batch in range(len(self)):
-            rows = order[(positions := self._positions(batch)).start : positions.stop]
+        # Small images are looked up and augmented many batches at a time, as each call costs more than its work.
+        together = max(1, TOGETHER // (self.batch_size * held[0].numel()))
+        for first in range(0, len(self), together):
+            spans = [self._positions(batch) for batch in range(first, min(first + together, len(self)))]
+            rows, sizes = order[spans[0].start : spans[-1].stop], [len(span) for span in spans]
             inputs = held.index_select(0, rows).to(device)
             if self.augment:  # all of it, so that the draws do not depend on the size of the team
-                inputs = self.augment.batch(inputs, (*self.key, batch))
-            yield inputs[mine], targets[rows[mine]].to(device)
+                inputs = self.augment.batch(inputs, (*self.key, first))
+            for x, y in zip(inputs.split(sizes), targets[rows].to(device).split(sizes), strict=True):
+                yield x[mine], y[mine]
 
     def _loaded(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
         # On a CPU, loader processes would only compete with the network for its cores.

@@ -34,10 +34,10 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
         raise OcuflowError(f"the run requires device {device!r}, but PyTorch finds none on this machine")
     torch.backends.cudnn.benchmark = True
     _keep_freed_memory()
-    return Hardware(torch.device(device), _native_precision(device) if precision == "auto" else precision)
+    return Hardware(torch.device(device), native_precision(device) if precision == "auto" else precision)
 
 
-def _native_precision(device: str) -> str:
+def native_precision(device: str) -> str:
     """Emulated bf16 is slower than fp32, so it is chosen only where the hardware has it."""
     if device == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ocuflow.models.foundation import Foundation
 from ocuflow.models.resnet import SMALL_IMAGE
 from ocuflow.terminal import progress
 from ocuflow.training.augmentation import Augmentation
@@ -23,9 +24,8 @@ def hold(
     network: nn.Module, examples: Examples, augment: Augmentation | None, hardware: Hardware, scratch: Path | None
 ) -> Examples:
     """`examples` as they are, if holding them would gain nothing or they do not fit."""
-    frozen = getattr(network, "frozen", None)
-    if isinstance(frozen, nn.Module) and not augment:
-        return _encoded(frozen, examples, hardware, scratch)
+    if isinstance(network, Foundation) and not augment:
+        return _encoded(network.frozen, examples, hardware, scratch)
     starved = hardware.device.type == "cuda" or examples.image_size <= SMALL_IMAGE
     if not starved or (augment and not augment.by_batch):
         return examples

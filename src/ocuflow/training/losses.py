@@ -41,6 +41,8 @@ class Loss(nn.Module):
             losses = (1 - (-entropy(z)).exp()) ** FOCAL_GAMMA * entropy(z)
         elif self.name == "ldam":  # on plain logits: there is no normalised classifier, and so no scale
             losses = entropy(z - truth * LARGEST_MARGIN * (self.counts.amin(1, keepdim=True) / self.counts) ** 0.25)
+        elif not self.mix:
+            losses = entropy(z)
         else:
             losses = (1 - self.mix) * entropy(z) + self.mix * entropy(z + self.counts.log())
         return (losses * (classes != UNKNOWN)).mean()

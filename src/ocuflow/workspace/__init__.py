@@ -1,5 +1,6 @@
 """A folder with dvc.yaml and params.yaml, and where things are kept in it."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +51,15 @@ class Workspace:
     def cache(self) -> Path:
         """Checkpoints and remembered work, which DVC does not track. Safe to delete."""
         return self.root / "work" / "cache"
+
+    @property
+    def server(self) -> str | None:
+        """MLflow's address, unless the registry is the workspace's own."""
+        return os.environ.get("MLFLOW_TRACKING_URI") or self.config.mlflow.uri
+
+    @property
+    def registry(self) -> Path:
+        return self.root / "registry"
 
     @property
     def report(self) -> Path:

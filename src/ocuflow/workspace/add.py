@@ -7,8 +7,9 @@ from typing import Any
 
 from ocuflow.config import NAME_PATTERN, read_yaml
 from ocuflow.data.archives import file_of
-from ocuflow.data.intake import GENERATED_MARK, Intake
+from ocuflow.data.intake import Intake
 from ocuflow.data.manifest import MISSING, causes
+from ocuflow.data.sample import GENERATED_MARK
 from ocuflow.data.sources import Source
 from ocuflow.errors import OcuflowError
 from ocuflow.runtime.files import is_image, list_files

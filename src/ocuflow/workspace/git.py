@@ -6,8 +6,8 @@ from pathlib import Path
 from ocuflow.errors import PassingFault
 
 
-def git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> str:
-    done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True, text=True)
+def git(folder: Path, *arguments: str) -> str:
+    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise PassingFault(f"git {arguments[0]} in {folder}: {done.stderr.strip()}")
     return done.stdout.strip()

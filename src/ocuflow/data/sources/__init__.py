@@ -22,6 +22,7 @@ def read_source(root: Path, format: Format, layout: Layout) -> Source:
         raise OcuflowError(f"{root}: no such folder")
     if layout.file and not (root / layout.file).is_file():
         raise OcuflowError(f"{root / layout.file}: no such file")
-    source = READERS[format](root, layout)
-    marks = [file for file in list_files(root) if is_boxes(file) or (is_mask(file) and is_image(root, file))]
+    files = list_files(root)
+    marks = dict.fromkeys(file for file in files if is_boxes(file) or (is_mask(file) and is_image(root, file)))
+    source = READERS[format](root, [file for file in files if file not in marks], layout)
     return replace(source, files=tuple(dict.fromkeys([*source.files, *marks])))

@@ -7,17 +7,17 @@ import pandas as pd
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.cells import SPLIT_NAMES
 from ocuflow.data.sources.labels import read_labels
-from ocuflow.data.sources.names import identify, is_mask
+from ocuflow.data.sources.names import identify
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.errors import OcuflowError
-from ocuflow.runtime.files import list_images
+from ocuflow.runtime.files import is_image
 from ocuflow.runtime.question import Question
 
 LAG_CLASSES = {"suspicious_glaucoma": "glaucoma", "non_glaucoma": "non_glaucoma"}
 
 
-def read_folder(root: Path, layout: Layout) -> Source:
-    images = [image for image in list_images(root) if not is_mask(image)]
+def read_folder(root: Path, files: list[str], layout: Layout) -> Source:
+    images = [file for file in files if is_image(root, file)]
     folders = {image: image.casefold().split("/")[:-1] for image in images}
     if any("attention_map" in path for path in folders.values()):
         raise OcuflowError(f"{root} has attention maps among its images; read it with --format lag")
@@ -34,9 +34,9 @@ def read_folder(root: Path, layout: Layout) -> Source:
     return Source(root, manifest, questions, unlisted=tuple(image for image in images if image not in below))
 
 
-def read_lag(root: Path, layout: Layout) -> Source:
+def read_lag(root: Path, files: list[str], layout: Layout) -> Source:
     photographs, maps = {}, []
-    for image in list_images(root):
+    for image in (file for file in files if is_image(root, file)):
         *_, group, folder, _ = ["", "", *image.casefold().split("/")]
         if group in LAG_CLASSES and folder == "image":
             photographs[image] = LAG_CLASSES[group]

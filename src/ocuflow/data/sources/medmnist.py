@@ -11,7 +11,6 @@ from ocuflow.data.manifest import SPLITS
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.errors import OcuflowError
-from ocuflow.runtime.files import list_files
 from ocuflow.runtime.question import Question
 
 CLASSES = ("cnv", "dme", "drusen", "normal")
@@ -24,8 +23,8 @@ CHECKSUMS = {
 }
 
 
-def read_medmnist(root: Path, layout: Layout) -> Source:
-    archives = [layout.file] if layout.file else [name for name in list_files(root) if name.lower().endswith(".npz")]
+def read_medmnist(root: Path, files: list[str], layout: Layout) -> Source:
+    archives = [layout.file] if layout.file else [name for name in files if name.lower().endswith(".npz")]
     if len(archives) != 1:
         raise OcuflowError(f"{root}: expected one .npz file, found {', '.join(archives) or 'none'}; name one as PATH")
     rows = pd.concat(_split(root, archives[0], split) for split in SPLITS)

@@ -18,7 +18,7 @@ from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import find_column, search_tables
 from ocuflow.errors import OcuflowError
 from ocuflow.evaluation.names import ODIR_FINDINGS
-from ocuflow.runtime.files import is_image, list_files
+from ocuflow.runtime.files import is_image
 from ocuflow.runtime.question import Question
 
 KEYWORDS = {
@@ -57,8 +57,7 @@ def findings_of(keywords: str) -> list[str]:
     return [finding for finding in ODIR_FINDINGS if finding in found and (finding != "normal" or len(found) == 1)]
 
 
-def read_odir(root: Path, layout: Layout) -> Source:
-    files = list_files(root)
+def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
     found = search_tables(root, [layout.file] if layout.file else files, [(name,) for name in REQUIRED])
     eyes = pd.concat(_eyes(sheet, eye) for sheets in found.values() for sheet in sheets for eye in ("left", "right"))
     if eyes.empty:

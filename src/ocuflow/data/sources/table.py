@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from ocuflow.data.manifest import CONFLICT, MISSING, OK
+from ocuflow.data.manifest import CONFLICT, MISSING
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import cells
 from ocuflow.data.sources.labels import read_labels
-from ocuflow.data.sources.names import ImageIndex, identify, is_mask
+from ocuflow.data.sources.names import ImageIndex, identify
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import find_column, search_tables
 from ocuflow.errors import OcuflowError
-from ocuflow.runtime.files import is_image, list_files
+from ocuflow.runtime.files import is_image
 
 USUAL_NAMES = {
     "image": ("image", "image name", "image id", "image path", "file", "file name", "path"),
@@ -34,8 +34,7 @@ READERS = {
 }
 
 
-def read_table(root: Path, layout: Layout) -> Source:
-    files = list_files(root)
+def read_table(root: Path, files: list[str], layout: Layout) -> Source:
     named = {role: (name,) for role in USUAL_NAMES if (name := getattr(layout, role))}
     names = USUAL_NAMES | named
     label_names: dict[str, tuple[str, ...]]
@@ -49,7 +48,7 @@ def read_table(root: Path, layout: Layout) -> Source:
     if (rows := rows[rows.image != ""]).empty:
         raise OcuflowError(f"{root / file} has no rows")
 
-    images = [name for name in files if is_image(root, name) and not is_mask(name)]
+    images = [name for name in files if is_image(root, name)]
     matches = rows.image.map(ImageIndex(images).find)
     present = matches.map(len) == 1
     if not present.any():
@@ -83,4 +82,4 @@ def _columns(sheets: list[pd.DataFrame], names: dict[str, tuple[str, ...]]) -> p
 def _why_absent(matches: list[str]) -> str:
     if len(matches) > 1:
         return f"{CONFLICT}: the name fits {len(matches)} files, such as {matches[0]} and {matches[1]}"
-    return OK if matches else MISSING
+    return MISSING
