@@ -1,9 +1,12 @@
+# A dataset is a folder of images with labels. `samples` are generated ones, which `ocuflow data add` removes.
+# A task is a question about a dataset. It is one registered model, with its own gates.
+# A task's runs compete for its champion. A run may override any key of its recipe.
+# A blend averages two runs of its task. A share answers a binary task with a multi-label task's best model.
 # Every key is described in ocuflow's docs/configuration.md.
 
 mlflow:
   uri: # a tracking server; by default, SQLite under registry/
 
-# Generated datasets. `ocuflow data add` removes them, with their tasks and runs.
 samples:
   sample: {patients: 500}
 
@@ -14,7 +17,6 @@ datasets:
     modality: fundus
     preprocess: {size: 96, clahe: false}
 
-# A task is a question about a dataset. It is one registered model, with its own gates.
 tasks:
   sample:
     dataset: sample
@@ -27,7 +29,6 @@ tasks:
     findings: [exudates]
     against: normal
 
-# A task's runs compete for its champion. A run may override any key of its recipe.
 runs:
   sample-pcrnet18:
     task: sample
@@ -42,8 +43,6 @@ runs:
     epochs: 6
     lr: 0.001
 
-# A blend averages two runs of its task. A share answers a binary task with a multi-label task's best model.
-# Neither trains anything, and both compete like runs.
 blends: {}
 shares: {}
 

@@ -1,9 +1,11 @@
 import subprocess
 import sys
+import tomllib
+from importlib import metadata
 
 import pytest
 from ruamel.yaml import YAML
-from support import ocuflow, sample_workspace
+from support import REPOSITORY, ocuflow, sample_workspace
 
 from ocuflow.workspace import Workspace
 
@@ -58,3 +60,14 @@ def test_the_command_line_imports_nothing_heavy():
     heavy = "{'torch', 'mlflow', 'pandas', 'prefect', 'dvc', 'cv2'}"
     code = f"import sys, ocuflow.cli; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_version_and_whole_summaries_in_the_help():
+    assert ocuflow("--version").out == f"ocuflow {metadata.version('ocuflow')}\n"
+    assert "..." not in ocuflow("--help").out.partition("Commands:")[2]
+
+
+def test_pip_meets_aiobotocore_before_boto3():
+    """The other way round, `pip install` of the wheel does not finish."""
+    required = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert required.index("aiobotocore") < required.index("boto3")

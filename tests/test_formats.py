@@ -89,6 +89,7 @@ def test_from_export_to_prediction(tmp_path, write):
     manifest = pd.read_parquet(root / "work/datasets/eyes/manifest.parquet")
     pd.testing.assert_frame_equal(manifest, read_csv(tmp_path / "manifest.csv"))
     assert read_json(root / "results/verdicts/eyes.json")["outcome"] == "rejected"  # too few patients
+    assert printed.index("no model can be promoted yet") < printed.index("Training on")
     assert "no champion" in ocuflow("predict", "eyes", tmp_path / "manifest.csv", cwd=root, code=1).err
 
     for name, pixels in ("fundus", fundus(500)), ("oct", oct_scan(500)):

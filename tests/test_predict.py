@@ -127,16 +127,33 @@ def test_heatmaps_peak_on_the_lesion_in_the_original_pixels(trained, tmp_path):
 
 
 def test_a_name_is_looked_up_again_whenever_the_registry_changes(workspace):
+    registry = Registry(Workspace(workspace))
     code = "import ocuflow, sys; print(ocuflow.load('sample').name, 'mlflow' in sys.modules)"
     answers = [shell(f'python -c "{code}"', workspace).out.split() for _ in range(2)]
     assert answers == [["sample/1", "True"], ["sample/1", "False"]]
-    Registry(Workspace(workspace)).client.delete_registered_model_alias("sample", "champion")
+    registry.client.delete_registered_model_alias("sample", "champion")
     assert "no champion" in cli("predict", "sample", "data/sample/images", cwd=workspace, code=1).err
 
 
 def test_git_never_sees_what_predict_writes_in_a_workspace(workspace):
     before = shell("git status --porcelain", workspace).out
-    image = "data/sample/images/S00000_left.jpg"
-    cli("predict", "sample", image, "--heatmaps", "maps", "--report", "today.html", cwd=workspace)
+    save(workspace / "photos/S00000.JPG", fundus(0))
+    outputs = "--out", "out/r.csv", "--heatmaps", "maps", "--report", "out/today.html"
+    cli("predict", "sample", "photos", *outputs, cwd=workspace)
     assert list((workspace / "maps").glob("S00000*.jpg"))
     assert shell("git status --porcelain", workspace).out == before
+
+
+@pytest.mark.parametrize("option", ["--out", "--report", "--per-patient", "--odir-submission"])
+def test_a_slip_of_the_shell_never_overwrites_a_photograph(trained, tmp_path, option):
+    first, second = (save(tmp_path / f"{seed}_left.JPG", fundus(seed)) for seed in range(2))
+    before = first.read_bytes()
+    for target in first, tmp_path, tmp_path / "results.xlsx":
+        assert "expected a name for a CSV" in cli("predict", "sample", option, target, second, cwd=trained, code=1).err
+    assert first.read_bytes() == before
+
+
+def test_a_submission_that_the_model_cannot_give_is_refused_before_grading(trained, tmp_path):
+    options = "--out", tmp_path / "r.csv", "--odir-submission", tmp_path / "s.csv"
+    assert "lacks normal" in cli("predict", "sample", "data/sample/images", *options, cwd=trained, code=1).err
+    assert not list(tmp_path.iterdir())

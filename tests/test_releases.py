@@ -3,12 +3,11 @@
 stored/format-N.zip is a workspace of release 0.N.0, less its generated images and all that DVC can make again.
 """
 
-import runpy
 import shutil
 
 import pandas as pd
 import pytest
-from support import REPOSITORY, ocuflow, run_stages
+from support import REPOSITORY, ocuflow, run_stages, shell
 
 from ocuflow.storage import read_json
 
@@ -25,8 +24,7 @@ def test_a_stored_workspace_and_its_model(tmp_path, format):
     assert now.probability[0] == pytest.approx(then.probability[0], abs=1e-4)
     assert "heat on the rim or outside" in ocuflow("promote", "sample", 1, cwd=tmp_path).out
 
-    for flow in (tmp_path / "flows").glob("*.py"):  # a workspace keeps its own flows, which import from the package
-        runpy.run_path(flow)
+    shell('python -c "import pipeline, retrain, score"', tmp_path / "flows")  # its own, which import from the package
 
     run_stages(tmp_path, "evaluate", "promote", "report")  # its own dvc.yaml and its old weights
     assert read_json(tmp_path / "results/verdicts/sample.json")["champion"] == 1
@@ -35,6 +33,8 @@ def test_a_stored_workspace_and_its_model(tmp_path, format):
     add = "data", "add", "sample-more", "data/sample", "--format", "table"
     if format == 1:
         assert "--upgrade" in ocuflow(*add, cwd=tmp_path, code=1).err
+    (tmp_path / ".gitignore").write_text("/work/\nnotes.txt\n")
     ocuflow("init", tmp_path, "--upgrade")
+    assert shell("git check-ignore notes.txt maps/a.jpg results/a.csv", tmp_path).out == "notes.txt\nmaps/a.jpg\n"
     assert all(name in (tmp_path / "params.yaml").read_text() for name in ("blends:", "frozen:", "tiny_network:tiny"))
     assert "sample: " in run_stages(tmp_path, "report")

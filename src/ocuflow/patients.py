@@ -54,9 +54,12 @@ def per_patient(table: pd.DataFrame, patients: pd.Series, question: Question) ->
     return pd.concat([result, combine("probability", float), models], axis=1).rename_axis("patient").reset_index()
 
 
+def require_odir(question: Question) -> None:
+    if lacking := [finding for finding in ODIR_FINDINGS if finding not in question.findings]:
+        raise OcuflowError(f"an ODIR submission needs all eight findings, and this model lacks {', '.join(lacking)}")
+
+
 def odir_submission(patients: pd.DataFrame) -> pd.DataFrame:
     """The ODIR-2019 challenge's file. A patient with no gradable image has no probabilities."""
-    if lacking := [finding for finding in ODIR_FINDINGS if finding not in patients]:
-        raise OcuflowError(f"an ODIR submission needs all eight findings, and this model lacks {', '.join(lacking)}")
     ordered = patients.sort_values("patient", key=lambda ids: ids.str.zfill(20))
     return ordered[["patient", *ODIR_FINDINGS]].set_axis(["ID", *"NDGCAHMO"], axis=1)

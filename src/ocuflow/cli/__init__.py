@@ -23,10 +23,19 @@ app = typer.Typer(
 )
 
 
+@app.callback(invoke_without_command=True)
+def options(version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False) -> None:
+    if version:
+        from importlib import metadata
+
+        out.print(f"ocuflow {metadata.version('ocuflow')}")
+        raise typer.Exit
+
+
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    upgrade: Annotated[bool, typer.Option(help="Replace dvc.yaml and flows/ with this release's.")] = False,
+    upgrade: Annotated[bool, typer.Option(help="Bring dvc.yaml, flows/ and .gitignore up to this release.")] = False,
 ) -> None:
     """Make a workspace, or complete a clone of one."""
     from ocuflow.workspace.create import create_workspace

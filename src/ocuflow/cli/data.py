@@ -14,6 +14,7 @@ from ocuflow.cli.options import (
     Location,
     MissingShare,
     ModalityOption,
+    output,
     scratch_folder,
     with_layout,
 )
@@ -32,8 +33,8 @@ app = typer.Typer(help="Check a dataset, or add it to the workspace.", no_args_i
 def check(
     location: Location,
     format: FormatOption,
-    manifest: Annotated[Path | None, Option("--out", help="Write the manifest here, as CSV.")] = None,
-    report: Annotated[Path | None, Option(help="Write the audit here, as a page with thumbnails.")] = None,
+    manifest: Annotated[Path | None, output("Write the manifest here, as CSV.", "--out")] = None,
+    report: Annotated[Path | None, output("Write the audit here, as a page with thumbnails.")] = None,
     modality: ModalityOption = None,
     max_bad_share: BadShare = None,
     max_missing_share: MissingShare = None,
@@ -78,7 +79,7 @@ def add(
     *,
     layout: Layout,
 ) -> None:
-    """Copy a dataset into the workspace, version it with DVC, and add its tasks. Again with new data, update it."""
+    """Copy a dataset in, version it, and add its tasks. Run it again with new data to update the dataset."""
     from ocuflow.data.fetching import fetch
     from ocuflow.workspace import Workspace
     from ocuflow.workspace.add import add_dataset, check_name

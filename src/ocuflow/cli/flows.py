@@ -17,7 +17,7 @@ LOCAL_PREFECT_PORT = 4200
 
 @app.command()
 def flow() -> None:
-    """Do what `dvc repro` does, here, as a Prefect flow with a task per stage. Needs no server."""
+    """Run the stages here, as a Prefect flow. It does what `dvc repro` does, and needs no server."""
     from ocuflow.orchestration.local import prefect_settings
     from ocuflow.workspace import Workspace
 
@@ -28,7 +28,7 @@ def flow() -> None:
 
 @app.command()
 def up(mlflow_port: int = 5000, prefect_port: int = LOCAL_PREFECT_PORT) -> None:
-    """Start the MLflow and Prefect UIs, the schedule and a worker, on loopback."""
+    """Start MLflow, Prefect, the schedule and a worker. They listen on loopback only."""
     from ocuflow.orchestration.local import serve
     from ocuflow.workspace import Workspace
 
@@ -37,7 +37,7 @@ def up(mlflow_port: int = 5000, prefect_port: int = LOCAL_PREFECT_PORT) -> None:
 
 @app.command()
 def deploy() -> None:
-    """Create the work pools and deployments of prefect.yaml on the server at PREFECT_API_URL."""
+    """Apply prefect.yaml to the server at PREFECT_API_URL."""
     from ocuflow.workspace import Workspace
 
     _connect()
@@ -48,7 +48,7 @@ def deploy() -> None:
 
 @app.command()
 def retrain(patience: Annotated[float, Option(help="Seconds for which the pool may have no worker.")] = 90) -> None:
-    """Start the retraining flow now, on the server at PREFECT_API_URL or that of `ocuflow up`, and wait for it."""
+    """Start the retraining flow now, and wait for it. The server is at PREFECT_API_URL, or that of `ocuflow up`."""
     _connect()
     from ocuflow.orchestration.pools import run_on_pool
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ocuflow.data.settings import Format, Layout, Modality
+from ocuflow.errors import OcuflowError
 
 Location = Annotated[str, Argument(metavar="PATH", help="A folder, a table or archive in it, or s3://bucket/prefix.")]
 FormatOption = Annotated[Format, Option("--format", help="How the images and labels are laid out.")]
@@ -19,6 +20,19 @@ BadShare = Annotated[float | None, Option(min=0, max=1, help="The share of bad i
 MissingShare = Annotated[float | None, Option(min=0, max=1, help="Likewise for images that are listed but absent.")]
 Endpoint = Annotated[str | None, Option(help="An S3 server other than Amazon's.")]
 Checksum = Annotated[str | None, Option(help="The checksum of a file to download.")]
+
+
+def output(help: str, *names: str) -> Any:
+    """An option that names a file to write. A slip such as `--out *.jpg` must not cost a photograph."""
+
+    def check(path: str | Path | None) -> str | Path | None:
+        from ocuflow.runtime.files import IMAGE_SUFFIXES
+
+        if path and (Path(path).is_dir() or Path(path).suffix.lower() in {*IMAGE_SUFFIXES, ".npz", ".xls", ".xlsx"}):
+            raise OcuflowError(f"{path}: expected a name for a CSV file or a page, not a folder, image or workbook")
+        return path
+
+    return Option(*names, help=help, callback=check)
 
 
 def with_layout(command: Callable[..., None]) -> Callable[..., None]:

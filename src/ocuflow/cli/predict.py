@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ocuflow.cli.options import Endpoint, scratch_folder
+from ocuflow.cli.options import Endpoint, output, scratch_folder
 from ocuflow.errors import OcuflowError
 from ocuflow.explain.methods import Method
 from ocuflow.terminal import private, progress
@@ -23,12 +23,14 @@ ModelName = Annotated[str, Argument(metavar="MODEL", help="TASK (its champion), 
 def predict(
     name: ModelName,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, folders or s3://bucket/prefix.")],
-    out: Annotated[str, Option(help="A row per image and finding; a file, or s3://bucket/key.")] = "results.csv",
-    heatmaps: Annotated[Path | None, Option(help="A folder for heatmaps over the photographs.")] = None,
-    report: Annotated[Path | None, Option(help="Also write the clinician's page here.")] = None,
+    out: Annotated[str, output("A row per image and finding; a file, or s3://bucket/key.")] = "results.csv",
+    heatmaps: Annotated[
+        Path | None, Option(file_okay=False, help="A folder for heatmaps on the photographs.")
+    ] = None,
+    report: Annotated[Path | None, output("Also write the clinician's page here.")] = None,
     method: Annotated[Method | None, Option(help="For heatmaps; by default, chosen for the model.")] = None,
-    per_patient: Annotated[Path | None, Option(help="Also write a row per patient here.")] = None,
-    odir_submission: Annotated[Path | None, Option(help="Also write the ODIR challenge's file here.")] = None,
+    per_patient: Annotated[Path | None, output("Also write a row per patient here.")] = None,
+    odir_submission: Annotated[Path | None, output("Also write the ODIR challenge's file here.")] = None,
     patient_pattern: Annotated[str | None, Option(help="Regular expression whose group is the patient.")] = None,
     endpoint_url: Endpoint = None,
 ) -> None:
@@ -56,6 +58,8 @@ def predict(
         if report and len(images) > MAX_PAGE_IMAGES:
             raise OcuflowError(f"--report takes at most {MAX_PAGE_IMAGES:,} images, found {len(images):,}")
         model = ocuflow.load(name)
+        if odir_submission:
+            patients.require_odir(model.card.question)
         explained = Explanations(Explainer(model, method), heatmaps, bool(report)) if heatmaps or report else None
         readings = progress((explained or model).read_all(images), "Grading", len(images))
         table = model.table(list(map(str, images)), readings)
@@ -82,7 +86,7 @@ def predict(
 
 @app.command()
 def export(name: ModelName, out: Annotated[Path, Option(help="A new folder.")]) -> None:
-    """Copy a model out of the registry: network.onnx, its settings, its card and the code that runs it."""
+    """Copy a model out of the registry. The folder has network.onnx, its settings, its card and its code."""
     from ocuflow.registry.loading import find_package
 
     package, version = find_package(name)

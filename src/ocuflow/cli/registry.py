@@ -53,7 +53,7 @@ def promote(
     force: Annotated[bool, Option("--force", help="Promote it even if gates fail. Needs --reason.")] = False,
     reason: Annotated[str, Option(help="Kept in the task's history.")] = "",
 ) -> None:
-    """Run a version through the gates, and make it champion if it passes. Exits with 1 if it is turned away."""
+    """Make a version champion, if it passes the gates. Exits with 1 if it is turned away."""
     from ocuflow.registry import promotion
     from ocuflow.report.verdicts import print_verdict
 
@@ -77,7 +77,7 @@ def rollback(task: str, reason: Annotated[str, Option(help="Kept in the task's h
 
 @app.command()
 def report(open: Annotated[bool, Option(help="Show it in a browser.")] = True) -> None:
-    """Bring the HTML report up to date, and say where each task stands."""
+    """Renew the HTML report, and say where each task stands."""
     from ocuflow.steps.report import run
     from ocuflow.workspace import Workspace
 

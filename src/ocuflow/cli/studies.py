@@ -50,7 +50,7 @@ def models(
     image_size: int = 224,
     classes: int = 4,
 ) -> None:
-    """List networks, with their parameters and multiply-adds for one image."""
+    """List networks, with parameters and multiply-adds an image."""
     from ocuflow.models import MODELS, create_model
     from ocuflow.models.cost import cost
     from ocuflow.report.tables import print_table

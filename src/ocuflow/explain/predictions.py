@@ -34,9 +34,8 @@ class Explanations:
     heats: dict[tuple[str, str], bytes] = field(default_factory=dict)  # likewise, by image and finding
 
     def read_all(self, images: Sequence[Path]) -> Iterator["Reading"]:
-        if self.folder and not self.folder.exists():
-            self.folder.mkdir(parents=True)
-            (self.folder / ".gitignore").write_text("*\n")  # they show patients, and may lie in a workspace
+        if self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
         return parallel_map(self._read, images)
 
     def add_to(self, table: pd.DataFrame) -> pd.DataFrame:

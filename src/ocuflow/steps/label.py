@@ -25,6 +25,15 @@ def run(workspace: Workspace, name: str) -> None:
     marks = [m for m in read_json(known) if m["finding"] in task.findings and m["digest"] in tested]
     write_json(workspace.wishes(name), {"sensitivity": task.sensitivity, "int8": task.int8, "marks": marks})
     out.print(f"{name}: " + ", ".join(f"{len(data.split(split)):,} {split}" for split in SPLITS) + " images")
+    _warn_of_few_patients(data, task.gates.min_patients)
+
+
+def _warn_of_few_patients(data: TaskData, least: int) -> None:
+    """Now, and not after an hour of training."""
+    question, targets, patients = data.info.question, data.targets("test"), data.split("test").patient
+    counts = {question.findings[i]: patients[targets[:, i] == 1].nunique() for i in question.diseases}
+    if few := ", ".join(f"{count} with {finding}" for finding, count in counts.items() if count < least):
+        out.print(f"Warning: no model can be promoted yet. The gates want {least} test patients, and there are {few}.")
 
 
 def task_data(workspace: Workspace, name: str, task: Task) -> TaskData:

@@ -18,6 +18,6 @@ def run(workspace: Workspace, name: str = "") -> None:
         champion = registry.champion(task) if registry.find(task) else None
         if champion != verdict.get("version" if verdict.get("outcome") == "promoted" else "champion"):
             out.print(f"  Since then, the champion has become version {champion}.")
-    out.print(f"\nReport:   {workspace.report}\nMetrics:  dvc metrics show")
+    out.print(f"\nReport:   {workspace.report}\nMetrics:  ocuflow compare TASK")
     if registry.artifacts:
         out.print(f"Registry: MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {registry.uri}")

@@ -36,6 +36,7 @@ def create_workspace(root: Path, upgrade: bool = False) -> Workspace:
         with editing(workspace.params) as params:  # a checkout's own datasets stay its own
             remove_datasets(params, [name for name in params["datasets"] if name not in params["samples"]])
     elif upgrade:
+        _ignore_as_the_template_does(root / ".gitignore")
         with editing(workspace.params) as params:  # which also adds the sections that it lacks
             for name, recipe in read_yaml(TEMPLATE / "params.yaml")["recipes"].items():
                 params.setdefault("recipes", {}).setdefault(name, recipe)
@@ -46,3 +47,10 @@ def create_workspace(root: Path, upgrade: bool = False) -> Workspace:
         git(root, "add", *PIPELINE, *SETTINGS)
         git(root, *identity(root), "commit", "--message=Create an ocuflow workspace", *PIPELINE, *SETTINGS)
     return workspace
+
+
+def _ignore_as_the_template_does(path: Path) -> None:
+    """The rules go first and whole, since a later rule outranks an earlier one."""
+    rules, own = (TEMPLATE / ".gitignore").read_text(), path.read_text()
+    if rules not in own:
+        path.write_text(rules + "".join(f"{line}\n" for line in own.splitlines() if line not in rules.splitlines()))

@@ -9,6 +9,7 @@ from ocuflow.data.settings import Layout
 from ocuflow.data.sources import cells
 from ocuflow.data.sources.labels import read_labels
 from ocuflow.data.sources.names import ImageIndex, identify
+from ocuflow.data.sources.rows import ColumnsNotFound
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import find_column, search_tables
 from ocuflow.errors import OcuflowError
@@ -40,7 +41,10 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
     label_names: dict[str, tuple[str, ...]]
     label_names = {name: (name,) for name in layout.labels} or {"label": USUAL_LABELS}
     wanted = [names["image"], *label_names.values(), *named.values()]
-    found = search_tables(root, [layout.file] if layout.file else files, wanted)
+    try:
+        found = search_tables(root, [layout.file] if layout.file else files, wanted)
+    except ColumnsNotFound as error:
+        raise OcuflowError(f"{error}\nOptions such as --image and --labels say which column is which.") from None
     if len(found) > 1:
         raise OcuflowError(f"{root}: expected one table, found {', '.join(found)}; name one as PATH or with --file")
     [(file, sheets)] = found.items()
