@@ -90,6 +90,7 @@ def _boxes(path: Path) -> Iterator[tuple[str, str, Place]]:
         return
     for sheet in sheets:
         table = pd.DataFrame({names[0]: find_column(sheet, names) for names in columns})
+        table[list(EDGES)] = table[list(EDGES)].map(cells.plain).astype(str)
         edges = table[list(EDGES)].apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce"))
         valid = (edges.left < edges.right) & (edges.top < edges.bottom) & (edges.right > 1)
         if (wrong := table[~valid & (table[list(EDGES)] != "").any(axis=1)]).size:

@@ -13,6 +13,8 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from ocuflow.exporting.rounding import round_convolutions
 
+logging.getLogger().setLevel(logging.WARNING)  # importing the quantiser turns on every library's chatter
+
 WIDE = 256  # smaller matrices belong to a head, where rounding costs more than it saves
 FIRST_BLOCK = 10  # operators in a ResNet's stem and first block, where faint lesions are most easily rounded away
 RANGE = 99.999  # the percentile of activations that is kept
