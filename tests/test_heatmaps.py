@@ -142,6 +142,7 @@ def clinic(tmp_path):
     [
         "image,finding,left,top,right,bottom\nimages/0.png,exudates,196,52,240,96\n",
         "Boxes\n\nImage;Finding;Left;Top;Right;Bottom\n0;Exudates ;196,0;52,0;240,0;96,0\n;;;;;\n1.png;;;;;\n",
+        "image,finding,left,top,right,bottom\n-,-,-,-,-,-\n0.png,exudates,\uff11\uff19\uff16,52,240,96\nTotal,,9,9,99,99\n",
         None,
     ],
 )

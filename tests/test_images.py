@@ -10,7 +10,7 @@ from support import fundus, oct_scan, save, save_dicom, shell
 import ocuflow
 from ocuflow.runtime.files import list_images
 from ocuflow.runtime.images import UnreadableImage, decode
-from ocuflow.runtime.preprocessing import Preprocessing
+from ocuflow.runtime.preprocessing import Preprocessing, resize
 
 PHOTO = fundus(0, "exudates")
 GREY = cv2.cvtColor(PHOTO, cv2.COLOR_RGB2GRAY)
@@ -108,6 +108,13 @@ def test_a_circle_cut_off_at_top_and_bottom_is_not_stretched():
 def test_an_oct_scan_is_never_cropped():
     scan = np.pad(oct_scan(0), ((0, 64), (0, 0)))
     assert np.array_equal(Preprocessing("oct", 160)(scan)[..., 0], scan)
+
+
+def test_a_slight_reduction_is_all_but_an_average():
+    averaged = cv2.resize(PHOTO, (164, 164), interpolation=cv2.INTER_AREA)
+    assert np.abs(resize(PHOTO, 164).astype(int) - averaged).mean() < 0.3
+    stripes = np.tile(np.uint8([0, 0, 255]), (192, 64))
+    assert set(resize(stripes, 64).ravel()) == {85}  # a larger one must not skip pixels
 
 
 def test_clahe_raises_local_contrast():

@@ -46,7 +46,7 @@ def test_the_eight_pairs_of_oct_scans_are_found(real_data):
     source = read_source(real_data / "oct-dme", "table", Layout(image="Name", labels=("DME",)))
     intake = take_in(source, "oct", SplitRule())
     assert len(copy_pairs(intake).query("patient != other_patient")) == 8
-    assert m.causes(intake.manifest).isin(m.BAD).mean() < 0.005
+    assert m.causes(intake.manifest).isin(m.BAD).sum() == 1
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from ocuflow.registry import lock
 from ocuflow.registry.history import ChampionChanged, history, move_champion, rollback
 from ocuflow.registry.scoring import contender, unseen_test
 from ocuflow.registry.store import Registry
+from ocuflow.report import verdicts
 from ocuflow.storage import read_json
 from ocuflow.workspace import Workspace
 from ocuflow.workspace.params import editing
@@ -246,3 +248,15 @@ def test_rollback_steps_back_through_champions_set_any_way(registry):
     registry.client.set_registered_model_alias("sample", "champion", "4")
     assert [rollback(registry, "sample", "").version for _ in range(2)] == [2, 1]
     assert history(registry, "sample")[2].action == "set outside ocuflow"
+
+
+def test_compare_lists_what_changed_and_not_what_only_one_kind_of_run_has():
+    versions = [SimpleNamespace(run=run) for run in ("cnn", "cnn", "blend")]
+    differences = {
+        "data_hash": {1: "a", 2: "a", 3: "b"},
+        "parameters.options.prior": {1: "", 2: "top", 3: ""},
+        "parameters.seed": {1: "0", 2: "0", 3: ""},
+        "parameters.cnn.seed": {1: "", 2: "", 3: "0"},
+    }
+    shown = verdicts._differences(SimpleNamespace(versions=versions, differences=differences))
+    assert list(shown) == [("data_hash", "a", "a", "b"), ("options.prior", "", "top", "")]

@@ -4,6 +4,7 @@ stored/format-N.zip is a workspace of release 0.N.0, less its generated images a
 """
 
 import shutil
+import sys
 
 import pandas as pd
 import pytest
@@ -13,7 +14,9 @@ from ocuflow.storage import read_json
 
 
 @pytest.mark.parametrize("format", [1, 2])
-def test_a_stored_workspace_and_its_model(tmp_path, format):
+def test_a_stored_workspace_and_its_model(tmp_path, monkeypatch, format):
+    monkeypatch.syspath_prepend(tmp_path)
+    sys.modules.pop("tiny_network", None)  # each workspace has its own
     shutil.unpack_archive(REPOSITORY / f"tests/stored/format-{format}.zip", tmp_path)
     ocuflow("init", tmp_path)
     run_stages(tmp_path, "generate", "validate", "preprocess", "label")

@@ -54,7 +54,7 @@ def retrain(patience: Annotated[float, Option(help="Seconds for which the pool m
 
     out.print("Started; the Prefect UI shows its progress.")
     run_on_pool("retrain/retrain", {}, patience)
-    out.print("Finished. `ocuflow compare TASK` shows where a task stands.")
+    out.print("Finished. To compare on its data here, first merge the branch ocuflow/retrain and run `dvc checkout`.")
 
 
 def _connect() -> None:

@@ -24,9 +24,7 @@ def predict(
     name: ModelName,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, folders or s3://bucket/prefix.")],
     out: Annotated[str, output("A row per image and finding; a file, or s3://bucket/key.")] = "results.csv",
-    heatmaps: Annotated[
-        Path | None, Option(file_okay=False, help="A folder for heatmaps on the photographs.")
-    ] = None,
+    heatmaps: Annotated[Path | None, Option(file_okay=False, help="A folder for heatmaps on the photographs.")] = None,
     report: Annotated[Path | None, output("Also write the clinician's page here.")] = None,
     method: Annotated[Method | None, Option(help="For heatmaps; by default, chosen for the model.")] = None,
     per_patient: Annotated[Path | None, output("Also write a row per patient here.")] = None,

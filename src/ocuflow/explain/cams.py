@@ -73,4 +73,4 @@ def _padded(maps: np.ndarray, image_size: int) -> np.ndarray:
 
 
 def _array(tap: Tap, features: Tensor) -> np.ndarray:
-    return tap.grid(features).detach().cpu().numpy()
+    return tap.grid(features).detach().float().cpu().numpy()

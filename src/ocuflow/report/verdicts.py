@@ -1,9 +1,13 @@
 """Verdicts and comparisons in the terminal."""
 
+from collections.abc import Iterator
+
 from ocuflow.registry.comparison import Comparison
 from ocuflow.registry.verdict import Verdict
 from ocuflow.report.tables import print_table
 from ocuflow.terminal import out
+
+SHOWN = 24  # characters of a setting
 
 
 def print_verdict(verdict: Verdict) -> None:
@@ -29,13 +33,19 @@ def print_comparison(comparison: Comparison) -> None:
             found = [getattr(entry, test.lower()) for entry in entries]
             rows += [[f"{test} p, {name}", *(f"{p[name]:.2g}" if p else "" for p in found)] for name in findings]
         print_table((f"Against version {comparison.reference}", *titles), rows)
-        differences = (
-            (name, *(value[:40] for value in values.values())) for name, values in comparison.differences.items()
-        )
-        print_table(("What differs", *titles), differences)
+        print_table(("What differs", *titles), _differences(comparison))
     records = ((r.time, r.action, r.version, r.previous or "", r.user, r.reason) for r in comparison.history)
     print_table(("History", "Action", "Champion", "Before", "By", "Reason"), records)
     _print_footer(comparison.consulted, comparison.caveats)
+
+
+def _differences(comparison: Comparison) -> Iterator[tuple[str, ...]]:
+    """Without the settings that merely belong to one kind of run and not to another."""
+    runs = [entry.run for entry in comparison.versions]
+    for name, values in comparison.differences.items():
+        changed_within_a_run = len(set(zip(runs, values.values(), strict=True))) > len(set(runs))
+        if changed_within_a_run or len(set(values.values()) - {""}) > 1:
+            yield name.removeprefix("parameters."), *(value[:SHOWN] for value in values.values())
 
 
 def _print_footer(consulted: int, caveats: tuple[str, ...] | list[str]) -> None:

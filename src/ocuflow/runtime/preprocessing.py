@@ -9,7 +9,7 @@ from .images import ImageSource, decode
 
 MARGIN_TOLERANCE = 10  # grey levels by which JPEG noise lifts a flat margin
 DARK_MARGIN = 40
-SLIGHT = 1.2  # up to this reduction, interpolating is all but the same as averaging, and four times as quick
+SLIGHT = 1.2  # up to this reduction of a square, interpolating is all but averaging, and four times as quick
 LARGE, SLACK = 384, 0.9  # from this side on, so slight an enlargement is not worth decoding again
 
 
@@ -54,7 +54,8 @@ class Preprocessing:
 def resize(pixels: np.ndarray, side: int) -> np.ndarray:
     if pixels.shape[:2] == (side, side):
         return pixels
-    shrinking = max(pixels.shape[:2]) > SLIGHT * side
+    height, width = pixels.shape[:2]
+    shrinking = max(height, width) > side * (SLIGHT if height == width else 1)
     return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 

@@ -14,9 +14,11 @@ from ocuflow.registry.store import Registry
 from ocuflow.runtime.parallel import parallel_map
 from ocuflow.runtime.question import UNKNOWN
 from ocuflow.storage import write_json
+from ocuflow.training.hardware import choose_hardware
 from ocuflow.workspace import Workspace
 
 MAX_PATIENTS = 300
+BATCH = 8
 
 
 def run(workspace: Workspace, name: str) -> None:
@@ -43,7 +45,9 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[dict[str, objec
 
     def describe(images: pd.DataFrame) -> Sample:
         pictures = list(parallel_map(lambda image: model.network_input(model.frame(locate(root, image))), images.image))
-        embedded = np.concatenate([embeddings(network, np.stack([picture])) for picture in pictures])
+        with choose_hardware().autocast():
+            batches = (np.stack(pictures[start : start + BATCH]) for start in range(0, len(pictures), BATCH))
+            embedded = np.concatenate([embeddings(network, batch) for batch in batches])
         labels = pd.DataFrame(targets_of(images, question), columns=question.findings).replace(UNKNOWN, np.nan)
         return Sample(pd.DataFrame(map(image_statistics, pictures)), embedded, labels)
 
