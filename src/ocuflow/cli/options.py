@@ -26,9 +26,10 @@ def output(help: str, *names: str) -> Any:
     """An option that names a file to write. A slip such as `--out *.jpg` must not cost a photograph."""
 
     def check(path: str | Path | None) -> str | Path | None:
-        from ocuflow.runtime.files import IMAGE_SUFFIXES
+        from ocuflow.runtime.files import is_image
 
-        if path and (Path(path).is_dir() or Path(path).suffix.lower() in {*IMAGE_SUFFIXES, ".npz", ".xls", ".xlsx"}):
+        name = str(path or "")
+        if name and (Path(name).is_dir() or is_image(Path(), name) or name.lower().endswith((".npz", ".xls", ".xlsx"))):
             raise OcuflowError(f"{path}: expected a name for a CSV file or a page, not a folder, image or workbook")
         return path
 
