@@ -38,6 +38,7 @@ def test_a_stored_workspace_and_its_model(tmp_path, monkeypatch, format):
         assert "--upgrade" in ocuflow(*add, cwd=tmp_path, code=1).err
     (tmp_path / ".gitignore").write_text("/work/\nnotes.txt\n")
     ocuflow("init", tmp_path, "--upgrade")
-    assert shell("git check-ignore notes.txt maps/a.jpg results/a.csv", tmp_path).out == "notes.txt\nmaps/a.jpg\n"
+    ignored = shell("git check-ignore notes.txt maps/a.jpg results/today.csv results/runs/a/roc.csv", tmp_path).out
+    assert ignored.split() == ["notes.txt", "maps/a.jpg", "results/today.csv"]
     assert all(name in (tmp_path / "params.yaml").read_text() for name in ("blends:", "frozen:", "tiny_network:tiny"))
     assert "sample: " in run_stages(tmp_path, "report")

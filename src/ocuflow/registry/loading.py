@@ -17,6 +17,8 @@ from ocuflow.workspace import Workspace
 if TYPE_CHECKING:
     from ocuflow.runtime.model import Model
 
+DATABASE = ("mlflow.db", "mlflow.db-wal")
+
 
 def load_model(name: str) -> "Model":
     if (Path(name) / "model.json").is_file():
@@ -33,14 +35,21 @@ def find_package(name: str) -> tuple[Path, str]:
     if not (parts := re.fullmatch(r"([\w-]+)(?:@([\w-]+)|/(\d+))?", name)):
         raise OcuflowError(f"expected TASK, TASK@alias, TASK/version or an exported model's folder, found {name!r}")
     workspace = Workspace.here()
+    if (memory := _memory(workspace, name)) and memory.exists():
+        folder, version = read_json(memory)
+        return Path(folder), version
+    found = _look_up(workspace, parts[1], parts[2] or parts[3])
+    if memory and memory == _memory(workspace, name):  # or it changed meanwhile
+        with FileLock(memory.with_name(".lock")):
+            write_json(memory, found)
+    return found
+
+
+def _memory(workspace: Workspace, name: str) -> Path | None:
     if workspace.server:
-        return _look_up(workspace, parts[1], parts[2] or parts[3])
-    state = fingerprint(name, workspace.root, [file_digest(file) for file in sorted(workspace.registry.glob("*.db*"))])
-    with FileLock(workspace.cache / "names" / ".lock"):
-        if not (memory := workspace.cache / "names" / f"{state}.json").exists():
-            write_json(memory, _look_up(workspace, parts[1], parts[2] or parts[3]))
-    folder, version = read_json(memory)
-    return Path(folder), version
+        return None
+    state = [file_digest(file) for part in DATABASE if (file := workspace.registry / part).exists()]
+    return workspace.cache / "names" / f"{fingerprint(name, workspace.root, state)}.json"
 
 
 def _look_up(workspace: Workspace, task: str, which: str | None) -> tuple[Path, str]:
