@@ -66,7 +66,7 @@ def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
             time.sleep(0.3)
         raise OcuflowError(f"{url} did not answer within {START_LIMIT} s; see {logs}")
 
-    for stop in signal.SIGTERM, signal.SIGHUP:
+    for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:  # a script's background job would ignore the first
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
 
