@@ -16,6 +16,8 @@ class Source:
     questions: dict[str, Question]  # the default tasks, by the suffix of their names
     files: tuple[str, ...] = ()  # what a copy of the dataset needs besides the listed images
     unlisted: tuple[str, ...] = ()  # images that no row names
+    understood: tuple[str, ...] = ()  # how the source was read, in sentences that name no patient and no image
+    doubts: tuple[str, ...] = ()  # where a task could be read in two ways; each names the option that settles it
 
 
 def to_manifest(rows: pd.DataFrame) -> pd.DataFrame:
