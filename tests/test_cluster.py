@@ -137,7 +137,7 @@ def test_a_run_survives_s3_and_mlflow_going_away_a_killed_worker_and_a_full_disk
     cluster.gpu.kill()
     cluster.mlflow.kill()
     (checkpoints := cluster.folder / "gpu-2/clone-0/work/cache/checkpoints").mkdir(parents=True)
-    (checkpoints / ".cnn.pt.partial").symlink_to("/dev/full")
+    (checkpoints / ".cnn.pt.full").touch()
     cluster.gpu = cluster.worker("gpu-2", "gpu")
 
     wait_for(lambda: "Trained models are kept" in prefect.logs(run), 300, "a promotion without MLflow")

@@ -1,4 +1,5 @@
 import contextlib
+import resource
 from collections import OrderedDict
 
 import numpy as np
@@ -60,9 +61,13 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
 def test_a_full_disk_keeps_the_last_checkpoint(tmp_path):
     checkpoint = Checkpoint(tmp_path / "run.pt", "a")
     checkpoint.save({"history": [1]})
-    (tmp_path / ".run.pt.partial").symlink_to("/dev/full")
-    with pytest.raises(OSError, match="No space left"):
-        checkpoint.save({"history": [1, 2], "weights": torch.zeros(100_000)})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # a write stops halfway, as on a full disk
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            checkpoint.save({"history": [1, 2], "weights": torch.zeros(100_000)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert checkpoint.load()["history"] == [1]
     assert [path.name for path in tmp_path.iterdir()] == ["run.pt"]
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,9 +16,13 @@ PACKAGE = Path(__file__).parent
 
 @contextmanager
 def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` only once it is complete and, if `durable`, on disk."""
+    """Yield a scratch path that replaces `path` only once it is complete and, if `durable`, on disk.
+
+    Each writer gets a scratch path of its own, so of two at once the last to finish wins, whole.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    hint = path.name[:40]  # the whole name may leave no room for more
+    partial = path.with_name(f".{hint}.{secrets.token_hex(8)}.partial")
     try:
         yield partial
         if durable:

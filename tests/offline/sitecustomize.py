@@ -1,5 +1,9 @@
-"""With this folder on PYTHONPATH, every Python process refuses and records connections beyond loopback."""
+"""With this folder on PYTHONPATH, every Python process refuses and records connections beyond loopback.
 
+A file named `.NAME.full` also makes the next atomic write of NAME in its folder meet a full disk.
+"""
+
+import errno
 import os
 import sys
 
@@ -19,4 +23,13 @@ def refuse(event, arguments):
         raise ConnectionRefusedError(f"{host} is beyond loopback")
 
 
+def fill_disk(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".partial"):
+        marker = str(arguments[0]).rsplit(".", 2)[0] + ".full"
+        if os.path.exists(marker):
+            os.unlink(marker)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
 sys.addaudithook(refuse)
+sys.addaudithook(fill_disk)

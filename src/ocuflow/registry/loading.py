@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
 from ocuflow.errors import OcuflowError
 from ocuflow.runtime.card import FORMAT
 from ocuflow.storage import file_digest, fingerprint, read_json, write_json
@@ -40,8 +38,7 @@ def find_package(name: str) -> tuple[Path, str]:
         return Path(folder), version
     found = _look_up(workspace, parts[1], parts[2] or parts[3])
     if memory and memory == _memory(workspace, name):  # or it changed meanwhile
-        with FileLock(memory.with_name(".lock")):
-            write_json(memory, found)
+        write_json(memory, found)
     return found
 
 
