@@ -68,6 +68,10 @@ class Workspace:
     def inspections(self, dataset: str) -> Path:
         return self.cache / "inspections" / f"{dataset}.parquet"
 
+    def identities(self, dataset: str) -> Path:
+        """The record of every picture and patient that a dataset has had."""
+        return self.root / "work" / "identities" / f"{dataset}.parquet"
+
     def dataset(self, name: str) -> Path:
         return self.root / "work" / "datasets" / name
 
