@@ -1,13 +1,14 @@
 """Files that are not on this machine: an S3 prefix, or a download with a known checksum."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 from ocuflow.data.sources.medmnist import CHECKSUMS, RECORD
@@ -81,14 +82,39 @@ def mirror_bucket(url: str, folder: Path, endpoint_url: str | None) -> Path:
 
 
 @contextmanager
-def delivered(location: str, endpoint_url: str | None) -> Iterator[Path]:
-    """A path to write to, which is uploaded afterwards if `location` is on S3."""
-    if not location.startswith("s3://"):
-        yield Path(location)
+def delivered(location: str | Path, endpoint_url: str | None = None) -> Iterator[Path]:
+    """Yield a path to write to. What is written reaches `location`: a file, a link's target, a stream or S3."""
+    location = str(location)
+    if not location.startswith("s3://") and not is_stream(location):
+        yield Path(os.path.realpath(location))
         return
-    with tempfile.TemporaryDirectory() as folder, _s3(location, endpoint_url) as (client, bucket, key):
-        yield (path := Path(folder) / "upload")
-        client.put_object(Bucket=bucket, Key=key, Body=path.read_bytes())
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "output"
+        yield path
+        if is_stream(location):
+            with open(location, "ab") as stream:
+                stream.write(path.read_bytes())
+        else:
+            with _s3(location, endpoint_url) as (client, bucket, key):
+                client.put_object(Bucket=bucket, Key=key, Body=path.read_bytes())
+
+
+def is_stream(location: str) -> bool:
+    """Return whether `location` is a pipe, a terminal or the like, which is written to and never replaced."""
+    path = Path(location)
+    is_descriptor = location in ("/dev/stdout", "/dev/stderr") or location.startswith(("/dev/fd/", "/proc/self/fd/"))
+    return is_descriptor or path.is_fifo() or path.is_char_device()
+
+
+@contextmanager
+def stored_object(url: str, endpoint_url: str | None) -> Iterator[IO[bytes] | None]:
+    """Yield an S3 object's content as a stream, or None if it is absent or empty."""
+    with _s3(url, endpoint_url) as (client, bucket, key):
+        try:
+            found = client.get_object(Bucket=bucket, Key=key)
+        except client.exceptions.NoSuchKey:
+            found = None
+        yield found["Body"] if found and found["ContentLength"] else None
 
 
 @contextmanager
