@@ -141,6 +141,39 @@ def test_calibration_never_turns_a_model_around():
     assert calibrate(BINARY, np.c_[truth, np.zeros(100)], truth).slopes[0] > 0
 
 
+@pytest.mark.parametrize("sensitivity", [None, 0.9])
+@pytest.mark.parametrize("label", [0, 1, -1], ids=["no positives", "no negatives", "unknown"])
+def test_a_finding_with_one_sided_validation_data_is_never_called(label, sensitivity):
+    rng, question = np.random.default_rng(0), Question("multilabel", ("normal", "common", "rare"), "normal")
+    common = rng.random(200) < 0.3
+    targets = np.c_[~common, common, np.full(200, label)].astype(np.int8)
+    logits = rng.normal(8 * targets)
+    fitted = calibrate(question, logits, targets, sensitivity)
+    assert fitted.unjudged == ("rare",)
+    assert np.isfinite([fitted.slopes, fitted.offsets, fitted.thresholds]).all()
+    calls = fitted.calls(question, fitted.probabilities(question, logits + np.array([0, 0, 1e6])))
+    assert not calls[:, 2].any()
+    assert calls[~common, 0].all()
+
+
+@pytest.mark.parametrize("kind", ["multiclass", "ordinal"])
+def test_a_class_that_validation_lacks_is_never_called(kind):
+    rng, question = np.random.default_rng(0), Question(kind, ("a", "b", "c"))
+    targets = np.eye(3, dtype=np.int8)[rng.choice(2, 200)]
+    logits = rng.normal(8 * targets)
+    fitted = calibrate(question, logits, targets)
+    assert fitted.unjudged == ("c",)
+    assert np.array_equal(
+        fitted.calls(question, fitted.probabilities(question, logits + np.array([0, 0, 50]))), targets
+    )
+
+
+def test_a_binary_model_without_validation_positives_calls_nothing():
+    logits = np.random.default_rng(0).normal(size=(50, 2))
+    fitted = calibrate(BINARY, logits, np.zeros((50, 1), np.int8))
+    assert not fitted.calls(BINARY, fitted.probabilities(BINARY, logits)).any()
+
+
 def test_an_eye_is_never_both_normal_and_diseased():
     question, halves = Question("multilabel", ("normal", "a"), "normal"), Calibration((1, 1), (0, 0), (0.5, 0.5))
     assert halves.calls(question, np.array([[0.9, 0.6], [0.9, 0.1]])).tolist() == [[False, True], [True, False]]

@@ -16,6 +16,8 @@ def calibrate(
 ) -> Calibration:
     """Thresholds reach `sensitivity` if one is wanted. Otherwise they are the findings' frequencies: for
     calibrated probabilities that is where balanced accuracy is best, and it is steadier than a curve's best point.
+
+    A finding without both positives and negatives has no threshold to find, and is marked as unjudged.
     """
     scores, known = question.scores(logits), targets != UNKNOWN
     positives, negatives = (targets == 1).sum(axis=0), (targets == 0).sum(axis=0)
@@ -32,7 +34,10 @@ def calibrate(
             if (diseased := probabilities[targets[:, column] == 1, column]).size:
                 # A hair lower, or rounding in another runtime could lose the image that sets it.
                 thresholds[column] = np.quantile(diseased, 1 - sensitivity, method="lower") * (1 - 1e-4)
-    return Calibration(tuple(slopes.tolist()), tuple(offsets.tolist()), tuple(thresholds.tolist()))
+    one_sided = (positives == 0) | (negatives == 0)
+    thresholds[one_sided] = 1  # out of reach, for those who apply the thresholds themselves
+    unjudged = tuple(question.findings[column] for column in np.flatnonzero(one_sided))
+    return Calibration(tuple(slopes.tolist()), tuple(offsets.tolist()), tuple(thresholds.tolist()), unjudged=unjudged)
 
 
 def _fit(question: Question, scores: np.ndarray, soft: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -59,6 +59,16 @@ class Calibration:
     offsets: tuple[float, ...]
     thresholds: tuple[float, ...]
     readout: tuple[list[float], ...] | None = None  # a matrix from another task's logits to this one's
+    unjudged: tuple[str, ...] = ()  # findings that validation data lacked, or never lacked; none is ever called
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        if not self.unjudged:
+            return ()
+        return (
+            f"This model cannot judge {', '.join(self.unjudged)}, for want of validation images both with and without: "
+            "no answer confirms or rules that out, not even a healthy one.",
+        )
 
     def probabilities(self, question: Question, logits: np.ndarray) -> np.ndarray:
         if self.readout:
@@ -66,9 +76,11 @@ class Calibration:
         return question.probabilities(question.scores(logits) * self.slopes + self.offsets)
 
     def calls(self, question: Question, probabilities: np.ndarray) -> np.ndarray:
+        judged = np.array([finding not in self.unjudged for finding in question.findings])
         if question.exclusive:
-            return np.eye(len(self.thresholds), dtype=bool)[(probabilities / self.thresholds).argmax(axis=1)]
-        calls = probabilities >= self.thresholds
+            margins = np.where(judged, probabilities / self.thresholds, -np.inf)
+            return np.eye(len(judged), dtype=bool)[margins.argmax(axis=1)] & judged
+        calls = (probabilities >= self.thresholds) & judged
         if question.healthy is not None:  # an eye is never both healthy and diseased
             calls[:, question.healthy] &= ~calls[:, question.diseases].any(axis=1)
         return calls
