@@ -1,12 +1,16 @@
 """Both pages in headless Chromium."""
 
+import json
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 from support import QUICK, fundus, oct_scan, ocuflow, read_csv, run_stages, save
 
+from ocuflow.runtime.model import UNJUDGED
 from ocuflow.workspace.params import editing
 
 pytestmark = pytest.mark.xdist_group("trained")
@@ -120,3 +124,54 @@ def test_the_clinicians_page(odd, visit, tmp_path, width):
         assert page.locator("output").inner_text() == "1 of 3 shown"
         page.emulate_media(media="print")
         assert not page.locator(".controls").is_visible()
+
+
+def test_the_page_never_clears_a_patient_who_was_not_wholly_graded(trained, visit, tmp_path):
+    for name in "1_left.png", "2_left.png", "2_right.png", "snapshot.png":
+        save(tmp_path / name, fundus(2))
+    save(tmp_path / "4_left.png", fundus(1, "exudates"))
+    for name in "1_right.png", "3_left.png", "4_right.png":
+        (tmp_path / name).touch()
+    ocuflow("predict", "sample", tmp_path, "--out", tmp_path / "r.csv", "--report", tmp_path / "page.html", cwd=trained)
+    with visit(tmp_path / "page.html") as page:
+        assert sorted(page.locator(".patient h3").all_text_contents()) == [
+            f"{tmp_path}/snapshot.png: no finding",
+            "Patient 1: incomplete",
+            "Patient 2: no finding",
+            "Patient 3: not graded",
+            "Patient 4: exudates (incomplete)",
+        ]
+        assert "1 of 5 patients have a finding. 2 are incomplete. 1 has no graded" in page.locator("body").inner_text()
+        assert "(right eye) could not be graded: empty file" in page.locator(".patient").first.text_content()
+        assert page.locator(".patient.good").count() == 2
+
+
+def test_a_model_says_what_it_cannot_judge(workspace, visit, tmp_path):
+    splits = pd.read_parquet(workspace / "work/datasets/sample/manifest.parquet").set_index("image").split
+    table = read_csv(workspace / "data/sample/labels.csv")
+    labels = table.labels.map(lambda labels: "exudates" if "exudates" in labels else "normal")
+    in_training = table.image.map(lambda image: splits[f"images/{Path(image).name}"]) == "train"
+    labels[in_training & (labels == "exudates") & (table.index % 3 == 0)] = "exudates;rare"
+    table.assign(labels=labels).to_csv(workspace / "data/sample/labels.csv", index=False)
+    with editing(workspace / "params.yaml") as params:
+        task = {"kind": "multilabel", "findings": ["normal", "exudates", "rare"], "against": "normal"}
+        params["tasks"] = {"sample-rare": {"dataset": "sample", **task}}
+        params["runs"] = {"cnn": {"task": "sample-rare", **QUICK}}
+    run_stages(workspace, "validate", "preprocess", "label", "train", "evaluate")
+    package = workspace / "work/models/sample-rare/cnn/package"
+    card = json.loads((package / "model.json").read_text(), parse_constant=pytest.fail)
+    assert card["calibration"]["unjudged"] == ["rare"]
+    assert "cannot judge rare" in (package / "README.md").read_text()
+
+    save(tmp_path / "in/1_left.png", fundus(2))
+    save(tmp_path / "in/2_left.png", fundus(1, "exudates"))
+    ocuflow("predict", package, "in", "--per-patient", "p.csv", "--report", "page.html", cwd=tmp_path)
+    rare = read_csv(tmp_path / "results.csv").query("finding == 'rare'")
+    assert rare[["probability", "positive", "threshold", "reason"]].to_numpy().tolist() == [["", "", "", UNJUDGED]] * 2
+    patients = read_csv(tmp_path / "p.csv")
+    assert patients[["positive", "rare"]].to_numpy().tolist() == [["normal", ""], ["exudates", ""]]
+    assert patients.caveat.str.contains("cannot judge rare").all()
+    with visit(tmp_path / "page.html") as page:
+        assert page.locator(".caveat", has_text="cannot judge rare").count() == 1
+        assert page.locator("tr", has_text="cannot judge").count() == 2
+        assert "looks only for exudates, so" in page.locator("body").inner_text()

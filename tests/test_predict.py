@@ -1,16 +1,20 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import fundus, oct_scan, read_csv, save, shell
+from support import fundus, oct_scan, read_csv, save, save_dicom, shell
 from support import ocuflow as cli
 
 import ocuflow
 from ocuflow.data.sample import draw_eye
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
+from ocuflow.explain.overlays import jpeg
 from ocuflow.patients import per_patient
 from ocuflow.registry.store import Registry
+from ocuflow.runtime.files import HEATMAP_MARK
 from ocuflow.runtime.question import Question
 from ocuflow.workspace import Workspace
 
@@ -34,7 +38,7 @@ def test_a_batch_with_bad_files(trained, tmp_path):
         "sample",
         tmp_path / "in",
         tmp_path / "in/1_left.png",
-        tmp_path / "3_right.jpg",
+        tmp_path / "in/3_right.jpg",
         *options,
         cwd=trained,
     )
@@ -78,10 +82,10 @@ def test_a_patient_is_healthy_only_if_every_image_is():
     )
     table = table.assign(model="m", caveat="")
     result = per_patient(table, table.image.str[0], Question("multilabel", ("normal", "amd"), "normal"))
-    assert result[["status", "positive", "normal", "amd"]].to_numpy().tolist() == [
+    assert result[["status", "positive", "normal", "amd"]].fillna(-1).to_numpy().tolist() == [
         ["ok", "normal", 0.8, 0.2],
         ["ok", "amd", 0.3, 0.7],
-        ["incomplete", "", 0.9, 0.1],
+        ["incomplete", "", -1, -1],
     ]
 
 
@@ -157,3 +161,146 @@ def test_a_submission_that_the_model_cannot_give_is_refused_before_grading(train
     options = "--out", tmp_path / "r.csv", "--odir-submission", tmp_path / "s.csv"
     assert "lacks normal" in cli("predict", "sample", "data/sample/images", *options, cwd=trained, code=1).err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exported") / "model"
+    cli("export", "sample", "--out", folder, cwd=trained)
+    return folder
+
+
+@pytest.fixture
+def grade(exported, tmp_path):
+    """Grade `tmp_path`, and return each patient's status and findings."""
+
+    def run(*options):
+        cli("predict", exported, ".", "--per-patient", "p.csv", *options, cwd=tmp_path)
+        return {row.patient: (row.status, row.positive) for row in read_csv(tmp_path / "p.csv").itertuples()}
+
+    return run
+
+
+HEALTHY, DISEASED, INCOMPLETE = ("ok", ""), ("ok", "exudates"), ("incomplete", "")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("alice/fundus_left.png", "bob/fundus_left.png", {"alice": HEALTHY, "bob": DISEASED}),
+        ("siteA/17_left.png", "siteB/17_left.png", {"siteA/17": HEALTHY, "siteB/17": DISEASED}),
+        ("007_left.png", "7_right.png", {"007": DISEASED}),
+        ("A1_left.png", "a1_right.png", {"A1": DISEASED}),
+        ("1_left.png", "snapshot.png", {"1": HEALTHY, "snapshot.png": DISEASED}),
+    ],
+)
+def test_patients_are_told_by_their_paths(grade, tmp_path, first, second, expected):
+    save(tmp_path / first, fundus(2))
+    save(tmp_path / second, fundus(1, "exudates"))
+    assert grade() == expected
+
+
+def test_a_header_beats_a_name_and_an_issuer_parts_patients(grade, tmp_path):
+    save_dicom(tmp_path / "00004_OS.dcm", fundus(2), PatientID="P1")
+    save_dicom(tmp_path / "00004_OD.dcm", fundus(1, "exudates"), PatientID="P2")
+    save_dicom(tmp_path / "a.dcm", fundus(2), PatientID="0001", IssuerOfPatientID="north")
+    save_dicom(tmp_path / "b.dcm", fundus(1, "exudates"), PatientID="0001", IssuerOfPatientID="south")
+    assert grade() == {"P1": HEALTHY, "P2": DISEASED, "north/0001": HEALTHY, "south/0001": DISEASED}
+
+
+def test_an_eye_that_cannot_be_read_leaves_its_patient_incomplete(grade, tmp_path):
+    for number in 1, 2:
+        save_dicom(tmp_path / f"IM{number}", fundus(2), PatientID=f"P{number}")
+    save_dicom(tmp_path / "IM3", np.stack([fundus(3)] * 2), "RGB", PatientID="P2")
+    for name, patient in ("IM4", "P1"), ("IM5", "P3"):
+        path = save_dicom(tmp_path / name, fundus(3), PatientID=patient)
+        path.write_bytes(path.read_bytes()[:5000])
+    save(tmp_path / "photos/4_left.png", fundus(2))
+    (tmp_path / "photos/4_right.e2e").write_bytes(bytes(range(256)))
+    assert grade() == {"4": INCOMPLETE, "P1": INCOMPLETE, "P2": INCOMPLETE, "P3": ("ungradable", "")}
+    rows = read_csv(tmp_path / "p.csv")
+    assert set(rows.exudates) == {""}
+    assert [reason.split(":")[0] for reason in rows.reason] == ["photos/4_right.e2e", "IM4", "IM3", "IM5"]
+
+
+@pytest.mark.parametrize("suffix", ["jp2", "gif", "ppm", "avif", "img"])
+def test_the_other_eye_is_read_whatever_its_ending(grade, exported, tmp_path, suffix):
+    save(tmp_path / "1_left.png", fundus(2))
+    (save_dicom if suffix == "img" else save)(tmp_path / f"1_right.{suffix}", fundus(1, "exudates"))
+    assert grade() == {"1": DISEASED}
+    table = ocuflow.load(exported).predict(tmp_path)
+    assert table.positive.tolist() == [False, True]
+    assert table.attrs["skipped"] == 2  # the command's two tables
+
+
+def test_a_name_that_is_not_utf_8_is_graded(grade, exported, tmp_path):
+    save(tmp_path / os.fsdecode(b"\xe9t\xe9/Ren\xe9_left.png"), fundus(2))
+    save(tmp_path / os.fsdecode(b"\xe9t\xe9/Ren\xe8_left.png"), fundus(1, "exudates"))
+    found = grade("--heatmaps", os.fsdecode(b"cart\xe9s"), "--report", os.fsdecode(b"\xe9.html"))
+    assert found == {r"Ren\xe8": DISEASED, r"Ren\xe9": HEALTHY}
+    table = ocuflow.load(exported).predict(tmp_path / os.fsdecode(b"\xe9t\xe9"))
+    assert table.positive.tolist() == [True, False]
+
+
+def test_no_patient_at_all_stops_before_the_work(exported, grade, tmp_path):
+    (tmp_path / "broken.png").touch()
+    assert grade() == {"broken.png": ("ungradable", "")}
+    save(tmp_path / "snapshot.png", fundus(2))
+    result = cli("predict", exported, ".", "--out", "r.csv", "--per-patient", "p.csv", cwd=tmp_path, code=1)
+    assert "snapshot.png: cannot tell its patient; give --patient-pattern" in result.err
+    assert not (tmp_path / "r.csv").exists()
+
+
+def test_a_second_run_replaces_its_own_outputs_and_grades_none_of_them(exported, tmp_path):
+    save(tmp_path / "1_left.png", fundus(2))
+    (tmp_path / "1_right.txt").write_text("dilated")
+    options = "--heatmaps", ".", "--per-patient", "p.csv", "--report", "page.html"
+    for skipped in "1 of 2", "5 of 6":
+        result = cli("predict", exported, ".", *options, cwd=tmp_path)
+        assert f"{skipped} files" in result.err
+        assert "1 from file names" in result.err
+        assert read_csv(tmp_path / "results.csv").image.tolist() == ["1_left.png"]
+
+    cli("predict", exported, *sorted(os.listdir(tmp_path)), *options, cwd=tmp_path)  # as `*` names them
+    assert read_csv(tmp_path / "results.csv").image.tolist() == ["1_left.png", "1_right.txt"]
+    assert read_csv(tmp_path / "p.csv").status.tolist() == ["ok"]
+    assert ocuflow.load(exported).predict(sorted(tmp_path.glob("*g"))).status.tolist() == ["ok"]
+
+
+def test_a_table_alone_gets_a_row_and_no_patient(exported, tmp_path):
+    (tmp_path / "labels.csv").write_text("image,labels\n")
+    cli("predict", exported, "labels.csv", "--per-patient", "p.csv", "--report", "page.html", cwd=tmp_path)
+    assert read_csv(tmp_path / "results.csv").status.tolist() == ["unreadable"]
+    assert read_csv(tmp_path / "p.csv").empty
+
+
+def test_an_overlay_replaces_only_an_overlay(exported, grade, tmp_path):
+    save(tmp_path / "1_left.png", fundus(2))
+    grade("--heatmaps", "maps")
+    [overlay] = (tmp_path / "maps").iterdir()
+    overlay.write_bytes(jpeg(np.asarray(Image.open(overlay))))  # without the mark, as 0.2.1 wrote it
+    grade("--heatmaps", "maps")
+    assert read_csv(tmp_path / "results.csv").image.tolist() == ["1_left.png"]
+    assert Image.open(overlay).info["comment"] == HEATMAP_MARK
+
+    photograph = save(overlay, fundus(3)).read_bytes()
+    assert "did not write it" in cli("predict", exported, ".", "--heatmaps", "maps", cwd=tmp_path, code=1).err
+    assert overlay.read_bytes() == photograph
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--out", "labels.csv"], "did not write it"),
+        (["labels.csv", "--report", "labels.csv"], "did not write it"),
+        (["--per-patient", "results.csv"], "would replace --out"),
+        (["--heatmaps", "results.csv"], "written as a file"),
+        (["--out", ""], "expected a name"),
+    ],
+)
+def test_a_refused_output_leaves_everything_as_it_was(exported, tmp_path, options, message):
+    save(tmp_path / "1_left.png", fundus(2))
+    (tmp_path / "labels.csv").write_text("image,labels\n")
+    assert message in cli("predict", exported, ".", *options, cwd=tmp_path, code=1).err
+    assert sorted(os.listdir(tmp_path)) == ["1_left.png", "labels.csv"]
+    assert (tmp_path / "labels.csv").read_text() == "image,labels\n"

@@ -21,7 +21,7 @@ from ocuflow.runtime.files import IMAGE_SUFFIXES
 RESULTS = ["image", "status", "finding", "probability", "positive", "model", "threshold", "reason", "caveat"]
 HEATMAPS = ["peak_x", "peak_y", "boxes", "heatmap"]
 PATIENTS_START = ["patient", "status", "images", "graded", "positive"]  # a column for each finding follows
-PATIENTS_ENDS = (["model", "caveat"], ["model", "caveat", "reason"])
+PATIENTS_END = ["model", "caveat", "reason"]
 SUBMISSION = ["ID", *"NDGCAHMO"]
 SHORTEST_MANIFEST = manifest.COLUMNS.index("group") + 1
 
@@ -45,6 +45,9 @@ def check_outputs(
     for option, location in given.items():
         _check_name(option, location)
     files = {option: location for option, location in given.items() if not is_stream(location)}
+    for option, location in files.items():
+        if not location.startswith("s3://"):
+            _check_parents(option, Path(location))
     _check_distinct(files)
     _check_not_inputs(files, inputs)
     for option, location in files.items():
@@ -88,7 +91,7 @@ def _is_own_table(header: list[str], rows: Iterator[list[str]]) -> bool:
         values = {cell for row in table for cell in row[1:]} - {""}
         is_ground_truth = bool(values) and values <= {"0.0", "1.0"}
         return not is_ground_truth and _has_probabilities(table, len(header), slice(1, None))
-    for end in PATIENTS_ENDS:
+    for end in PATIENTS_END, PATIENTS_END[:-1]:  # 0.2.1 gave no reason
         if header[: len(PATIENTS_START)] == PATIENTS_START and header[-len(end) :] == end:
             return _has_probabilities(rows, len(header), slice(len(PATIENTS_START), -len(end)))
     return False
@@ -104,7 +107,6 @@ def _check_name(option: str, location: str) -> None:
         is_folder = not location.removeprefix("s3://").partition("/")[2]
     else:
         is_folder = Path(location).is_dir()
-        _check_parents(option, Path(location))
     if is_folder or location.lower().endswith(("/", *OTHER_SUFFIXES)):
         raise OcuflowError(
             f"{option} {location!r}: expected a name for a CSV file or a page, not a folder, image or workbook"
@@ -112,9 +114,12 @@ def _check_name(option: str, location: str) -> None:
 
 
 def _check_parents(option: str, path: Path) -> None:
-    for parent in path.parents:
-        if os.path.lexists(parent) and not parent.is_dir():
-            raise OcuflowError(f"{option}: expected {parent} to be a folder, found a file")
+    """Find out now, and not after the work, that the file cannot be made."""
+    nearest = next(parent for parent in path.parents if os.path.lexists(parent))
+    if not nearest.is_dir():
+        raise OcuflowError(f"{option}: expected {nearest} to be a folder, found a file")
+    if not os.access(nearest, os.W_OK):
+        raise OcuflowError(f"{option}: no permission to write in {nearest}")
 
 
 def _place(location: str) -> Path:

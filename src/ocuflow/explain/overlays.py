@@ -1,12 +1,17 @@
 """Drawing heatmaps on their photographs."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 
 from ocuflow.explain.heat import GRID, smooth
+from ocuflow.runtime.files import HEATMAP_MARK
 from ocuflow.runtime.preprocessing import Framed
 
 OPACITY = 0.45
+JFIF_LENGTH = 20  # a JPEG's start and its JFIF segment, which must come first
+TABLES_LENGTH = 158  # those and the two quantisation tables, which depend on the encoder and not on the picture
 
 
 def colours(heat: np.ndarray) -> np.ndarray:
@@ -40,3 +45,20 @@ def fitted(pixels: np.ndarray, side: int) -> np.ndarray:
 def jpeg(pixels: np.ndarray, quality: int = 80) -> bytes:
     bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def overlay_jpeg(pixels: np.ndarray) -> bytes:
+    """Return a JPEG with the comment that keeps it from being taken for a photograph."""
+    content = jpeg(pixels)
+    comment = b"\xff\xfe" + (len(HEATMAP_MARK) + 2).to_bytes(2) + HEATMAP_MARK
+    return content[:JFIF_LENGTH] + comment + content[JFIF_LENGTH:]
+
+
+def is_overlay(path: Path) -> bool:
+    """Return whether a file begins as overlays do, with the comment or, as up to release 0.2.1, without."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(TABLES_LENGTH)
+    pixel = np.zeros((1, 1, 3), np.uint8)
+    return head in (overlay_jpeg(pixel)[:TABLES_LENGTH], jpeg(pixel)[:TABLES_LENGTH])

@@ -2,60 +2,101 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
 from ocuflow.explain.predictions import Explanations
+from ocuflow.patients import NOBODYS, PERHAPS_INCOMPLETE, group_names
 from ocuflow.report.pages import write_page
 from ocuflow.runtime.question import Question
+
+Row: TypeAlias = dict[str, Any]
 
 EYE_ORDER = {"right": 0, "left": 1}  # as the patient faces the examiner
 
 
-def write_clinic_page(path: Path, table: pd.DataFrame, people: pd.DataFrame, explained: Explanations) -> None:
-    """`table` has a `name` to show for each image, and `people` each image's patient and eye."""
-    card, question = explained.explainer.card, explained.explainer.card.question
+def write_clinic_page(
+    path: Path, table: pd.DataFrame, people: pd.DataFrame, patients: pd.DataFrame, explained: Explanations
+) -> None:
+    """Write a card for each row of `patients`, a per-patient table. `people` has each image's patient and eye."""
+    card = explained.explainer.card
+    question = card.question
     diseases = [question.findings[column] for column in question.marked]
-    rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for row in table.astype(object).where(table.notna(), None).to_dict("records"):
-        rows[row["image"]].append(row | {"flagged": row["positive"] and row["finding"] in diseases})
-    images: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for (name, answers), patient, eye in zip(rows.items(), people.patient, people.eye, strict=True):
-        answers = answers if question.kind == "ordinal" else sorted(answers, key=lambda a: -(a["probability"] or 0))
-        heats = {
-            a["finding"]: explained.heats[key] for a in answers if (key := (name, a["finding"])) in explained.heats
-        }
-        shown = {"eye": eye, "photo": explained.photos.get(name), "answers": answers, "heats": heats}
-        images[f"Patient {patient}" if patient else answers[0]["name"]].append(answers[0] | shown)
-    patients = [_patient(name, own, question) for name, own in images.items()]
+    images = _images(table, people, diseases, explained)
+
+    images_by_patient = defaultdict(list)
+    for image, patient in group_names(people.index.to_series(), people.patient).items():
+        images_by_patient[patient].append(images[image])
+    cards = [_patient(row, images_by_patient[row["patient"]], diseases, question) for row in _rows(patients)]
+    cards = [one for one in cards if one["known"] or one["images"]]  # a stray file is listed, but is no patient
     write_page(
         path,
         "patients.html",
         card=card,
         model=explained.explainer.model.name,
         method=explained.explainer.method,
-        diseases=diseases,
-        patients=sorted((one for one in patients if one["images"]), key=lambda one: one["urgency"], reverse=True),
-        refused=[image for own in images.values() for image in own if image["status"] != "ok"],
+        diseases=[disease for disease in diseases if disease not in card.calibration.unjudged],
+        patients=sorted(cards, key=lambda one: one["urgency"], reverse=True),
+        refused=[image for image in images.values() if image["status"] != "ok"],
     )
 
 
-def _patient(name: str, images: list[dict[str, Any]], question: Question) -> dict[str, Any]:
-    graded = sorted((image for image in images if image["status"] == "ok"), key=lambda i: EYE_ORDER.get(i["eye"], 2))
+def _rows(table: pd.DataFrame) -> list[Row]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")
 
-    def weight(answer: dict[str, Any]) -> tuple[int, float]:
-        return question.findings.index(answer["finding"]) * (question.kind == "ordinal"), answer["probability"]
 
-    answers = sorted((answer for image in graded for answer in image["answers"]), key=weight, reverse=True)
-    flagged, lacking = [answer for answer in answers if answer["flagged"]], len(images) - len(graded)
-    nearest = max(
-        (a["probability"] for a in answers if question.findings.index(a["finding"]) in question.marked), default=0
-    )
+def _images(table: pd.DataFrame, people: pd.DataFrame, diseases: list[str], explained: Explanations) -> dict[str, Row]:
+    """Return what the page shows of each image, by its name."""
+    answers_by_image = defaultdict(list)
+    for row in _rows(table):
+        answers_by_image[row["image"]].append(row | {"flagged": row["positive"] and row["finding"] in diseases})
+    owners = people.patient.to_dict()
+    eyes = people.eye.to_dict()
+
+    images = {}
+    for name, answers in answers_by_image.items():
+        if explained.explainer.card.question.kind != "ordinal":
+            answers.sort(key=lambda answer: -(answer["probability"] or 0))
+        keys = [(name, answer["finding"]) for answer in answers]
+        images[name] = {
+            "name": name,
+            "status": answers[0]["status"],
+            "reason": answers[0]["reason"],
+            "patient": owners.get(name, ""),
+            "eye": eyes.get(name, ""),
+            "photo": explained.photos.get(name),
+            "answers": answers,
+            "heats": {key[1]: explained.heats[key] for key in keys if key in explained.heats},
+        }
+    return images
+
+
+def _patient(row: Row, images: list[Row], diseases: list[str], question: Question) -> Row:
+    """Return a patient's card. It names the diseases that the per-patient table does, the most probable first."""
+    images = sorted(images, key=lambda image: EYE_ORDER.get(image["eye"], len(EYE_ORDER)))
+    graded = [image for image in images if image["status"] == "ok"]
+    lacking = [image for image in images if image["status"] != "ok"]
+    highest = dict.fromkeys(diseases, 0.0)
+    for image in graded:
+        for answer in image["answers"]:
+            if answer["finding"] in highest:
+                highest[answer["finding"]] = max(highest[answer["finding"]], answer["probability"] or 0)
+
+    findings = [finding for finding in row["positive"].split(";") if finding in diseases]
+    findings.sort(key=lambda finding: -highest[finding])
+    if findings:
+        grade = question.findings.index(findings[0]) if question.kind == "ordinal" else 0
+        urgency = (2, grade, highest[findings[0]])
+    else:
+        urgency = (int(bool(lacking)), 0, max(highest.values(), default=0))
     return {
-        "name": name,
+        "name": row["patient"],
+        "known": bool(images[0]["patient"]),
+        "status": row["status"],
+        "notes": [note for note in (NOBODYS, PERHAPS_INCOMPLETE) if note in row["caveat"]],
         "images": graded,
         "lacking": lacking,
-        "findings": list(dict.fromkeys(answer["finding"] for answer in flagged)),
-        "urgency": (2, *weight(flagged[0])) if flagged else (int(lacking > 0), 0, nearest),
+        "findings": findings,
+        "urgency": urgency,
     }

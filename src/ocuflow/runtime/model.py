@@ -1,23 +1,19 @@
 """A packaged model: files in, a table of findings out."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from .card import Card
-from .files import list_images
 from .images import ImageSource, UnreadableImage
+from .listing import AnyPath, as_text, find_files
 from .network import Network
 from .parallel import parallel_map
 from .preprocessing import Framed, resize
 from .quality import assess
-
-AnyPath: TypeAlias = str | os.PathLike[str]
 
 COLUMNS = {
     "image": "string",
@@ -30,6 +26,7 @@ COLUMNS = {
     "reason": "string",
     "caveat": "string",
 }
+UNJUDGED = "the model cannot judge this finding"
 
 
 @dataclass(frozen=True)
@@ -48,9 +45,14 @@ class Model:
         self.network = Network(folder / "network.onnx")
 
     def predict(self, paths: AnyPath | Iterable[AnyPath]) -> pd.DataFrame:
-        """A row per image and finding, for files and for all images in folders."""
-        images = expand(paths)
-        return self.table([str(image) for image in images], self.read_all(images))
+        """Return a row per image and finding, and one with a reason for each file that was not graded.
+
+        The table's `attrs["skipped"]` counts the files that are surely no pictures to grade, and have no row.
+        """
+        listing = find_files(paths)
+        table = self.table([as_text(file) for file in listing.files], self.read_all(listing.files))
+        table.attrs["skipped"] = len(listing.skipped)
+        return table
 
     def frame(self, source: ImageSource) -> Framed:
         return self.card.preprocessing.frame(source)
@@ -70,25 +72,30 @@ class Model:
         return parallel_map(self.read, sources)
 
     def table(self, names: Sequence[str], readings: Iterable[Reading]) -> pd.DataFrame:
-        question, calibration = self.card.question, self.card.calibration
+        caveat = " ".join((*self.card.caveats, *self.card.calibration.caveats))
         rows: list[dict[str, object]] = []
         for name, reading in zip(names, readings, strict=True):
-            row = {"image": name, "status": reading.status, "model": self.name, "caveat": " ".join(self.card.caveats)}
+            row = {"image": name, "status": reading.status, "model": self.name, "caveat": caveat}
             if reading.status != "ok" or reading.logits is None:
-                rows.append(row | {"reason": reading.reason})
-                continue
-            probabilities = calibration.probabilities(question, reading.logits[None])
-            answers = question.findings, probabilities[0], calibration.calls(question, probabilities)[0]
-            rows += [
-                row | {"finding": finding, "probability": p, "positive": call, "threshold": threshold, "reason": ""}
-                for finding, p, call, threshold in zip(*answers, calibration.thresholds, strict=True)
-            ]
+                rows.append({**row, "reason": reading.reason})
+            else:
+                rows += [{**row, **answer} for answer in self._answers(reading.logits)]
         return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
-
-def expand(paths: AnyPath | Iterable[AnyPath]) -> list[Path]:
-    """Each file once, a folder standing for the images below it."""
-    images: list[Path] = []
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        images += [path / name for name in list_images(path)] if path.is_dir() else [path]
-    return list(dict.fromkeys(images))
+    def _answers(self, logits: np.ndarray) -> Iterator[dict[str, object]]:
+        """Yield an image's cells for each finding. One that the model cannot judge is neither positive nor negative."""
+        question = self.card.question
+        calibration = self.card.calibration
+        probabilities = calibration.probabilities(question, logits[None])
+        calls = calibration.calls(question, probabilities)
+        for column, finding in enumerate(question.findings):
+            if finding in calibration.unjudged:
+                yield {"finding": finding, "reason": UNJUDGED}
+                continue
+            yield {
+                "finding": finding,
+                "probability": probabilities[0, column],
+                "positive": calls[0, column],
+                "threshold": calibration.thresholds[column],
+                "reason": "",
+            }
