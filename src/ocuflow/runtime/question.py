@@ -59,15 +59,16 @@ class Calibration:
     offsets: tuple[float, ...]
     thresholds: tuple[float, ...]
     readout: tuple[list[float], ...] | None = None  # a matrix from another task's logits to this one's
-    unjudged: tuple[str, ...] = ()  # findings that validation data lacked, or never lacked; none is ever called
+    unjudged: tuple[str, ...] = ()  # findings without validation positives or negatives; none is ever called
 
     @property
     def caveats(self) -> tuple[str, ...]:
         if not self.unjudged:
             return ()
+        names = ", ".join(self.unjudged)
         return (
-            f"This model cannot judge {', '.join(self.unjudged)}, for want of validation images both with and without: "
-            "no answer confirms or rules that out, not even a healthy one.",
+            f"This model cannot judge {names}: its validation data had no positives, or no negatives. "
+            f"No answer, not even a healthy one, says anything about {names}.",
         )
 
     def probabilities(self, question: Question, logits: np.ndarray) -> np.ndarray:
