@@ -1,8 +1,12 @@
+import shlex
+
 import numpy as np
 import pytest
+from options import as_layout, options_in
 
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
+from ocuflow.data.sources.classes import near_duplicates
 from ocuflow.data.sources.names import ImageIndex
 from ocuflow.data.sources.odir import findings_of
 from ocuflow.data.targets import select, targets_of
@@ -77,7 +81,26 @@ def test_odir_from_kaggles_archive(tmp_path):
         ("label", ["a; b", "normal"], {}, Question("multilabel", ("a", "b", "normal"), "normal")),
         ("label", ['"a, b"', "a"], {"kind": "multilabel"}, Question("multilabel", ("a", "b"))),
         ("a,b", ["1,0", "0,1"], {"labels": ["a", "b"]}, Question("multilabel", ("a", "b"))),
-        ("g", ["10", "2", "0"], {"labels": ["g"], "kind": "ordinal"}, Question("ordinal", ("g_0", "g_2", "g_10"))),
+        ("g", ["10", "9", "8"], {"labels": ["g"], "kind": "ordinal"}, Question("ordinal", ("g_8", "g_9", "g_10"))),
+        ("level", ["2", "0", "1"], {}, Question("ordinal", ("level_0", "level_1", "level_2"), "level_0")),
+        ("stage", ["2", "3", "1"], {}, Question("ordinal", ("stage_1", "stage_2", "stage_3"))),
+        ("label", ["R2", "R0", "R1"], {}, Question("ordinal", ("r0", "r1", "r2"), "r0")),
+        ("DR", ["PDR", "0", "NPDR"], {}, Question("ordinal", ("dr_0", "dr_npdr", "dr_pdr"), "dr_0")),
+        (
+            "label",
+            ["Proliferate_DR", "Severe", "Mild", "No_DR", "Moderate"],
+            {},
+            Question("ordinal", ("no_dr", "mild", "moderate", "severe", "proliferate_dr"), "no_dr"),
+        ),
+        ("label", ["mild dr", "late amd", "no"], {}, Question("multiclass", ("late amd", "mild dr", "no"), "no")),
+        ("label", ["1", "2"], {"healthy": ["2"]}, Question("binary", ("label_1",), "label_2")),
+        ("label", ["1", "0"], {"healthy": ["1"]}, Question("binary", ("abnormal",), "normal")),
+        ("label", ["1", "0"], {"order": ["0", "1"]}, Question("ordinal", ("label_0", "label_1"), "label_0")),
+        ("label", ["1", "0", "9"], {"unknown": ["9"]}, Question("binary", ("positive",))),
+        ("label", ["well", "ill"], {"healthy": ["Well"]}, Question("binary", ("ill",), "well")),
+        ("label", ["normal", "amd"], {"healthy": ["-"]}, Question("multiclass", ("amd", "normal"))),
+        ("normal,amd", ["1,0", "0,1"], {}, Question("multilabel", ("normal", "amd"), "normal")),
+        ("dr,amd", ["1,0", "0,1"], {"kind": "multiclass"}, Question("multiclass", ("dr", "amd"))),
         (
             "label",
             ["severe", "mild", "normal", "moderate"],
@@ -87,7 +110,163 @@ def test_odir_from_kaggles_archive(tmp_path):
     ],
 )
 def test_the_question_follows_the_labels(tmp_path, header, rows, layout, question):
-    assert table(tmp_path, header, *rows, **layout).questions == {"": question}
+    found = table(tmp_path, header, *rows, **layout)
+    assert found.questions == {"": question}
+    assert found.doubts == ()
+
+
+@pytest.mark.parametrize(
+    ("classes", "healthy"),
+    [
+        (["Non-proliferative DR", "Normal", "Proliferative DR"], "normal"),
+        (["non-exudative AMD", "exudative AMD", "healthy"], "healthy"),
+        (["non-exudative AMD", "exudative AMD"], None),
+        (["nonproliferative", "proliferative"], None),
+        (["normal-tension glaucoma", "not normal", "notching"], None),
+        (["non-arteritic AION", "non-glaucomatous cupping", "control"], "control"),
+        (["0_Normal", "1_Cataract", "2_Glaucoma"], "0_normal"),
+        (["NO", "AMD", "DME"], "no"),
+        (["Non-AMD", "AMD"], "non-amd"),
+        (["non-referable", "referable"], "non-referable"),
+        (["no pterygium", "pterygium"], "no pterygium"),
+        (["no apparent retinopathy", "mild NPDR", "PDR"], "no apparent retinopathy"),
+    ],
+)
+def test_the_healthy_class(tmp_path, classes, healthy):
+    found = table(tmp_path, "label", *classes)
+    assert (found.questions[""].against, found.doubts) == (healthy, ())
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "first_option", "question"),
+    [
+        (
+            "label",
+            ["normal", "no dme", "x"],
+            "--healthy 'no dme'",
+            Question("multiclass", ("no dme", "normal", "x"), "no dme"),
+        ),
+        ("label", ["non-urgent", "urgent"], "--healthy non-urgent", Question("binary", ("urgent",), "non-urgent")),
+        ("label", ["1", "2"], "--healthy 1", Question("binary", ("label_2",), "label_1")),
+        ("healthy", ["1", "0"], "--healthy healthy", Question("binary", ("abnormal",), "healthy")),
+        ("label", ["0", "1", "2"], "--kind ordinal", Question("ordinal", ("label_0", "label_1", "label_2"), "label_0")),
+        ("label", ["0", "1", "9"], "--unknown 9", Question("binary", ("positive",))),
+        ("dr", list("012345"), "--unknown 5", Question("ordinal", tuple(f"dr_{g}" for g in range(5)), "dr_0")),
+        ("grade", ["B", "A", "C"], "--order a,b,c", Question("ordinal", ("a", "b", "c"))),
+        (
+            "label",
+            ["normal", "amd", "poor quality"],
+            "--unknown 'poor quality'",
+            Question("binary", ("amd",), "normal"),
+        ),
+        (
+            "label",
+            ["cataract", "cataract", "cataracts", "normal"],
+            "--rename cataracts=cataract",
+            Question("binary", ("cataract",), "normal"),
+        ),
+        (
+            "label",
+            ["glaucoma;dr", "glaucoma", "glacuoma;dr"],
+            "--rename glacuoma=glaucoma",
+            Question("multilabel", ("dr", "glaucoma")),
+        ),
+    ],
+)
+def test_a_doubt_names_options_that_each_settle_it(tmp_path, header, rows, first_option, question):
+    options = options_in(table(tmp_path, header, *rows).doubts[0])
+    assert options[0] == shlex.split(first_option)
+    settled = [table(tmp_path, header, *rows, **as_layout(option)) for option in options]
+    assert settled[0].questions == {"": question}
+    assert [found.doubts for found in settled] == [()] * len(options)
+
+
+def test_the_unknown_column_does_not_follow_the_guessed_task(tmp_path):
+    manifest = table(tmp_path, "dr,amd", "severe,0", "normal,wet", "mild,0", ",").manifest
+    assert manifest.unknown[3] == "dr_mild;dr_normal;dr_severe;amd_0;amd_wet"
+
+
+def test_six_grades_are_doubted_even_as_an_ordinal_task(tmp_path):
+    assert "--unknown 5" in table(tmp_path, "label", *"012345", kind="ordinal").doubts[0]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "alike"),
+    [
+        ("no_dr", "no dr", True),
+        ("grade-1", "grade 1", True),
+        ("macular oedema", "macular edema", True),
+        ("nomral", "normal", True),
+        ("normal", "abnormal", False),
+        ("mild npdr", "mild pdr", False),
+        ("brvo", "crvo", False),
+        ("stage ii", "stage iii", False),
+        ("grade 1", "grade 2", False),
+        ("1.5", "15", False),
+        ("typical", "atypical", False),
+    ],
+)
+def test_near_duplicate_classes(one, other, alike):
+    assert bool(near_duplicates([one, other])) == alike
+
+
+def test_a_misspelt_healthy_class_is_not_ignored(tmp_path):
+    assert "found 'nromal'" in table(tmp_path, "label", "a", "b", healthy=["nromal"]).doubts[0]
+
+
+def test_an_unknown_code_and_an_order_may_hold_for_one_column(tmp_path):
+    rows = ["0,low", "1,high", "2,mid", "3,3"]
+    found = table(tmp_path, "dr,risk", *rows, unknown=["risk=3"], order=["low", "mid", "high"])
+    assert found.questions["dr"].findings == ("dr_0", "dr_1", "dr_2", "dr_3")
+    assert found.questions["risk"] == Question("ordinal", ("risk_low", "risk_mid", "risk_high"))
+
+
+def test_values_that_cannot_be_used_are_counted(tmp_path):
+    text = "image,normal,amd,eye,age,sex\n0,1,0,both,old,2\n1,1,1,OD,7,f\n2,0,?,OU,,m\n,0,1,OS,9,f\nTotal,,,,,\n"
+    understood = "\n".join(source(tmp_path, "table", ["0.jpg", "1.jpg", "2.jpg"], text).understood)
+    for sentence in (
+        "column 'eye', for not being left or right: 2 rows, first in labels.csv, row 2",
+        "column 'age', for not being an age in years: 1 row",
+        "column 'sex', for being neither sex: 1 row",
+        "Skipped for naming no image: 1 row, first in labels.csv, row 5",
+        "neither a label nor a file: 1 row, first in labels.csv, row 6",
+        "Read as unknown in column 'amd': 1 '?'",
+        "1 row marked normal and diseased at once",
+    ):
+        assert sentence in understood
+
+
+def test_columns_that_describe_the_image_or_the_person_are_not_labels(tmp_path):
+    rows = ["1,10x10,good,white", "0,20x20,poor,black", "0,20x20,poor,black"]
+    found = table(tmp_path, "glaucoma,size,image quality,ethnicity", *rows)
+    assert found.questions == {"": Question("binary", ("glaucoma",))}
+    assert "Not used: 'size', 'image quality', 'ethnicity'." in found.understood[0]
+    with pytest.raises(OcuflowError, match="--labels glaucoma or --labels glaucoma,insulin"):
+        table(tmp_path, "glaucoma,insulin", "1,1", "0,0", "0,1")
+
+
+def test_a_column_that_may_hold_patients_is_asked_about(tmp_path):
+    arguments = tmp_path, "label,Case No", "1,a", "0,a"
+    assert options_in(table(*arguments).doubts[0]) == [["--patient", "Case No"], ["--patient", "-"]]
+    assert table(*arguments, patient="Case No").manifest.patient.tolist() == ["a", "a"]
+    assert table(*arguments, patient="-").doubts == ()
+
+
+def test_a_pattern_outranks_only_a_column_that_was_found_by_its_name(tmp_path):
+    arguments = tmp_path, "label,patient", "1,a"
+    assert table(*arguments, patient_pattern="(.)").manifest.patient.tolist() == [""]
+    assert table(*arguments, patient_pattern="(.)", patient="patient").manifest.patient.tolist() == ["a"]
+
+
+def test_a_file_of_any_kind_keeps_its_row(tmp_path):
+    files = ["dr/a.jpg", "dr/b.dat", "dr/c.jp2", "dr/c.xml", "normal/d.jpg", "normal/d.raw"]
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(b"<a/>" if name.endswith("xml") else bytes(range(256)))
+    assert source(tmp_path, "folder", []).manifest.image.tolist() == [name for name in files if "xml" not in name]
+    manifest = source(tmp_path, "table", [], "image,label\nb,1\nc,1\nd,0\nd.raw,0\nc.xml,1\n").manifest
+    assert manifest.image.tolist() == files[1:]
+    assert set(manifest.status) == {"ok"}
 
 
 def test_an_unknown_label_is_not_a_negative(tmp_path):
@@ -147,17 +326,22 @@ def test_which_file_a_cell_means(name, found):
 def test_kermanys_folders(tmp_path):
     files = ["OCT2017/train/CNV/CNV-0123-1.jpeg", "OCT2017/Test/NORMAL/NORMAL-9-2.jpeg", "OCT2017/cover.png"]
     found = source(tmp_path, "folder", files)
-    assert found.manifest[["patient", "split", "labels"]].to_numpy().tolist() == [
-        ["9", "test", "normal"],
-        ["0123", "train", "cnv"],
-    ]
+    assert found.manifest[["split", "labels"]].to_numpy().tolist() == [["test", "normal"], ["train", "cnv"]]
     assert found.unlisted == ("OCT2017/cover.png",)
 
 
-def test_a_pattern_finds_patients_in_names_or_folders(tmp_path):
-    files = ["wet/P01/scan.png", "dry/P02/scan.png"]
-    assert source(tmp_path, "folder", files).manifest.patient.tolist() == ["", ""]
-    assert source(tmp_path, "folder", files, patient_pattern=r"/(P\d+)/").manifest.patient.tolist() == ["P02", "P01"]
+def test_folders_named_loosely_for_splits(tmp_path):
+    manifest = source(tmp_path, "folder", ["a. Training Set/dr/1.png", "b. Testing Set/normal/2.png"]).manifest
+    assert manifest[["split", "labels"]].to_numpy().tolist() == [["train", "dr"], ["test", "normal"]]
+
+
+def test_renditions_are_not_taken_for_classes(tmp_path):
+    files = [f"{size}/{name}/1.png" for size in ("Full", "Small") for name in ("dr", "normal")]
+    assert options_in(source(tmp_path, "folder", files).doubts[0])[0] == ["--image-folder", "Full"]
+    found = source(tmp_path, "folder", files, image_folder="Full")
+    assert found.manifest[["image", "labels"]].to_numpy().tolist() == [[files[0], "dr"], [files[1], "normal"]]
+    with pytest.raises(OcuflowError, match="no files in 'Ful'"):
+        source(tmp_path, "folder", files, image_folder="Ful")
 
 
 def test_lags_attention_maps_are_never_photographs(tmp_path):

@@ -89,6 +89,41 @@ def test_odir_saved_by_a_chinese_excel(root):
     assert read(root, "odir", TABLES["odir"], encoding="gbk").labels[0] == "cataract;other"
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("label", ["œdème", "créée", "degeneração", "catarata señil", "ödem"])
+def test_a_short_table_keeps_its_accents(root, encoding, label):
+    for count in 1, 2, 3, 5, 8, 13, 24:
+        rows = [["image", "label"], *[["001", label]] * count]
+        assert read(root, "table", rows, encoding=encoding).labels.tolist() == [label]
+
+
+@pytest.mark.parametrize(("encoding", "label"), [("gbk", "青光眼"), ("cp1251", "глаукома"), ("shift_jis", "緑内障")])
+def test_another_encoding_can_be_named(root, encoding, label):
+    (root / "other.csv").write_text(f"image,label\n001,{label}\n", encoding)
+    assert read_source(root, "table", Layout(file="other.csv", encoding=encoding)).manifest.labels[0] == label
+
+
+@given(
+    name=st.sampled_from(["t.csv", "t.txt", "t.xlsx"]),
+    delimiter=st.sampled_from(",;\t|"),
+    header=st.sampled_from([[], [["Photo", "Label"]], [["", "label"]]]),
+    above=st.sampled_from([[], [["Export of 3 May"], []]]),
+    swapped=st.booleans(),
+    random=st.randoms(),
+)
+def test_the_column_of_images_is_told_by_its_cells(root, name, delimiter, header, above, swapped, random):
+    body = [["001.jpg", "normal"], ["002", "drusen"], ["003", "drusen"], ["004", "normal"]]
+    random.shuffle(body)
+    rows = [row[::-1] if swapped else row for row in header + body]
+    manifest = read(root, "table", above + rows, name, delimiter=delimiter)
+    assert manifest[["image", "labels", "status"]].to_numpy().tolist() == [
+        ["001.jpg", "normal", "ok"],
+        ["002.PNG", "drusen", "ok"],
+        ["004", "", "missing"],
+        ["sub/003.jpg", "drusen", "ok"],
+    ]
+
+
 def test_a_merged_cell_holds_for_all_its_rows(root):
     book = openpyxl.Workbook()
     for row in ["image", "patient", "label"], ["001", "a", 1], ["002", None, 0]:
@@ -121,7 +156,9 @@ def test_numbers_in_a_workbook(root):
     [
         ("", "the file is empty"),
         ("image,label\n", "has no rows"),
-        ("imgae,label\n001,a\n", "no column 'image'; did you mean 'imgae'"),
+        ("imgae,label\nx,a\n", "no column 'image'; did you mean 'imgae'"),
+        ("a,b,label\n001,002,x\n002,001,y\n", "choose with --image a or --image b"),
+        ("image,size\n001,9x9\n", "found no column of labels; it has 'size'"),
         ("image,label,Label\n001,a,b\n", "expected one column 'label', found 2"),
         ("image,label\n001,a\n002,a,b\n", "row 3: expected 2 cells, found 3"),
         ('image,label\n001,"a\n002,b\n003,b\n', "quotation mark"),

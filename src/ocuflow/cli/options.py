@@ -1,5 +1,6 @@
 """Options that several commands take."""
 
+import csv
 import functools
 import inspect
 import tempfile
@@ -43,9 +44,12 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(**options: Any) -> None:
         from ocuflow.schema import parse
 
-        given = {name: value for name in Layout.model_fields if (value := options.pop(name)) is not None}
-        lists = {name: given[name].split(",") for name in ("labels", "order") if name in given}
-        command(**options, layout=parse(Layout, given | {k: [part.strip() for part in v] for k, v in lists.items()}))
+        given = {}
+        for name, field in Layout.model_fields.items():
+            value = options.pop(name)
+            if value is not None:
+                given[name] = _split_list(value) if field.default == () else value
+        command(**options, layout=parse(Layout, given))
 
     own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "layout"]
     added = [
@@ -60,6 +64,12 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
     wrapper.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
     return wrapper
+
+
+def _split_list(text: str) -> list[str]:
+    """Return the items between commas. An item that holds a comma stands in double quotation marks."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [item.strip() for row in rows for item in row]
 
 
 @contextmanager

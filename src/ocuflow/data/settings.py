@@ -1,5 +1,6 @@
 """A dataset's section of params.yaml."""
 
+import codecs
 import re
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
@@ -19,6 +20,9 @@ class Layout(Section):
     """Where a source keeps what. Column names apply to the `table` format."""
 
     file: str | None = Field(None, description="The table or archive to read, where the folder has several.")
+    tables: tuple[str, ...] = Field((), description="Several tables to read together, separated by commas.")
+    encoding: str | None = Field(None, description="The tables' encoding, if it is not UTF-8, UTF-16 or cp1252.")
+    image_folder: str | None = Field(None, description="The folder of images to use, where there are several.")
     image: str | None = Field(None, description="Column of image names or paths.")
     labels: tuple[str, ...] = Field((), description="Columns of labels, separated by commas.")
     patient: str | None = Field(None, description="Column of patient identifiers.")
@@ -30,6 +34,25 @@ class Layout(Section):
     split: str | None = Field(None, description="Column of train, val or test.")
     kind: Kind | None = Field(None, description="binary, multiclass, ordinal or multilabel; by default, as found.")
     order: tuple[str, ...] = Field((), description="The grades of an ordinal label, mildest first, with commas.")
+    healthy: tuple[str, ...] = Field((), description="The label of healthy eyes, or - if there is none.")
+    unknown: tuple[str, ...] = Field((), description="Labels that mean 'not graded', as CODE or COLUMN=CODE.")
+    rename: tuple[str, ...] = Field((), description="Labels to respell or join, as OLD=NEW, with commas.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError(f"expected a name such as gbk, cp1251 or shift_jis, found {encoding!r}") from None
+
+    @field_validator("rename")
+    @classmethod
+    def _are_pairs(cls, pairs: tuple[str, ...]) -> tuple[str, ...]:
+        for pair in pairs:
+            if "=" not in pair:
+                raise ValueError(f"expected OLD=NEW, found {pair!r}")
+        return pairs
 
     @field_validator("patient_pattern")
     @classmethod

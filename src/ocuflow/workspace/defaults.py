@@ -28,6 +28,8 @@ def default_entries(name: str, intake: Intake, format: str, size: int) -> dict[s
     new: dict[str, dict[str, Any]] = {"tasks": {}, "runs": {}, "blends": {}, "shares": {}}
     for number, (suffix, question) in enumerate(sorted(intake.source.questions.items())):
         task = f"{name}-{'-'.join(re.findall('[a-z0-9]+', suffix))[:30] or number}" if suffix else name
+        if task in new["tasks"]:  # two columns' names begin alike
+            task = f"{task}-{number}"
         new["tasks"][task] = {"dataset": name, "kind": question.kind, "findings": list(question.findings)}
         if question.against:
             new["tasks"][task]["against"] = question.against

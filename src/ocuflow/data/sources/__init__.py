@@ -10,6 +10,7 @@ from ocuflow.data.sources.names import is_boxes, is_mask
 from ocuflow.data.sources.odir import read_odir
 from ocuflow.data.sources.source import Source
 from ocuflow.data.sources.table import read_table
+from ocuflow.data.sources.tables import named_tables
 from ocuflow.errors import OcuflowError
 from ocuflow.runtime.files import is_image, list_files
 
@@ -18,10 +19,12 @@ MODALITIES: dict[str, Modality] = {"odir": "fundus", "lag": "fundus", "medmnist"
 
 
 def read_source(root: Path, format: Format, layout: Layout) -> Source:
+    """Return what the dataset in `root` says of its images, without decoding any."""
     if not root.is_dir():
         raise OcuflowError(f"{root}: no such folder")
-    if layout.file and not (root / layout.file).is_file():
-        raise OcuflowError(f"{root / layout.file}: no such file")
+    for file in named_tables(layout):
+        if not (root / file).is_file():
+            raise OcuflowError(f"{root / file}: no such file")
     files = list_files(root)
     marks = dict.fromkeys(file for file in files if is_boxes(file) or (is_mask(file) and is_image(root, file)))
     source = READERS[format](root, [file for file in files if file not in marks], layout)

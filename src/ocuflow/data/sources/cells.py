@@ -27,8 +27,12 @@ def whole(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
 
 
+def eye(cell: str) -> str:
+    return EYES.get(plain(cell).removesuffix(" eye"), "")
+
+
 def eyes(cells: pd.Series) -> pd.Series:
-    return cells.map(lambda cell: EYES.get(plain(cell).removesuffix(" eye"), ""))
+    return cells.map(eye)
 
 
 def sexes(cells: pd.Series) -> pd.Series:

@@ -1,13 +1,17 @@
-"""From columns of labels to findings, and to the questions that they can answer."""
+"""From columns of labels to each image's findings, and to the tasks that they can answer."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from ocuflow.data.manifest import OK, UNLABELLED, join
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.cells import plain
+from ocuflow.data.sources.classes import healthy_candidates, near_duplicates
+from ocuflow.data.sources.messages import NONE, counted, describe_task, listed, option
+from ocuflow.data.sources.tasks import Classes, choose_healthy, choose_task
 from ocuflow.errors import OcuflowError
 from ocuflow.runtime.question import Question
 
@@ -15,8 +19,18 @@ YES = {"1", "yes", "y", "true", "positive", "pos", "present"}
 NO = {"0", "no", "n", "false", "negative", "neg", "absent"}
 UNGRADED = {"-1", "ungradable", "ungraded"}
 GENERIC = {"label", "labels", "class", "target"}
-HEALTHY = re.compile(r"normal|healthy|control|none|negative|(no|non|not)[ _-].+")
+NEGATIVE = re.compile(r"normal|healthy|control|none|negative|(no|non|not)[ _-].+")
+ABNORMAL = "abnormal"  # the finding of a column that says only whether an eye is healthy
 MAX_FINDINGS = 100
+STRAY_SHARE = 0.02  # fewer other values than this among yes and no are slips, and not classes
+
+
+@dataclass(frozen=True)
+class Labels:
+    rows: pd.DataFrame  # the manifest's `labels`, `unknown` and `status`
+    questions: dict[str, Question]
+    understood: list[str]
+    doubts: list[str]
 
 
 @dataclass(frozen=True)
@@ -24,81 +38,217 @@ class Column:
     name: str
     findings: pd.Series  # a tuple per row, or None where the label is unknown
     question: Question
+    unanswered: tuple[str, ...]  # what the manifest lists as unknown for a row without a label
     is_flag: bool = False
+    doubts: list[str] = field(default_factory=list)
 
 
-def read_labels(table: pd.DataFrame, layout: Layout) -> tuple[pd.DataFrame, dict[str, Question]]:
-    """The manifest's `labels`, `unknown` and `status`, and the default tasks."""
-    columns = [_column(plain(name), table[name], layout, alone=table.shape[1] == 1) for name in table]
+def read_labels(table: pd.DataFrame, layout: Layout, titles: dict[str, str]) -> Labels:
+    """Return what the columns of `table` say of each row. `titles` has what messages should call each column."""
+    values = {name: _values(plain(name), table[name], layout) for name in table}
+    ordered = _ordered_columns(values, layout)
+    flags = [name for name in table if _is_flag(values[name])]
+    alone = table.shape[1] == 1
+    columns = []
+    understood = []
+    for name in table:
+        if not values[name].any():
+            raise OcuflowError(f"{titles[name]}: expected labels, but no image that was found has one")
+        # An order that fits some columns says nothing of the others.
+        own_layout = layout.model_copy(update={"order": ()}) if ordered and name not in ordered else layout
+        unknown = table[name][values[name] == ""]
+        if name in flags and not (alone and layout.order):
+            columns.append(_flag_column(plain(name), titles[name], values[name], layout, alone, len(flags) == 1))
+        else:
+            columns.append(_class_column(plain(name), titles[name], values[name], unknown, own_layout, alone))
+        understood += _describe_unknown(titles[name], unknown)
+
     rows = []
     for cells in zip(*(column.findings for column in columns), strict=True):
-        unknown = [column for column, cell in zip(columns, cells, strict=True) if cell is None]
+        unanswered = [column for column, cell in zip(columns, cells, strict=True) if cell is None]
         present = [finding for cell in cells for finding in cell or ()]
-        status = UNLABELLED if len(unknown) == len(columns) else OK
-        rows.append((join(present), join(f for column in unknown for f in column.question.findings), status))
-    return pd.DataFrame(rows, table.index, ["labels", "unknown", "status"]), _questions(columns)
+        status = UNLABELLED if len(unanswered) == len(columns) else OK
+        rows.append((join(present), join(f for column in unanswered for f in column.unanswered), status))
+    labelled = pd.DataFrame(rows, table.index, ["labels", "unknown", "status"])
+
+    questions, doubts = _questions(columns, layout)
+    doubts = [doubt for column in columns for doubt in column.doubts] + doubts + _unmet_healthy(questions, layout)
+    for name, question in questions.items():
+        understood += [describe_task(name, question), *_describe_contradictions(labelled, question)]
+    return Labels(labelled, questions, understood, doubts)
 
 
-def _column(name: str, cells: pd.Series, layout: Layout, alone: bool) -> Column:
-    values = cells.map(plain).replace(list(UNGRADED), "")
-    known = set(values) - {""}
-    if not known:
-        raise OcuflowError(f"column {name!r}: expected labels, but no image that was found has one")
-    if known <= YES | NO and not (alone and layout.order):
-        finding = "positive" if name in GENERIC else name.replace(";", ",")
-        flags = values.map(lambda value: ((finding,) if value in YES else ()) if value else None)
-        return Column(name, flags, Question("binary", (finding,)), is_flag=True)
-    if (strays := values[~values.isin(YES | NO | {""})]).size < 0.02 * len(values) and not layout.kind:
-        raise OcuflowError(
-            f"{strays.index[0]}: expected yes or no (1 or 0) in column {name!r}, found {strays.iloc[0]!r}; "
-            "if these are classes, say so with --kind"
-        )
+def _values(name: str, cells: pd.Series, layout: Layout) -> pd.Series:
+    """Return the cells in plain spelling, renamed as the user asks, and empty where the label is unknown."""
+    meanings = dict.fromkeys(UNGRADED, "")
+    for pair in layout.rename:
+        old, _, new = pair.partition("=")
+        meanings[plain(old)] = plain(new)
+    for code in layout.unknown:
+        column, _, value = code.rpartition("=")
+        if plain(column) in ("", name):
+            meanings[plain(value)] = ""
+    is_respelt = bool(layout.rename or layout.unknown)
 
+    def read(cell: str) -> str:
+        value = plain(cell)
+        if value in meanings or not is_respelt:
+            return meanings.get(value, value)
+        parts = [meanings.get(part, part) for part in _split(value, layout)]
+        return ";".join(filter(None, parts))
+
+    return cells.map({cell: read(cell) for cell in cells.unique()})
+
+
+def _split(value: str, layout: Layout) -> list[str]:
     separators = "[;|,]" if layout.kind == "multilabel" else "[;|]"
-    lists = values.map(lambda value: sorted(set(map(plain, re.split(separators, value))) - {""}))
-    if not layout.kind and (mixed := [v for v in known if "," in v and set(map(plain, v.split(","))) & known]):
+    return sorted(set(map(plain, re.split(separators, value))) - {""})
+
+
+def _is_flag(values: pd.Series) -> bool:
+    return set(values) <= YES | NO | {""}
+
+
+def _ordered_columns(values: dict[str, pd.Series], layout: Layout) -> list[str]:
+    """Return the columns that --order is meant for: those with just its grades, or else with some of them."""
+    order = {plain(grade) for grade in layout.order}
+    grades = {name: set(column) - {""} for name, column in values.items() if not _is_flag(column)}
+    exact = [name for name in grades if grades[name] == order]
+    return exact or [name for name in grades if grades[name] <= order]
+
+
+def _class_column(name: str, title: str, values: pd.Series, unknown: pd.Series, layout: Layout, alone: bool) -> Column:
+    """Return a column whose cells are classes, grades or lists of findings. `unknown` has the cells that are not."""
+    known = set(values) - {""}
+    strays = values[~values.isin(YES | NO | {""})]
+    if strays.size < STRAY_SHARE * len(values) and not (layout.kind or layout.order):
         raise OcuflowError(
-            f"column {name!r}: {min(mixed)!r} may be one class or several findings; "
+            f"{strays.index[0]}: expected yes or no (1 or 0) in {title}, found {strays.iloc[0]!r}; if that means "
+            f"unknown, say {option('unknown', *layout.unknown, *sorted(set(strays)))}; "
+            "if these are classes, --kind ordinal or --kind multiclass"
+        )
+    mixed = [value for value in known if "," in value and set(map(plain, value.split(","))) & known]
+    if mixed and not layout.kind:
+        raise OcuflowError(
+            f"{title}: {min(mixed)!r} may be one class or several findings; "
             "say which with --kind multiclass or --kind multilabel"
         )
-    classes = sorted(set().union(*lists), key=lambda value: (int(value) if value.isdecimal() else 0, value))
-    if len(classes) > MAX_FINDINGS:
-        raise OcuflowError(f"column {name!r}: expected at most {MAX_FINDINGS} different labels, found {len(classes)}")
-    if order := [plain(grade) for grade in layout.order]:
-        if (strays := values[~values.isin([*order, ""])]).size:
-            raise OcuflowError(f"{strays.index[0]}: expected one of {', '.join(order)}, found {strays.iloc[0]!r}")
-        classes = order
-    elif layout.kind == "ordinal" and not all(map(str.isdecimal, classes)):
-        raise OcuflowError(f"column {name!r}: give the order of {', '.join(classes)} with --order, mildest first")
 
-    prefix = f"{name}_" if not alone or any(map(str.isdecimal, classes)) else ""  # "2" alone names nothing
-    findings = lists.map(lambda found: tuple(prefix + value for value in found) or None)
-    return Column(name, findings, _question(name, classes, prefix, layout, several=lists.map(len).max() > 1))
-
-
-def _question(name: str, classes: list[str], prefix: str, layout: Layout, several: bool) -> Question:
-    findings = tuple(prefix + value for value in classes)
-    healthy = next((prefix + value for value in classes if HEALTHY.fullmatch(value)), None)
-    kind = layout.kind or ("multilabel" if several else "ordinal" if layout.order else None)
-    if several and kind != "multilabel":
-        raise OcuflowError(f"column {name!r}: a {kind} task has one label per image, but some rows have several")
-    if kind == "binary" or (kind is None and len(findings) == 2 and healthy):
-        healthy = findings[0] if layout.order else healthy
-        if len(findings) != 2 or not healthy:
+    lists = values.map({value: _split(value, layout) for value in values.unique()}.__getitem__)
+    counts = Counter(value for found in lists for value in found)
+    names = sorted(counts, key=lambda value: (int(value) if value.isdecimal() else 0, value))
+    if not names or len(names) > MAX_FINDINGS:
+        raise OcuflowError(f"{title}: expected at most {MAX_FINDINGS} different labels, found {len(names)}")
+    if layout.order:
+        names = [plain(grade) for grade in layout.order]
+        strays = values[~values.isin([*names, ""])]
+        if strays.size:
             raise OcuflowError(
-                f"column {name!r}: a binary task needs two classes, named as --order NEGATIVE,POSITIVE; "
-                f"found {', '.join(classes)}"
+                f"{strays.index[0]}: expected one of {', '.join(names)}, found {strays.iloc[0]!r}; "
+                f"if that means unknown, say {option('unknown', *layout.unknown, strays.iloc[0])}"
             )
-        return Question("binary", tuple(finding for finding in findings if finding != healthy), healthy)
-    return Question(kind or "multiclass", findings, healthy)
+
+    prefix = f"{name}_" if not alone or any(map(str.isdecimal, names)) else ""  # "2" alone names nothing
+    has_code = any(plain(cell).isdecimal() for cell in unknown.unique())
+    classes = Classes(title, name, names, prefix, lists.map(len).max() > 1, has_code, has_neighbours=not alone)
+    question, doubts = choose_task(classes, layout)
+    findings = lists.map(lambda found: tuple(prefix + value for value in found) or None)
+    doubts = _spelling_doubts(title, counts, layout) + doubts
+    return Column(name, findings, question, _unanswered(classes, layout), doubts=doubts)
 
 
-def _questions(columns: list[Column]) -> dict[str, Question]:
-    """Yes-or-no columns make one multi-label task together; any other column is a task of its own."""
+def _unanswered(classes: Classes, layout: Layout) -> tuple[str, ...]:
+    """Return a column's labels, without the negative one of two.
+
+    A dataset's version is a hash of these, so they do not follow the task, whose guesses may improve.
+    """
+    names = classes.names
+    is_pair = len(names) == 2 and not (layout.kind or layout.order or classes.several)
+    if is_pair or layout.kind == "binary":
+        negative = names[0] if layout.order else next(filter(NEGATIVE.fullmatch, names), None)
+        names = [name for name in names if name != negative]
+    return tuple(classes.prefix + name for name in names)
+
+
+def _flag_column(name: str, title: str, values: pd.Series, layout: Layout, alone: bool, is_only_flag: bool) -> Column:
+    """Return a column of yes and no, whose finding is named after it."""
+    finding = "positive" if name in GENERIC else name.replace(";", ",")
+    question = Question("binary", (finding,))
+    yes: tuple[str, ...] = (finding,)
+    no: tuple[str, ...] = ()
+    doubts = []
+    healthy = {plain(label) for label in layout.healthy}
+    if (is_only_flag and name in healthy) or (alone and healthy & YES):
+        yes = (finding if name in healthy else "normal",)
+        no = (ABNORMAL,)
+        question = Question("binary", no, yes[0])
+    elif is_only_flag and NONE not in layout.healthy and not healthy & NO and healthy_candidates([name])[0]:
+        doubts = [
+            f"{title}: yes seems to mean a healthy eye, so that the others have the finding; "
+            f"say so with {option('healthy', *layout.healthy, name)}, "
+            f"or that yes is the finding with {option('healthy', *layout.healthy, NONE)}"
+        ]
+    flags = values.map(lambda value: (yes if value in YES else no) if value else None)
+    return Column(name, flags, question, question.findings, is_flag=True, doubts=doubts)
+
+
+def _questions(columns: list[Column], layout: Layout) -> tuple[dict[str, Question], list[str]]:
+    """Return the tasks and doubts. Yes-or-no columns make one task together; any other is a task of its own."""
     if len(columns) == 1:
-        return {"": columns[0].question}
-    flags = tuple(column.question.findings[0] for column in columns if column.is_flag)
+        return {"": columns[0].question}, []
+    flags = [column.question.findings[0] for column in columns if column.is_flag]
     questions = {column.name: column.question for column in columns if not column.is_flag or len(flags) == 1}
-    if len(flags) > 1:
-        questions[""] = Question("multilabel", flags, next(filter(HEALTHY.fullmatch, flags), None))
-    return questions
+    if len(flags) < 2:
+        return questions, []
+    healthy, doubts = choose_healthy(Classes("the columns of yes and no", "", flags), layout)
+    is_one_hot = layout.kind == "multiclass" and not questions
+    questions[""] = Question("multiclass" if is_one_hot else "multilabel", tuple(flags), healthy)
+    return questions, doubts
+
+
+def _spelling_doubts(title: str, counts: Counter[str], layout: Layout) -> list[str]:
+    settled = {plain(pair.partition("=")[0]) for pair in layout.rename} | set(map(plain, layout.order))
+    by_count = sorted(counts, key=lambda name: (-counts[name], name))
+    usual_of: dict[str, str] = {}
+    for usual, rare in near_duplicates(by_count):
+        if usual not in settled and rare not in settled:
+            usual_of.setdefault(rare, usual_of.get(usual, usual))
+    if not usual_of:
+        return []
+    pairs = " and ".join(f"{rare!r} may be {usual!r}" for rare, usual in usual_of.items())
+    joined = option("rename", *layout.rename, *(f"{rare}={usual}" for rare, usual in usual_of.items()))
+    kept = option("rename", *layout.rename, *(f"{rare}={rare}" for rare in usual_of))
+    return [f"{title}: {pairs}, spelt otherwise; join them with {joined}, or keep them apart with {kept}"]
+
+
+def _unmet_healthy(questions: dict[str, Question], layout: Layout) -> list[str]:
+    """Return a doubt if --healthy names no class, as when it is misspelt."""
+    healthy = [question.against for question in questions.values() if question.against]
+    findings = [finding for question in questions.values() for finding in question.findings]
+    for label in layout.healthy:
+        name = plain(label)
+        is_met = any(found == name or found.endswith(f"_{name}") for found in healthy)
+        if name and not is_met and name not in YES | NO:
+            return [f"--healthy: expected one of {listed(dict.fromkeys(healthy + findings))}, found {label!r}"]
+    return []
+
+
+def _describe_unknown(title: str, cells: pd.Series) -> list[str]:
+    counts = cells.str.casefold().value_counts().sort_index()
+    found = [f"{count:,} {repr(cell) if cell else 'empty'}" for cell, count in counts.items()]
+    return [f"Read as unknown in {title}: {', '.join(found)}."] if found else []
+
+
+def _describe_contradictions(labelled: pd.DataFrame, question: Question) -> list[str]:
+    """Return how many rows have labels that the task cannot hold together."""
+    if question.kind == "binary":
+        return []
+    rows = labelled.labels[(labelled.status == OK) & (labelled.unknown == "")]
+    count = 0
+    for cell, repeats in rows.value_counts().items():
+        present = set(str(cell).split(";")) & set(question.findings)
+        is_contrary = len(present) != 1 if question.exclusive else question.against in present and len(present) > 1
+        count += repeats * is_contrary
+    if count and question.exclusive:
+        return [f"{counted(count, 'row')} with no class or with several will be left out of this task."]
+    return [f"{counted(count, 'row')} marked {question.against} and diseased at once: check them."] if count else []

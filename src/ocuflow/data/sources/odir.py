@@ -13,12 +13,13 @@ import pandas as pd
 from ocuflow.data.manifest import MISSING, OK, UNLABELLED, join
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import cells
-from ocuflow.data.sources.names import ImageIndex
+from ocuflow.data.sources.messages import describe_folder, describe_task
+from ocuflow.data.sources.names import ImageIndex, find_pictures
+from ocuflow.data.sources.rows import ENCODINGS
 from ocuflow.data.sources.source import Source, to_manifest
-from ocuflow.data.sources.tables import find_column, search_tables
+from ocuflow.data.sources.tables import find_column, named_tables, search_tables
 from ocuflow.errors import OcuflowError
 from ocuflow.evaluation.names import ODIR_FINDINGS
-from ocuflow.runtime.files import is_image
 from ocuflow.runtime.question import Question
 
 KEYWORDS = {
@@ -58,7 +59,9 @@ def findings_of(keywords: str) -> list[str]:
 
 
 def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
-    found = search_tables(root, [layout.file] if layout.file else files, [(name,) for name in REQUIRED])
+    tables = named_tables(layout) or files
+    encodings = [layout.encoding] if layout.encoding else [*ENCODINGS, "gb18030"]  # as a Chinese Excel saves it
+    found = search_tables(root, tables, [(name,) for name in REQUIRED], encodings)
     eyes = pd.concat(_eyes(sheet, eye) for sheets in found.values() for sheet in sheets for eye in ("left", "right"))
     if eyes.empty:
         raise OcuflowError(f"{root}: {', '.join(found)} has no rows")
@@ -66,8 +69,9 @@ def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
     eyes = eyes.drop_duplicates("key")
 
     # The challenge's test photographs have no labels, and Kaggle's archive holds the rest up to three times.
-    images = [name for name in files if is_image(root, name) and "test" not in basename(dirname(name)).casefold()]
-    index = ImageIndex(images)
+    pictures = find_pictures(root, files, layout)
+    images = [name for name in pictures.images if "test" not in basename(dirname(name)).casefold()]
+    index = ImageIndex(images, [name for name in pictures.unknown if "test" not in basename(dirname(name)).casefold()])
     matches = eyes.image.map(index.find)
     if not matches.any():
         raise OcuflowError(f"{root}: none of the {len(eyes)} photographs listed in {', '.join(found)} is here")
@@ -75,7 +79,10 @@ def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
     eyes["status"] = eyes.status.where(best.notna(), MISSING)
     eyes["image"] = best.fillna(eyes.image)
     unlisted = tuple(sorted(set(images) - {copy for copies in matches for copy in copies}))
-    return Source(root, to_manifest(eyes), QUESTIONS, tuple(found), unlisted)
+    understood = [f"Table: {', '.join(found)}. Each eye's findings come from its diagnostic keywords."]
+    understood += describe_folder(best.dropna())
+    understood += [describe_task(name, question) for name, question in QUESTIONS.items()]
+    return Source(root, to_manifest(eyes), QUESTIONS, tuple(found), unlisted, tuple(understood))
 
 
 def _eyes(sheet: pd.DataFrame, eye: str) -> pd.DataFrame:

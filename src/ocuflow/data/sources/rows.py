@@ -2,9 +2,10 @@
 
 import csv
 import io
+import math
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from charset_normalizer import from_path
@@ -14,6 +15,9 @@ from ocuflow.errors import OcuflowError
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 SEPARATORS = ",;\t|"
+# With more candidates, a short table fits the wrong one.
+ENCODINGS = ("utf_8", "utf_16", "cp1252")
+MAX_CHAOS = 0.8  # the default, which is for prose, rejects a column of accented words
 MAX_BYTES = 200_000_000
 MAX_CELLS = 20_000_000
 
@@ -22,14 +26,19 @@ class ColumnsNotFound(OcuflowError):
     """The file is a table, but not the one that was looked for."""
 
 
-def readings(path: Path) -> Iterator[tuple[str, Iterator[list[str]]]]:
-    """A workbook's sheets, or a text file under each separator."""
+def readings(path: Path, encodings: Sequence[str] = ENCODINGS) -> Iterator[tuple[str, Iterator[list[str]]]]:
+    """Yield the name and rows of each sheet of a workbook, or of a text file under each separator."""
     if path.stat().st_size > MAX_BYTES:
         raise OcuflowError(f"{path}: a table may have at most {MAX_BYTES // 10**6} MB")
     if path.suffix.lower() in TEXT_SUFFIXES:
-        if (text := from_path(path).best()) is None:
-            raise ColumnsNotFound(f"{path}: expected text; save the table as CSV (UTF-8) or .xlsx")
-        for separator in SEPARATORS:
+        chaos = MAX_CHAOS if len(encodings) > 1 else math.inf  # a named encoding is believed
+        text = from_path(path, cp_isolation=list(encodings), threshold=chaos).best()
+        if text is None:
+            raise ColumnsNotFound(
+                f"{path}: expected text in {' or '.join(encodings)}; "
+                "save the table as CSV (UTF-8) or .xlsx, or name its encoding, as in --encoding gbk"
+            )
+        for separator in SEPARATORS + (" " if path.suffix.lower() == ".txt" else ""):
             yield path.name, _text_rows(path, str(text), separator)
         return
     try:

@@ -1,31 +1,25 @@
-"""The `table` format: a CSV or Excel file beside a tree of images."""
+"""The `table` format: CSV or Excel files beside a tree of images."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from posixpath import commonpath, dirname
 
 import pandas as pd
 
 from ocuflow.data.manifest import CONFLICT, MISSING
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import cells
+from ocuflow.data.sources.choosing import choose_labelled, find_listings, require_named_columns
 from ocuflow.data.sources.labels import read_labels
-from ocuflow.data.sources.names import ImageIndex, identify
-from ocuflow.data.sources.rows import ColumnsNotFound
+from ocuflow.data.sources.listing import Listing
+from ocuflow.data.sources.matching import match_files, require_one_rendition
+from ocuflow.data.sources.messages import counted, describe_folder, describe_splits, option, single_option
+from ocuflow.data.sources.names import Pictures, eye_in, find_pictures, split_in
 from ocuflow.data.sources.source import Source, to_manifest
-from ocuflow.data.sources.tables import find_column, search_tables
 from ocuflow.errors import OcuflowError
-from ocuflow.runtime.files import is_image
 
-USUAL_NAMES = {
-    "image": ("image", "image name", "image id", "image path", "file", "file name", "path"),
-    "patient": ("patient", "patient id", "subject", "subject id", "participant", "participant id", "mrn"),
-    "eye": ("eye", "laterality"),
-    "age": ("age", "patient age"),
-    "sex": ("sex", "gender", "patient sex"),
-    "site": ("site",),
-    "split": ("split",),
-}
-USUAL_LABELS = ("labels", "label", "diagnosis", "class")
-READERS = {
+READERS: dict[str, Callable[[pd.Series], pd.Series]] = {
     "patient": cells.patients,
     "eye": cells.eyes,
     "age": cells.ages,
@@ -33,57 +27,163 @@ READERS = {
     "site": lambda column: column.map(cells.plain),
     "split": cells.splits,
 }
+EXPECTED = {"eye": "left or right", "age": "an age in years"}
+
+
+@dataclass(frozen=True)
+class Found:
+    """A sheet's rows, by whether their images are there."""
+
+    rows: pd.DataFrame  # `image` and the other roles, for the rows that name one file
+    labels: pd.DataFrame  # of the same rows
+    absent: pd.DataFrame  # `image` and `status`
+    ambiguous: list[str]  # files of which a row may mean several
+    understood: list[str]
 
 
 def read_table(root: Path, files: list[str], layout: Layout) -> Source:
-    named = {role: (name,) for role in USUAL_NAMES if (name := getattr(layout, role))}
-    names = USUAL_NAMES | named
-    label_names: dict[str, tuple[str, ...]]
-    label_names = {name: (name,) for name in layout.labels} or {"label": USUAL_LABELS}
-    wanted = [names["image"], *label_names.values(), *named.values()]
-    try:
-        found = search_tables(root, [layout.file] if layout.file else files, wanted)
-    except ColumnsNotFound as error:
-        raise OcuflowError(f"{error}\nOptions such as --image and --labels say which column is which.") from None
-    if len(found) > 1:
-        raise OcuflowError(f"{root}: expected one table, found {', '.join(found)}; name one as PATH or with --file")
-    [(file, sheets)] = found.items()
-    rows, labels = _columns(sheets, names), _columns(sheets, label_names)
-    if (rows := rows[rows.image != ""]).empty:
-        raise OcuflowError(f"{root / file} has no rows")
+    """Return a row for each image that the tables of labels name, with what any table says of its patient."""
+    pictures = find_pictures(root, files, layout)
+    listings = find_listings(root, files, layout, pictures)
+    sides = [listing for listing in listings if not listing.labels.shape[1]]
+    labelled = [listing for listing in listings if listing.labels.shape[1]]
+    if len({listing.file for listing in labelled}) > 1 and not layout.tables:  # a split's images may not be here
+        labelled = [listing for listing in labelled if _has_images(listing, pictures)] or labelled[:1]
+    labelled = choose_labelled(root, labelled, [side for side in sides if side.rows.shape[1] > 1], layout)
+    are_parts = len({listing.place if layout.tables else listing.file for listing in labelled}) > 1
 
-    images = [name for name in files if is_image(root, name)]
-    matches = rows.image.map(ImageIndex(images).find)
-    present = matches.map(len) == 1
-    if not present.any():
-        fitting = ", ".join(matches.iloc[0][:2]) or f"none of the {len(images)} images in {root}"
-        raise OcuflowError(
-            f"no row names one image: {rows.index[0]} names {rows.image.iloc[0]!r}, which fits {fitting}"
-        )
-    is_note = (matches.map(len) == 0) & (labels.loc[rows.index] == "").all(axis=1)  # or a line of totals
-    absent = pd.DataFrame({"image": rows.image, "status": matches.map(_why_absent)})[~present & ~is_note]
+    matches = [match_files(listing, pictures, are_parts) for listing in labelled]
+    _require_images(root, labelled[0], pd.concat(matches), pictures)
+    found = [_find(listing, matched, are_parts) for listing, matched in zip(labelled, matches, strict=True)]
+    rows = pd.concat(one.rows for one in found).fillna("")
+    understood = [line for one in found for line in one.understood]
 
-    rows = rows[present].assign(image=matches[present].str[0])
-    rows = rows.assign(**{role: read(rows[role]) for role, read in READERS.items() if role in rows})
-    in_name = identify(rows.image, layout.patient_pattern)
-    if "patient" not in rows or (layout.patient_pattern and not layout.patient):
-        rows["patient"] = in_name.patient
-    if "eye" not in rows:
-        rows["eye"] = in_name.eye
-    labelled, questions = read_labels(labels.loc[rows.index], layout)
-    unlisted = tuple(sorted(set(images) - set(rows.image)))
-    return Source(root, to_manifest(pd.concat([rows.join(labelled), absent])), questions, (file,), unlisted)
+    used = list(labelled)
+    are_splits = len({split_in(side.place) for side in sides} - {""}) > 1
+    for side in sides:
+        side_found = _find(side, match_files(side, pictures, among_others=True), are_splits)
+        has_other_images = len(side_found.rows) and not side_found.rows.image.isin(rows.image).any()
+        if side.may_have_labels and has_other_images and (layout.tables or labelled[0].guessed):
+            raise OcuflowError(side.question)
+        filled = _fill(rows, side_found.rows)
+        if not filled.equals(rows):
+            rows = filled
+            used.append(side)
+            understood += side_found.understood
+    require_named_columns(root, used, layout)
+    if len(used) < len(listings):
+        understood.append(f"Not used: {counted(len(listings) - len(used), 'other table')} naming images (--tables).")
+    understood += describe_folder(rows.image)
+    if "split" in rows:
+        understood += describe_splits(rows.split, "the tables")
+    elif len({split_in(listing.place) for listing in labelled} - {""}) > 1:
+        understood.append(f"The sheets' names are not taken as splits without {option('tables', labelled[0].file)}.")
+
+    labels = read_labels(pd.concat(one.labels for one in found), layout, labelled[0].titles)
+    doubts = [] if _has_patient_column(used) else [doubt for listing in used for doubt in listing.doubts][:1]
+    doubts += _split_doubts(labelled, rows, layout)
+    present = rows.assign(**{name: labels.rows[name].to_numpy() for name in labels.rows})
+    # Files that a name fits too many of belong to a copy, where the name must fit as many.
+    needed = [*(listing.file for listing in used), *layout.tables, *(file for one in found for file in one.ambiguous)]
+    return Source(
+        root,
+        to_manifest(pd.concat([present, *(one.absent for one in found)])),
+        labels.questions,
+        files=tuple(dict.fromkeys(needed)),
+        unlisted=tuple(sorted(set(pictures.images) - set(rows.image))),
+        understood=(*understood, *labels.understood),
+        doubts=(*doubts, *labels.doubts),
+    )
 
 
-def _columns(sheets: list[pd.DataFrame], names: dict[str, tuple[str, ...]]) -> pd.DataFrame:
-    picked = [
-        {role: column for role, choices in names.items() if (column := find_column(sheet, choices)) is not None}
-        for sheet in sheets
-    ]
-    return pd.concat(map(pd.DataFrame, picked)).fillna("")
+def _has_images(listing: Listing, pictures: Pictures) -> bool:
+    return any(match_files(listing, pictures, among_others=True).files)
+
+
+def _has_patient_column(listings: list[Listing]) -> bool:
+    return any(listing.titles.get("patient", "").startswith("column") for listing in listings)
+
+
+def _require_images(root: Path, first: Listing, matches: pd.DataFrame, pictures: Pictures) -> None:
+    matches = matches[matches["name"] != ""]
+    if matches.empty:
+        raise OcuflowError(f"{root / first.file} has no rows")
+    require_one_rendition(matches)
+    if not any(len(files) == 1 for files in matches.files):
+        row, name, files = matches.iloc[0]
+        fitting = ", ".join(files[:2]) or f"none of the {len(pictures.images)} images in {root}"
+        raise OcuflowError(f"no row names one image: {row} names {name!r}, which fits {fitting}")
+
+
+def _find(listing: Listing, matches: pd.DataFrame, is_part: bool) -> Found:
+    """Return the rows with their cells read. A table that `is_part` of several gives the split or eye in its name."""
+    fitting = matches.files.map(len)
+    has_labels = (listing.labels.loc[matches.row] != "").any(axis=1).to_numpy()
+    present = matches[fitting == 1]
+    is_named = matches["name"] != ""
+    absent = matches[(fitting > 1) | ((fitting == 0) & has_labels & is_named)]
+
+    raw = listing.rows.loc[present.row]
+    rows = raw.assign(image=[files[0] for files in present.files])
+    rows = rows.assign(**{role: read(raw[role]) for role, read in READERS.items() if role in raw and len(raw)})
+    for role, value in ("split", split_in(listing.place)), ("eye", eye_in(listing.place)):
+        if is_part and value and role not in rows:
+            rows[role] = value
+
+    understood = list(listing.understood)
+    for role, expected in EXPECTED.items():
+        if role in raw:
+            unread = raw.index[(raw[role].map(cells.plain) != "") & (rows[role] == "")]
+            understood += _describe_rows(unread, f"Read as unknown in {listing.titles[role]}, for not being {expected}")
+    if "sex" in raw:
+        strange = raw.index[~rows.sex.isin(["", "female", "male"])]
+        understood += _describe_rows(strange, f"Kept as written in {listing.titles['sex']}, for being neither sex")
+    understood += _describe_rows(pd.Index(matches.row[~is_named & has_labels]), "Skipped for naming no image")
+    if listing.labels.shape[1]:
+        notes = matches.row[is_named & (fitting == 0) & ~has_labels]
+        understood += _describe_rows(pd.Index(notes), "Skipped for having neither a label nor a file")
+
+    statuses = pd.DataFrame({"image": absent["name"], "status": [_why_absent(files) for files in absent.files]})
+    ambiguous = [file for files in absent.files for file in files]
+    return Found(rows, listing.labels.loc[present.row], statuses, ambiguous, understood)
+
+
+def _describe_rows(places: pd.Index, what: str) -> list[str]:
+    return [f"{what}: {counted(len(places), 'row')}, first in {places[0]}."] if len(places) else []
 
 
 def _why_absent(matches: list[str]) -> str:
     if len(matches) > 1:
         return f"{CONFLICT}: the name fits {len(matches)} files, such as {matches[0]} and {matches[1]}"
     return MISSING
+
+
+def _fill(rows: pd.DataFrame, side: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows with their blanks filled from a table that has no labels."""
+    for role in side.columns.drop("image"):
+        stated = side[side[role] != ""].drop_duplicates(["image", role])
+        stated = stated[stated.image.isin(rows.image)]
+        clashes = stated[stated.image.duplicated(keep=False)].sort_values("image", kind="stable")
+        if len(clashes):
+            raise OcuflowError(
+                f"{clashes.index[0]} and {clashes.index[1]} differ in the {role} of one image; "
+                "correct that, or name the tables to read with --tables"
+            )
+        if len(stated):
+            values = rows.image.map(dict(zip(stated.image, stated[role], strict=True))).fillna("")
+            rows = rows.assign(
+                **{role: rows[role].where(rows[role] != "", values.to_numpy()) if role in rows else values}
+            )
+    return rows
+
+
+def _split_doubts(listings: list[Listing], rows: pd.DataFrame, layout: Layout) -> list[str]:
+    """Return a doubt if a table is named for one split and all its images lie in the folder of another."""
+    table_split = split_in(listings[0].file)
+    folder = commonpath([dirname(image) for image in rows.image])
+    if layout.image_folder or not table_split or split_in(folder) in ("", table_split) or listings[1:]:
+        return []
+    return [
+        f"{listings[0].file} is named for the {table_split} split, but the images that it names are in {folder!r}; "
+        f"if they are the right ones, say {single_option('image-folder', folder)}"
+    ]

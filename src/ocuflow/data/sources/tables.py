@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ocuflow.data.sources.rows import MAX_CELLS, TEXT_SUFFIXES, ColumnsNotFound, readings
+from ocuflow.data.settings import Layout
+from ocuflow.data.sources.rows import ENCODINGS, MAX_CELLS, TEXT_SUFFIXES, ColumnsNotFound, readings
 from ocuflow.errors import OcuflowError, suggest
 
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".xls")
@@ -15,6 +16,11 @@ HEADER_WITHIN = 50  # rows
 MAX_ROWS = 1_000_000
 
 Wanted = Sequence[Sequence[str]]  # each required column, by the names it may have
+
+
+def named_tables(layout: Layout) -> list[str]:
+    """Return the tables that the user named, if any."""
+    return list(dict.fromkeys(filter(None, [layout.file, *layout.tables])))
 
 
 def column_key(name: str) -> str:
@@ -31,13 +37,15 @@ def find_column(table: pd.DataFrame, names: Sequence[str]) -> pd.Series | None:
     return None
 
 
-def search_tables(root: Path, files: Sequence[str], wanted: Wanted) -> dict[str, list[pd.DataFrame]]:
+def search_tables(
+    root: Path, files: Sequence[str], wanted: Wanted, encodings: Sequence[str]
+) -> dict[str, list[pd.DataFrame]]:
     """The tables with the wanted columns among `files`, by file."""
     found, failures = {}, []
     names = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
     for name in [name for name in names if not name.lower().endswith(".txt")] or names:  # .txt is mostly notes
         try:
-            found[name] = read_tables(root / name, wanted)
+            found[name] = read_tables(root / name, wanted, encodings)
         except ColumnsNotFound as failure:
             failures.append(failure)
     if not found:
@@ -45,14 +53,14 @@ def search_tables(root: Path, files: Sequence[str], wanted: Wanted) -> dict[str,
     return found
 
 
-def read_tables(path: Path, wanted: Wanted) -> list[pd.DataFrame]:
+def read_tables(path: Path, wanted: Wanted, encodings: Sequence[str] = ENCODINGS) -> list[pd.DataFrame]:
     """Every sheet with the wanted columns. Cells are stripped text; the index says where each row is."""
     tables: list[pd.DataFrame] = []
     nearest: tuple[int, int, list[str]] = (0, 0, [])
-    for place, rows in readings(path):
+    for place, rows in readings(path, encodings):
         for number, header in enumerate(islice(rows, HEADER_WITHIN), 1):
             if not (lacking := _lacking(header, wanted)):
-                tables.append(_body(place, header, rows, number + 1))
+                tables.append(to_table(place, header, rows, number + 1))
                 break
             nearest = max(nearest, (len(wanted) - len(lacking), sum(map(bool, header)), header), key=lambda n: n[:2])
         if tables and path.suffix.lower() in TEXT_SUFFIXES:
@@ -68,7 +76,8 @@ def _lacking(header: list[str], wanted: Wanted) -> list[str]:
     return [names[0] for names in wanted if keys.isdisjoint(map(column_key, names))]
 
 
-def _body(place: str, header: list[str], rows: Iterable[list[str]], first: int) -> pd.DataFrame:
+def to_table(place: str, header: list[str], rows: Iterable[list[str]], first: int) -> pd.DataFrame:
+    """Return the rows under a header, the first of which is row `first` of its file."""
     width = max(i for i, name in enumerate(header, 1) if name)
     body: dict[str, list[str]] = {}
     for number, row in enumerate(rows, first):

@@ -1,0 +1,90 @@
+"""Finding a table by what its cells hold, where its columns have unusual names or none."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from posixpath import splitext
+
+import pandas as pd
+
+from ocuflow.data.sources.names import Pictures
+from ocuflow.data.sources.rows import MAX_CELLS, TEXT_SUFFIXES, readings
+from ocuflow.data.sources.tables import HEADER_WITHIN, MAX_ROWS, to_table
+from ocuflow.runtime.files import IMAGE_SUFFIXES
+
+NUMBER = re.compile(r"[-+#]?\d+([.,]\d+)?")
+
+
+def discover_tables(path: Path, encodings: Sequence[str], pictures: Pictures) -> list[pd.DataFrame]:
+    """Return each sheet in which a column names images, or the patients in their names."""
+    found = []
+    for place, reader in readings(path, encodings):
+        rows = list(islice(reader, MAX_ROWS + HEADER_WITHIN + 1))
+        width = max(map(len, rows), default=0)
+        if not 0 < width * len(rows) <= MAX_CELLS:
+            continue
+        columns = [[row[i] if i < len(row) else "" for row in rows] for i in range(width)]
+        keys = [_naming_cells(column, pictures) for column in columns]
+        key = max(range(width), key=lambda i: len(keys[i]))
+        if keys[key]:
+            first = next(number for number, cell in enumerate(columns[key]) if cell in keys[key])
+            found.append(((len(keys[key]), sum(map(bool, rows[first]))), place, rows, key, first))
+    if path.suffix.lower() in TEXT_SUFFIXES and found:  # one sheet, under the separator that fits best
+        found = [max(found, key=lambda reading: reading[0])]
+    return [_table(*reading[1:]) for reading in found]
+
+
+def _naming_cells(cells: list[str], pictures: Pictures) -> set[str]:
+    distinct = set(cells) - {""}
+    files = {cell for cell in distinct if pictures.index.find(cell)}
+    return files or {cell for cell in distinct if re.fullmatch(r"[#\w-]+", cell) and pictures.by_patient.find(cell)}
+
+
+def _table(place: str, rows: list[list[str]], key: int, first: int) -> pd.DataFrame:
+    """Return the table of which row `first` is known to hold data, with its images or patients in column `key`."""
+    above = [number for number in range(min(first, HEADER_WITHIN)) if _is_header(rows, number, key, first)]
+    # A title has one cell, where a header names at least one column besides that of the images.
+    headers = [number for number in above if any(_without(rows[number], key)) or not any(_without(rows[first], key))]
+    headers = [number for number in headers if len(rows[number]) > key and (key == 0 or any(rows[number][1:]))]
+    if not headers:
+        start = max((number + 1 for number in above if not any(rows[number][1:])), default=0)
+        width = max(i for row in rows[start:] for i, cell in enumerate(row, 1) if cell)
+        header = [f"column {i + 1}" for i in range(width)]
+        if width == 2:
+            header = ["image" if i == key else "label" for i in range(width)]
+        table = to_table(place, header, rows[start:], start + 1)
+        table.attrs["headerless"] = True
+        return table
+
+    top = max(headers, key=lambda number: len(set(rows[number]) - {""}))
+    header = rows[top] + [""] * (len(rows[first]) - len(rows[top]))
+    start = top + 1
+    while start in above and _continues(header, rows[start], key):
+        for i, cell in enumerate(rows[start][: len(header)]):
+            header[i] = header[i] or cell
+        start += 1
+    header[key] = header[key] or "id"
+    return to_table(place, header, rows[start:], start + 1)
+
+
+def _is_header(rows: list[list[str]], number: int, key: int, first: int) -> bool:
+    """Return whether a row above the first known data may be a header, and not that of an image which is absent."""
+    row = rows[number]
+    name = row[key] if key < len(row) else ""
+    if not any(row) or any(map(NUMBER.fullmatch, row)) or splitext(name)[1].lower() in IMAGE_SUFFIXES:
+        return False
+    return not name or _shape(name) != _shape(rows[first][key]) or not re.search(r"\d", name)
+
+
+def _continues(header: list[str], row: list[str], key: int) -> bool:
+    """Return whether a row is a further line of the header, which names what the first leaves blank."""
+    return not header[key] or "".join(row[key : key + 1]) in ("", header[key])
+
+
+def _without(row: list[str], key: int) -> list[str]:
+    return row[:key] + row[key + 1 :]
+
+
+def _shape(name: str) -> str:
+    return re.sub(r"[^\W_]+", "x", name)

@@ -1,0 +1,190 @@
+"""One sheet of a table as a row per image, however it lays its images and eyes out."""
+
+from dataclasses import dataclass, field
+from posixpath import basename, dirname, join, splitext
+
+import pandas as pd
+
+from ocuflow.data.settings import Layout
+from ocuflow.data.sources import cells, columns
+from ocuflow.data.sources.messages import NONE, listed, option, single_option
+from ocuflow.data.sources.names import Pictures, eye_in
+from ocuflow.data.sources.tables import column_key
+
+# Columns that are added to a sheet. No cell begins with a space, so no header can.
+EYE = " eye"
+PAIR = " pair"
+SIDES = ("left", "right")
+
+
+@dataclass(frozen=True)
+class Listing:
+    file: str
+    place: str  # the file, and the sheet in it
+    rows: pd.DataFrame  # a column of cells per role; without `image`, the files are found by patient and eye
+    labels: pd.DataFrame  # a column per label, or none in a table that only says who is who
+    titles: dict[str, str]  # what to call each role and label in a message
+    guessed: bool  # whether the columns of labels were chosen without a usual name or an option
+    question: str = ""  # which columns hold labels, if that is not clear
+    may_have_labels: bool = False  # whether that question has an answer to suggest
+    understood: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+
+def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictures) -> Listing | None:
+    """Return the sheet's images with their roles and labels, or None if it names neither images nor patients."""
+    place = join(dirname(file), sheet.attrs["file"])
+    understood = ["It has no header."] if sheet.attrs.get("headerless") else []
+    roles = columns.find_roles(sheet, layout)
+    pairs = {} if "image" in roles and columns.find_labels(sheet, layout) else columns.eye_pairs(sheet)
+    pairs = {shared or "label": pair for shared, pair in pairs.items()}
+    pairs = {shared: pair for shared, pair in pairs.items() if columns.column_name(sheet, [shared]) is None}
+    paired = [name for pair in pairs.values() for name in pair.values()]
+
+    is_numbered = False
+    if not layout.image and not _names_files(sheet, roles.get("image"), pictures):
+        taken = [*paired, *(name for role, name in roles.items() if role != "patient")]
+        found = columns.find_image_column(sheet, columns.free_columns(sheet, taken), pictures)
+        image_pair = next((name for name, pair in pairs.items() if _names_files(sheet, pair["left"], pictures)), None)
+        if image_pair is not None and (found is None or sheet[pairs[image_pair]["left"]].nunique() > 2):
+            pairs[" image"] = pairs.pop(image_pair)
+            roles["image"] = " image"
+        elif found is not None:
+            roles["image"] = found
+            is_numbered = bool(sheet[found].str.fullmatch(r"\d*").all())
+            understood.append(f"The cells of {found!r} name files.")
+    if "image" not in roles:
+        patient = roles.get("patient") or _find_patient_column(sheet)
+        if layout.image or patient is None or not any(map(pictures.by_patient.find, sheet[patient].unique())):
+            return None
+        roles["patient"] = patient
+        understood.append("It names no files, so they are found by the patient and eye in their names.")
+
+    titles = {name: f"column {name!r}" for name in sheet.columns}
+    titles |= {shared: f"columns {pair['left']!r} and {pair['right']!r}" for shared, pair in pairs.items()}
+    if pairs:
+        sheet = _by_eye(sheet, pairs, roles, pictures)
+    if "image" not in roles and EYE not in sheet and "eye" not in roles:
+        eye = eye_in(place)
+        sheet = sheet.assign(**{EYE: eye})
+        understood.append(f"By its name, it is about {eye} eyes." if eye else "A row holds for both eyes.")
+
+    free = columns.free_columns(sheet, [*roles.values(), *paired, EYE, PAIR])
+    labels = columns.find_labels(sheet, layout)
+    guessed = not labels and not layout.labels
+    question = ""
+    possible: list[str] = []
+    if guessed:
+        likely, possible = columns.possible_labels(sheet, free)
+        question = _which_labels(place, likely, possible, free)
+        labels = {} if possible else {name: name for name in likely}
+    unused = [name for name in free if name not in labels.values()]
+    if not labels and is_numbered:  # any table may have a column of such numbers, so this one is not believed
+        roles = {"image": roles["image"]}
+
+    if layout.patient_pattern and not layout.patient and "image" in roles and "patient" in roles:
+        unused.append(roles.pop("patient"))
+    doubts = [] if "patient" in roles else _patient_doubts(sheet, unused, layout)
+    described = [f"{role} in {titles[name]}" for role, name in roles.items()]
+    if labels:
+        described.append("labels in " + " and ".join(titles[name] for name in labels.values()))
+    if EYE in sheet:
+        roles.setdefault("eye", EYE)
+    if PAIR in sheet and "patient" not in roles and not layout.patient_pattern:
+        roles["patient"] = PAIR
+        understood.append("The two images in a row are one patient's eyes.")
+    if unused:
+        understood.append(f"Not used: {listed(unused)}.")
+
+    return Listing(
+        file,
+        place,
+        rows=pd.DataFrame({role: sheet[name] for role, name in roles.items()}),
+        labels=pd.DataFrame({label: sheet[name] for label, name in labels.items()}, sheet.index),
+        titles={key: titles.get(name, "its name") for key, name in (roles | labels).items()},
+        guessed=guessed,
+        question=question,
+        may_have_labels=bool(possible),
+        understood=[" ".join([f"Table {place}: {', '.join(described)}.", *understood])],
+        doubts=doubts,
+    )
+
+
+def _names_files(sheet: pd.DataFrame, name: str | None, pictures: Pictures) -> bool:
+    """Return whether a column names files. Grades do not, even where files are numbered."""
+    if name is None:
+        return False
+    return any(map(pictures.index.find, sheet[name])) and not _is_few_numbers(sheet[name])
+
+
+def _is_few_numbers(column: pd.Series) -> bool:
+    values = column[column != ""]
+    return bool(values.str.fullmatch(r"\d").all()) and 2 * values.nunique() < len(values)
+
+
+def _find_patient_column(sheet: pd.DataFrame) -> str | None:
+    names = columns.free_columns(sheet, ())
+    return next((name for name in names if columns.is_patient_name(name) or column_key(name) == "id"), None)
+
+
+def _by_eye(
+    sheet: pd.DataFrame, pairs: dict[str, dict[str, str]], roles: dict[str, str], pictures: Pictures
+) -> pd.DataFrame:
+    """Return the sheet with a row per eye, and with one column in place of each left and right pair."""
+    sides = []
+    for eye in SIDES:
+        side = sheet.assign(**{shared: sheet[pair[eye]] for shared, pair in pairs.items()}, **{EYE: eye})
+        sides.append(side)
+    left, right = sides
+    image = roles.get("image")
+    if image is None or image in pairs:  # a row is a patient
+        both = pd.concat([left.set_axis(left.index + ", left eye"), right.set_axis(right.index + ", right eye")])
+        if image:
+            first = left[image].where(left[image] != "", right[image])
+            names = first.map(lambda name: splitext(basename(name.replace("\\", "/")))[0].casefold())
+            both[PAIR] = 2 * [f"pair-{name}" for name in names]
+        both.attrs = sheet.attrs
+        return both
+
+    # A row is an image, whose eye is stated, or has the only filled cells, or is in its name.
+    has_left, has_right = ((side[list(pairs)].map(cells.plain) != "").any(axis=1) for side in sides)
+    eyes = cells.eyes(sheet[roles["eye"]]) if "eye" in roles else pd.Series("", sheet.index)
+    eyes = eyes.mask((eyes == "") & (has_left != has_right), has_left.map({True: "left", False: "right"}))
+    eyes = eyes.mask(eyes == "", sheet[image].map(lambda name: _eye_of_file(name, pictures)))
+    merged = left.copy()
+    for shared in pairs:
+        merged[shared] = left[shared].where(eyes == "left", right[shared].where(eyes == "right", ""))
+    return merged.assign(**{EYE: eyes})
+
+
+def _eye_of_file(name: str, pictures: Pictures) -> str:
+    found = [pictures.by_patient.names.get(file) for file in pictures.index.find(name)]
+    return found[0].eye if found and found[0] else ""
+
+
+def _which_labels(place: str, likely: list[str], possible: list[str], free: list[str]) -> str:
+    """Return the question to ask unless the labels are just the columns that are named like labels."""
+    if likely and not possible:
+        return ""
+    if not possible:
+        others = f"; it has {listed(free)}" if free else ""
+        return f"{place}: found no column of labels{others}. Name one with --labels"
+    choices = [option("labels", *likely), option("labels", *[name for name in free if name in likely + possible])]
+    if len(possible) > 4 * len(likely):  # a column per finding, most of them abbreviated
+        choices.reverse()
+    choices = choices if likely else choices[:1]
+    return f"{place}: it is not clear which columns hold labels; name them, as in {' or '.join(choices)}"
+
+
+def _patient_doubts(sheet: pd.DataFrame, unused: list[str], layout: Layout) -> list[str]:
+    """Return a doubt if a column that is not used may say who is who."""
+    if layout.patient or layout.patient_pattern:
+        return []
+    for name in unused:
+        is_repeated_id = column_key(name) == "id" and sheet[name][sheet[name] != ""].duplicated().any()
+        if columns.is_patient_name(name) or is_repeated_id:
+            return [
+                f"column {name!r} may hold the patients; say so with {single_option('patient', name)}, "
+                f"or that it does not with {single_option('patient', NONE)}"
+            ]
+    return []
