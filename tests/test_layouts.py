@@ -300,6 +300,16 @@ def test_sheets_are_splits_once_their_workbook_is_named_as_tables(tmp_path):
     assert read_source(tmp_path, "table", Layout(tables=["l.xlsx"])).manifest.split.tolist() == ["train", "test"]
 
 
+@pytest.mark.parametrize("header", [["ID", "left DME"], ["ID", "left DME", "right DME"]])
+def test_one_eyes_label_is_never_given_to_the_other(tmp_path, header):
+    write(tmp_path, "l.csv", [header, ["1.0", 1], ["2.0", 0], ["Total", 1]])
+    for name in "1_left.jpg", "1_right.jpg", "2_left.jpg":
+        (tmp_path / name).touch()
+    manifest = read_source(tmp_path, "table", Layout()).manifest
+    assert manifest.image[manifest.status == "ok"].tolist() == ["1_left.jpg", "2_left.jpg"]
+    assert "missing" not in set(manifest.status)
+
+
 def test_naming_both_eyes_columns_keeps_them_apart(tmp_path):
     make(tmp_path, grade_column_per_eye)
     source = read_source(tmp_path, "table", Layout(labels=["left_eye_grade", "right_eye_grade"]))

@@ -152,6 +152,7 @@ def test_the_healthy_class(tmp_path, classes, healthy):
         ("label", ["0", "1", "2"], "--kind ordinal", Question("ordinal", ("label_0", "label_1", "label_2"), "label_0")),
         ("label", ["0", "1", "9"], "--unknown 9", Question("binary", ("positive",))),
         ("dr", list("012345"), "--unknown 5", Question("ordinal", tuple(f"dr_{g}" for g in range(5)), "dr_0")),
+        ("label", ["0", "1", "#DIV/0!"], "--unknown '#div/0!'", Question("binary", ("positive",))),
         ("grade", ["B", "A", "C"], "--order a,b,c", Question("ordinal", ("a", "b", "c"))),
         (
             "label",

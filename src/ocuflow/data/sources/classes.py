@@ -65,8 +65,8 @@ def healthy_candidates(classes: Sequence[str]) -> tuple[list[str], bool]:
 
 
 def may_be_ungraded(classes: Sequence[str]) -> list[str]:
-    """Return the classes whose names say that nobody could tell."""
-    return [name for name in classes if NOT_GRADED.fullmatch(_text(name))]
+    """Return the classes whose names say that nobody could tell, or are a spreadsheet's error."""
+    return [name for name in classes if NOT_GRADED.fullmatch(_text(name)) or re.fullmatch(r"#[a-z/0]+[!?]", name)]
 
 
 def is_grade_name(name: str) -> bool:

@@ -119,7 +119,7 @@ def find_image_column(sheet: pd.DataFrame, names: list[str], pictures: Pictures)
 def eye_pairs(sheet: pd.DataFrame) -> dict[str, dict[str, str]]:
     """Return the pairs of columns whose names differ only in the eye, by what their names share and then by eye."""
     pairs: dict[str, dict[str, str]] = {}
-    for name in free_columns(sheet, ()):
+    for name in sheet.columns.drop_duplicates(keep=False):
         found = words(name)
         sides = [word for word in found if word in EYES]
         if len(sides) == 1:

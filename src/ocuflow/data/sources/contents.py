@@ -8,11 +8,13 @@ from posixpath import splitext
 
 import pandas as pd
 
+from ocuflow.data.sources.cells import whole
 from ocuflow.data.sources.names import Pictures
 from ocuflow.data.sources.rows import MAX_CELLS, TEXT_SUFFIXES, readings
 from ocuflow.data.sources.tables import HEADER_WITHIN, MAX_ROWS, to_table
 from ocuflow.runtime.files import IMAGE_SUFFIXES
 
+IDENTIFIER = re.compile(r"[#\w/-]+( \d+)?")
 NUMBER = re.compile(r"[-+#]?\d+([.,]\d+)?")
 
 
@@ -38,7 +40,9 @@ def discover_tables(path: Path, encodings: Sequence[str], pictures: Pictures) ->
 def _naming_cells(cells: list[str], pictures: Pictures) -> set[str]:
     distinct = set(cells) - {""}
     files = {cell for cell in distinct if pictures.index.find(cell)}
-    return files or {cell for cell in distinct if re.fullmatch(r"[#\w-]+", cell) and pictures.by_patient.find(cell)}
+    if files:
+        return files
+    return {cell for cell in distinct if IDENTIFIER.fullmatch(whole(cell)) and pictures.by_patient.find(cell)}
 
 
 def _table(place: str, rows: list[list[str]], key: int, first: int) -> pd.DataFrame:

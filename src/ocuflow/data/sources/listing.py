@@ -14,7 +14,10 @@ from ocuflow.data.sources.tables import column_key
 # Columns that are added to a sheet. No cell begins with a space, so no header can.
 EYE = " eye"
 PAIR = " pair"
+IMAGES = " images"
 SIDES = ("left", "right")
+
+Pairs = dict[str, dict[str, str]]  # columns by what their names share, and then by eye
 
 
 @dataclass(frozen=True)
@@ -35,59 +38,45 @@ def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictu
     """Return the sheet's images with their roles and labels, or None if it names neither images nor patients."""
     place = join(dirname(file), sheet.attrs["file"])
     understood = ["It has no header."] if sheet.attrs.get("headerless") else []
-    roles = columns.find_roles(sheet, layout)
-    pairs = {} if "image" in roles and columns.find_labels(sheet, layout) else columns.eye_pairs(sheet)
-    pairs = {shared or "label": pair for shared, pair in pairs.items()}
-    pairs = {shared: pair for shared, pair in pairs.items() if columns.column_name(sheet, [shared]) is None}
-    paired = [name for pair in pairs.values() for name in pair.values()]
-
-    is_numbered = False
-    if not layout.image and not _names_files(sheet, roles.get("image"), pictures):
-        taken = [*paired, *(name for role, name in roles.items() if role != "patient")]
-        found = columns.find_image_column(sheet, columns.free_columns(sheet, taken), pictures)
-        image_pair = next((name for name, pair in pairs.items() if _names_files(sheet, pair["left"], pictures)), None)
-        if image_pair is not None and (found is None or sheet[pairs[image_pair]["left"]].nunique() > 2):
-            pairs[" image"] = pairs.pop(image_pair)
-            roles["image"] = " image"
-        elif found is not None:
-            roles["image"] = found
-            is_numbered = bool(sheet[found].str.fullmatch(r"\d*").all())
-            understood.append(f"The cells of {found!r} name files.")
+    named = columns.find_roles(sheet, layout)
+    pairs = {} if "image" in named and columns.find_labels(sheet, layout) else _pairs(sheet)
+    roles, pairs = _find_images(sheet, named, pairs, layout, pictures)
+    if not roles:
+        return None
     if "image" not in roles:
-        patient = roles.get("patient") or _find_patient_column(sheet)
-        if layout.image or patient is None or not any(map(pictures.by_patient.find, sheet[patient].unique())):
-            return None
-        roles["patient"] = patient
         understood.append("It names no files, so they are found by the patient and eye in their names.")
+    is_told_by_cells = roles.get("image") not in (named.get("image"), None, IMAGES)
+    if is_told_by_cells:
+        understood.append(f"The cells of {roles['image']!r} name files.")
 
     titles = {name: f"column {name!r}" for name in sheet.columns}
     titles |= {shared: f"columns {pair['left']!r} and {pair['right']!r}" for shared, pair in pairs.items()}
     if pairs:
         sheet = _by_eye(sheet, pairs, roles, pictures)
-    if "image" not in roles and EYE not in sheet and "eye" not in roles:
-        eye = eye_in(place)
-        sheet = sheet.assign(**{EYE: eye})
-        understood.append(f"By its name, it is about {eye} eyes." if eye else "A row holds for both eyes.")
-
+    shared_names = {column_key(name): shared for shared, pair in pairs.items() for name in pair.values()}
+    wanted = tuple(dict.fromkeys(shared_names.get(column_key(name), name) for name in layout.labels))
+    paired = [name for pair in pairs.values() for name in pair.values()]
     free = columns.free_columns(sheet, [*roles.values(), *paired, EYE, PAIR])
-    labels = columns.find_labels(sheet, layout)
-    guessed = not labels and not layout.labels
-    question = ""
-    possible: list[str] = []
-    if guessed:
-        likely, possible = columns.possible_labels(sheet, free)
-        question = _which_labels(place, likely, possible, free)
-        labels = {} if possible else {name: name for name in likely}
+    labels = columns.find_labels(sheet, layout.model_copy(update={"labels": wanted}))
+    guessed = not labels and not wanted
+    likely, possible = columns.possible_labels(sheet, free) if guessed else ([], [])
+    if likely and not possible:
+        labels = {name: name for name in likely}
     unused = [name for name in free if name not in labels.values()]
-    if not labels and is_numbered:  # any table may have a column of such numbers, so this one is not believed
-        roles = {"image": roles["image"]}
 
+    if not labels and is_told_by_cells and sheet[roles["image"]].str.fullmatch(r"\d*").all():
+        roles = {"image": roles["image"]}  # any table may have such numbers, so what else it says is not believed
     if layout.patient_pattern and not layout.patient and "image" in roles and "patient" in roles:
         unused.append(roles.pop("patient"))
     doubts = [] if "patient" in roles else _patient_doubts(sheet, unused, layout)
     described = [f"{role} in {titles[name]}" for role, name in roles.items()]
     if labels:
         described.append("labels in " + " and ".join(titles[name] for name in labels.values()))
+
+    if "image" not in roles and "eye" not in roles and EYE not in sheet:
+        eye = eye_in(" ".join(labels.values())) or eye_in(place)
+        sheet = sheet.assign(**{EYE: eye})
+        understood.append(f"By its names, it is about {eye} eyes." if eye else "A row holds for both eyes.")
     if EYE in sheet:
         roles.setdefault("eye", EYE)
     if PAIR in sheet and "patient" not in roles and not layout.patient_pattern:
@@ -103,11 +92,42 @@ def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictu
         labels=pd.DataFrame({label: sheet[name] for label, name in labels.items()}, sheet.index),
         titles={key: titles.get(name, "its name") for key, name in (roles | labels).items()},
         guessed=guessed,
-        question=question,
+        question=_which_labels(place, likely, possible, free) if guessed else "",
         may_have_labels=bool(possible),
         understood=[" ".join([f"Table {place}: {', '.join(described)}.", *understood])],
         doubts=doubts,
     )
+
+
+def _pairs(sheet: pd.DataFrame) -> Pairs:
+    """Return the left and right columns, by a name that no other column has."""
+    pairs = {shared or "label": pair for shared, pair in columns.eye_pairs(sheet).items()}
+    return {shared: pair for shared, pair in pairs.items() if columns.column_name(sheet, [shared]) is None}
+
+
+def _find_images(
+    sheet: pd.DataFrame, roles: dict[str, str], pairs: Pairs, layout: Layout, pictures: Pictures
+) -> tuple[dict[str, str], Pairs]:
+    """Return the roles with the column of images, or else of patients; or no roles if neither is there.
+
+    Among the pairs that come back, one that names files is called IMAGES.
+    """
+    if layout.image or _names_files(sheet, roles.get("image"), pictures):
+        return (roles if "image" in roles else {}), pairs
+    for shared, pair in pairs.items():
+        if _names_files(sheet, pair["left"], pictures):
+            others = {name: other for name, other in pairs.items() if name != shared}
+            return roles | {"image": IMAGES}, others | {IMAGES: pair}
+
+    taken = [name for pair in pairs.values() for name in pair.values()]
+    taken += [name for role, name in roles.items() if role != "patient"]
+    image = columns.find_image_column(sheet, columns.free_columns(sheet, taken), pictures) or roles.get("image")
+    if image:
+        return roles | {"image": image}, pairs
+    patient = roles.get("patient") or _find_patient_column(sheet)
+    if patient and any(map(pictures.by_patient.find, sheet[patient].unique())):
+        return roles | {"patient": patient}, pairs
+    return {}, pairs
 
 
 def _names_files(sheet: pd.DataFrame, name: str | None, pictures: Pictures) -> bool:
@@ -127,9 +147,7 @@ def _find_patient_column(sheet: pd.DataFrame) -> str | None:
     return next((name for name in names if columns.is_patient_name(name) or column_key(name) == "id"), None)
 
 
-def _by_eye(
-    sheet: pd.DataFrame, pairs: dict[str, dict[str, str]], roles: dict[str, str], pictures: Pictures
-) -> pd.DataFrame:
+def _by_eye(sheet: pd.DataFrame, pairs: Pairs, roles: dict[str, str], pictures: Pictures) -> pd.DataFrame:
     """Return the sheet with a row per eye, and with one column in place of each left and right pair."""
     sides = []
     for eye in SIDES:

@@ -43,7 +43,8 @@ def match_files(listing: Listing, pictures: Pictures, among_others: bool) -> pd.
         for row, patient, cell, split in zip(rows.index, rows.patient, rows.eye, splits, strict=True):
             eye = cells.eye(cell)
             files = narrow(pictures.by_patient.find(patient, eye), split) if eye or not cell else []
-            name = f"{patient} {eye}".strip() if patient else ""
+            is_total = not files and cells.plain(patient) in ("total", "sum", "mean")
+            name = f"{patient} {eye}".strip() if patient and not is_total else ""
             if files and not pictures.by_patient.is_ambiguous(files):
                 found += [(row, name, [file]) for file in files]
             else:

@@ -17,6 +17,7 @@ from ocuflow.data.sources.matching import match_files, require_one_rendition
 from ocuflow.data.sources.messages import counted, describe_folder, describe_splits, option, single_option
 from ocuflow.data.sources.names import Pictures, eye_in, find_pictures, split_in
 from ocuflow.data.sources.source import Source, to_manifest
+from ocuflow.data.sources.tables import TABLE_SUFFIXES, named_tables
 from ocuflow.errors import OcuflowError
 
 READERS: dict[str, Callable[[pd.Series], pd.Series]] = {
@@ -27,6 +28,7 @@ READERS: dict[str, Callable[[pd.Series], pd.Series]] = {
     "site": lambda column: column.map(cells.plain),
     "split": cells.splits,
 }
+SHEET_SUFFIXES = tuple(suffix for suffix in TABLE_SUFFIXES if suffix != ".txt")
 EXPECTED = {"eye": "left or right", "age": "an age in years"}
 
 
@@ -73,6 +75,9 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
     require_named_columns(root, used, layout)
     if len(used) < len(listings):
         understood.append(f"Not used: {counted(len(listings) - len(used), 'other table')} naming images (--tables).")
+    unread = {file for file in files if file.lower().endswith(SHEET_SUFFIXES)} - {one.file for one in listings}
+    if unread and not named_tables(layout):
+        understood.append(f"Not used: {counted(len(unread), 'table')} from which nothing could be taken.")
     understood += describe_folder(rows.image)
     if "split" in rows:
         understood += describe_splits(rows.split, "the tables")

@@ -54,8 +54,7 @@ def choose_task(classes: Classes, layout: Layout) -> tuple[Question, list[str]]:
                 f"found {', '.join(order)}"
             )
         findings = tuple(finding for finding in findings if finding != against)
-    doubts = _ungraded_doubts(classes, layout) + doubts + kind_doubts
-    return Question(kind, findings, against), doubts
+    return Question(kind, findings, against), _ungraded_doubts(classes, healthy, layout) + doubts + kind_doubts
 
 
 def names_healthy(classes: Classes, layout: Layout) -> str | None:
@@ -158,9 +157,14 @@ def _possible_codes(numbers: dict[str, int]) -> list[str]:
     return [name for name, number in numbers.items() if number >= first_code]
 
 
-def _ungraded_doubts(classes: Classes, layout: Layout) -> list[str]:
+def _ungraded_doubts(classes: Classes, healthy: str | None, layout: Layout) -> list[str]:
+    """Return a doubt about names that say "not graded", spreadsheets' errors, and words among numbers."""
+    suspects = names.may_be_ungraded(classes.names)
+    others = [name for name in classes.names if not name.isdecimal() and name != healthy]
+    if sum(map(str.isdecimal, classes.names)) > 1 and not classes.several:
+        suspects = others
     kept = {*layout.order, *(pair.partition("=")[2] for pair in layout.rename)}
-    found = [name for name in names.may_be_ungraded(classes.names) if name not in map(plain, kept)]
+    found = [name for name in suspects if name not in map(plain, kept)]
     if not found:
         return []
     return [
