@@ -17,7 +17,7 @@ pytestmark = pytest.mark.xdist_group("pipeline")
 
 
 def test_up_retrains_from_a_watched_folder_beside_the_users_work_and_stops_cleanly(tmp_path):
-    root, task = sample_workspace(tmp_path / "workspace"), "sample-clinic"
+    root, task = sample_workspace(tmp_path / """l'œil "a%20b" #1?"""), "sample-clinic"
     generate(tmp_path / "export", 100)
     ocuflow("data", "add", task, tmp_path / "export", "--format", "table", "--watch", cwd=root)
     with editing(root / "params.yaml") as params:

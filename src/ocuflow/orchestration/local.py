@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 
 from ocuflow.errors import OcuflowError
 from ocuflow.orchestration.processes import stop_tree
+from ocuflow.registry.database import SQLITE, sqlite_uri
 from ocuflow.registry.store import Registry
 from ocuflow.terminal import out
 from ocuflow.workspace import Workspace
@@ -22,8 +23,12 @@ START_LIMIT = 180  # seconds
 
 
 def prefect_settings(workspace: Workspace) -> dict[str, str]:
+    home = workspace.registry / "prefect"
     return {
-        "PREFECT_HOME": str(workspace.registry / "prefect"),
+        "PREFECT_HOME": str(home),
+        # Prefect would put its home into a URI unquoted.
+        "PREFECT_SERVER_DATABASE_DRIVER": "sqlite+aiosqlite",
+        "PREFECT_SERVER_DATABASE_NAME": sqlite_uri(home / "prefect.db").removeprefix(SQLITE),
         "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
         "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": str(START_LIMIT),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",

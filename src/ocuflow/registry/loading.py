@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ocuflow.errors import OcuflowError
+from ocuflow.registry.database import DATABASE
 from ocuflow.runtime.card import FORMAT
 from ocuflow.storage import file_digest, fingerprint, read_json, write_json
 from ocuflow.workspace import Workspace
 
 if TYPE_CHECKING:
     from ocuflow.runtime.model import Model
-
-DATABASE = ("mlflow.db", "mlflow.db-wal")
 
 
 def load_model(name: str) -> "Model":
@@ -45,7 +44,10 @@ def find_package(name: str) -> tuple[Path, str]:
 def _memory(workspace: Workspace, name: str) -> Path | None:
     if workspace.server:
         return None
-    state = [file_digest(file) for part in DATABASE if (file := workspace.registry / part).exists()]
+    files = workspace.registry / DATABASE, workspace.registry / f"{DATABASE}-wal"
+    state = [file_digest(file) for file in files if file.exists()]
+    if not state:  # as 0.2.1 left it when it misplaced the database, along with answers that never expired
+        return None
     return workspace.cache / "names" / f"{fingerprint(name, workspace.root, state)}.json"
 
 

@@ -3,9 +3,8 @@
 import logging
 import os
 import shutil
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -17,17 +16,10 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from ocuflow.errors import OcuflowError, suggest
-from ocuflow.storage import atomic
+from ocuflow.registry.database import DATABASE, LOCATION, follow_move, recover_misplaced, sqlite_uri
 from ocuflow.workspace import Workspace
 
 CHAMPION = "champion"
-# The columns in which MLflow keeps absolute paths.
-LOCATIONS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "storage_location"),
-)
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
@@ -43,10 +35,14 @@ class Registry:
             self.uri, self.client = uri, MlflowClient(uri, uri)
         else:
             (folder := workspace.registry).mkdir(exist_ok=True)
-            self.uri, self.artifacts = f"sqlite:///{folder / 'mlflow.db'}", (folder / "artifacts").as_uri()
+            self.uri = sqlite_uri(folder / DATABASE)
+            self.artifacts = (folder / "artifacts").as_uri()
             with FileLock(folder / ".lock"):  # two processes must not both create the tables
+                recover_misplaced(folder)
+                if not (folder / LOCATION).exists():
+                    _create_tables(self.uri, self.artifacts)
                 self.client = MlflowClient(self.uri, self.uri)
-                _follow_move(folder, self.artifacts)
+                follow_move(folder, self.artifacts)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -127,14 +123,8 @@ class Registry:
         return folder
 
 
-def _follow_move(folder: Path, artifacts: str) -> None:
-    """A workspace that was moved or copied must use its own artifacts, not those at its old place."""
-    marker = folder / "location"
-    before = marker.read_text() if marker.exists() else ""
-    if before and before != artifacts:
-        with closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
-            for table, column in LOCATIONS:
-                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, artifacts))
-    if before != artifacts:
-        with atomic(marker) as partial:
-            partial.write_text(artifacts)
+def _create_tables(uri: str, artifacts: str) -> None:
+    """Left to its client, MLflow would write the current folder's path into SQL, unescaped."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    SqlAlchemyStore(uri, artifacts)

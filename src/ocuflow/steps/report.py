@@ -1,5 +1,7 @@
 """Write the report, and say where each task stands."""
 
+import shlex
+
 from ocuflow.registry.store import Registry
 from ocuflow.report.workspace import write_report
 from ocuflow.storage import read_json
@@ -20,4 +22,4 @@ def run(workspace: Workspace, name: str = "") -> None:
             out.print(f"  Since then, the champion has become version {champion}.")
     out.print(f"\nReport:   {workspace.report}\nMetrics:  ocuflow compare TASK")
     if registry.artifacts:
-        out.print(f"Registry: MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {registry.uri}")
+        out.print(f"Registry: MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(registry.uri)}")

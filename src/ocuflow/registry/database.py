@@ -1,0 +1,72 @@
+"""The SQLite files in a workspace's registry folder. Importing this module does not import MLflow."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from ocuflow.errors import OcuflowError
+from ocuflow.storage import atomic
+from ocuflow.terminal import private
+
+DATABASE = "mlflow.db"
+LOCATION = "location"  # a file that says where the artifacts were when the database was last opened
+SQLITE = "sqlite:///"
+# The columns in which MLflow keeps absolute paths.
+LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+)
+
+
+def sqlite_uri(path: Path) -> str:
+    """Return the URI at which SQLAlchemy opens `path`, whatever characters are in it."""
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def recover_misplaced(folder: Path) -> None:
+    """Copy in a database that a release up to 0.2.1 kept outside the workspace, by reading its path as a URI."""
+    from sqlalchemy import make_url
+
+    database = folder / DATABASE
+    before = _last_location(folder)
+    if not before or (database.exists() and database.stat().st_size):
+        return
+    intended = Path(unquote(urlsplit(before).path)).with_name(DATABASE)
+    misplaced = Path(make_url(f"{SQLITE}{intended}").database or "")
+    if misplaced == intended:
+        return
+    if not misplaced.is_file():
+        raise OcuflowError(
+            f"{folder} has been used, but its database is neither there nor at {misplaced}, where ocuflow 0.2.1 "
+            f"kept it. Restore it as {database}, or move {folder} away to start an empty registry"
+        )
+    with (
+        atomic(database) as partial,
+        closing(sqlite3.connect(misplaced)) as source,
+        closing(sqlite3.connect(partial)) as copy,
+    ):
+        source.backup(copy)
+    private.print(f"Copied the registry's database from {misplaced} to {database}, which is used from now on.")
+
+
+def follow_move(folder: Path, artifacts: str) -> None:
+    """Make a workspace that was moved or copied use its own artifacts, not those at its old place."""
+    before = _last_location(folder)
+    if before == artifacts:
+        return
+    if before:
+        with closing(sqlite3.connect(folder / DATABASE)) as database, database:
+            for table, column in LOCATIONS:
+                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, artifacts))
+    with atomic(folder / LOCATION) as partial:
+        partial.write_text(artifacts)
+
+
+def _last_location(folder: Path) -> str:
+    marker = folder / LOCATION
+    return marker.read_text() if marker.exists() else ""
