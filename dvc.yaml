@@ -59,6 +59,20 @@ stages:
         - work/tasks/${key}
         - work/tasks/${key}.json
 
+  # Links to a run's own weights, mask and modules, through which `train` depends on them.
+  watch:
+    foreach: ${runs}
+    do:
+      cmd: ocuflow step watch ${key}
+      params:
+        - runs.${key}
+      outs:
+        - work/inputs/${key}/0: &links
+            cache: false
+            persist: true # turns off the run cache, which would bring back copies instead of links
+        - work/inputs/${key}/1: *links
+        - work/inputs/${key}/2: *links
+
   train:
     foreach: ${runs}
     do:
@@ -68,6 +82,7 @@ stages:
         - recipes.${item.recipe}
       deps:
         - work/tasks/${item.task}
+        - work/inputs/${key}
         - src/ocuflow/models
         - src/ocuflow/training
         - src/ocuflow/fitting.py

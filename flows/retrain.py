@@ -11,6 +11,7 @@ from ocuflow.orchestration.stages import stale_stages, wait_for_dvc
 from ocuflow.orchestration.tasks import Progress, as_task, command, in_parallel, report_failure
 from ocuflow.storage import read_json
 from ocuflow.workspace.git import ask
+from ocuflow.workspace.inputs import dvc_files
 
 
 @flow(on_failure=[report_failure], on_crashed=[report_failure])
@@ -28,7 +29,7 @@ def retrain(patience: float = 300) -> None:
             get_run_logger().info("Nothing has changed.")
             return progress.finish()
 
-        progress.run(progress.stages("generate", "validate", "preprocess", "label"))
+        progress.run(progress.stages("generate", "validate", "preprocess", "label", "watch"))
         for name in (name for name in datasets if not progress.can_run(f"validate@{name}")):
             ask(clone.root, "checkout", "--", f"{datasets[name].path}.dvc")  # bad data becomes no version
         commit = as_task("record data", clone.publish, "Record the data for retraining")
@@ -57,7 +58,8 @@ def train(run: str, commit: str) -> None:
         clone.check_out(commit)
         config, stages = clone.workspace.config, stages_of(run)
         name = config.runs[run].task
-        as_task("pull", clone.pull, f"preprocess@{config.tasks[name].dataset}", f"label@{name}", *stages)
+        data = f"preprocess@{config.tasks[name].dataset}", f"label@{name}"
+        as_task("pull", clone.pull, *data, *dvc_files(clone.root, config.runs[run]), *stages)
         progress = Progress(clone.root)
         progress.run(stages, {"OCUFLOW_SHARE_CHECKPOINTS": "1"})
         progress.finish()

@@ -89,7 +89,7 @@ def test_what_a_change_makes_stale(world):
         path.write_text(before + change if change else before.replace("epochs: 4", "epochs: 4\n    lr: 0.5"))
         stale = json.loads(run("dvc status --json").out)
         path.write_text(before)
-        assert list(stale) == ["train@sample-pcrnet18"]
+        assert stale.keys() - {"watch@sample-pcrnet18"} == {"train@sample-pcrnet18"}
 
 
 def test_an_experiment_never_moves_the_champion(world):
@@ -100,7 +100,7 @@ def test_an_experiment_never_moves_the_champion(world):
     changes += ["runs.sample-pcrnet18.model=standard_cnn", "runs.sample-pcrnet18.epochs=12"]  # quick to package
     result = run("dvc exp run -S " + " -S ".join(changes))
     stages = ["label@sample", "train@sample-pcrnet18", "evaluate@sample-pcrnet18", "promote@sample", "report"]
-    assert ran(result) == stages
+    assert [stage for stage in ran(result) if stage != "watch@sample-pcrnet18"] == stages
     assert read_json(root / "results/verdicts/sample.json")["outcome"] == "would pass"
     assert registry.aliases("sample") == {"pcrnet18": 1}
     assert "test.auc" in run("dvc metrics diff").out
@@ -118,7 +118,7 @@ def test_a_model_of_shuffled_labels_is_not_promoted_and_the_flow_runs_the_same_s
     assert (verdict["outcome"], verdict["checks"]["auc_vs_normal"]["outcome"]) == ("rejected", "fail")
     assert Registry(Workspace(root)).champion("sample") is None
     assert "up to date" in run("dvc status").out
-    assert re.findall(r"Task run '(.+)' - Up to date", result.text) == ["generate@sample"]
+    assert re.findall(r"Task run '(.+)' - Up to date", result.text) == ["generate@sample", "watch@sample-pcrnet18"]
 
 
 def test_the_guard_itself_refuses_and_records(tmp_path):

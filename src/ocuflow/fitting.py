@@ -1,9 +1,7 @@
 """From a task's data and a run's settings to a trained network and its answers. Stages and studies both use it."""
 
-import inspect
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,7 @@ from ocuflow.data.task import TaskData
 from ocuflow.errors import OcuflowError
 from ocuflow.evaluation.metrics import selection_score
 from ocuflow.evaluation.scored import Scored
-from ocuflow.models import CLASSICAL, builder, create_model
-from ocuflow.models.pcr import is_mask
+from ocuflow.models import CLASSICAL, create_model
 from ocuflow.models.pretrained import create_pretrained, weights_file
 from ocuflow.storage import code_fingerprint, file_digest, fingerprint
 from ocuflow.training.batches import Examples
@@ -28,6 +25,7 @@ from ocuflow.training.recipe import Recipe
 from ocuflow.training.team import SOLO, Team
 from ocuflow.training.trainer import predict_logits
 from ocuflow.workspace import Workspace
+from ocuflow.workspace.inputs import named_files, own_modules
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,15 @@ class Job:
         parameters["image_size"] = min(parameters["image_size"] or stored, stored)
         if settings.model in CLASSICAL:
             parameters |= {"weights": None, "processes": 1}
+        # Digests keep a checkpoint or a study's result from outliving the files that it came from.
+        for key, path in named_files(workspace.root, settings).items():
+            if key != "weights":
+                parameters[f"{key}_digest"] = file_digest(path)
         if parameters["weights"]:
             parameters["weights_digest"] = file_digest(weights_file(parameters["weights"]))
-        if is_mask(prior := str(settings.options.get("prior"))) and Path(prior).is_file():
-            parameters["prior_digest"] = file_digest(Path(prior))
         if ":" in settings.model:
-            parameters["module_digest"] = file_digest(Path(inspect.getfile(builder(settings.model))))
+            modules = own_modules(workspace.root, settings)
+            parameters["module_digest"] = fingerprint({module.name: file_digest(module.path) for module in modules})
         return cls(workspace, data, parameters)
 
     @property

@@ -12,6 +12,8 @@ from typing import Any
 import pydantic_core
 
 PACKAGE = Path(__file__).parent
+# The files that a new workspace starts with. A wheel carries the checkout's own copies; pyproject.toml lists them.
+TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 
 
 @contextmanager

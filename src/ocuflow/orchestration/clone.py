@@ -18,6 +18,7 @@ from ocuflow.errors import OcuflowError
 from ocuflow.orchestration.processes import turn
 from ocuflow.storage import atomic
 from ocuflow.workspace import Workspace
+from ocuflow.workspace.allowlist import stage_listed
 from ocuflow.workspace.dvc import dvc
 from ocuflow.workspace.git import ask, git, identity
 
@@ -65,7 +66,13 @@ class Clone:
             local.unlink(missing_ok=True)
             if (home / ".dvc" / "config.local").exists():
                 shutil.copyfile(home / ".dvc" / "config.local", local)
-            dvc(self.root, "cache", "dir", "--local", dvc(home, "cache", "dir").strip())
+            shared = self.root / ".dvc" / "tmp" / "shared-cache"  # a link, since DVC's settings hold ASCII only
+            shared.parent.mkdir(exist_ok=True)
+            shared.unlink(missing_ok=True)
+            cache = Path(dvc(home, "cache", "dir").rstrip("\n"))
+            cache.mkdir(parents=True, exist_ok=True)
+            shared.symlink_to(cache, target_is_directory=True)
+            dvc(self.root, "cache", "dir", "--local", str(shared.relative_to(self.root)))
 
     def check_out_latest(self) -> None:
         """The user's branch, with what earlier runs produced wherever the user has not changed it since."""
@@ -93,8 +100,9 @@ class Clone:
         with turn:
             if self.has_remote:
                 dvc(self.root, "push", *targets)
-            git(self.root, "add", "--all")
-            if git(self.root, "status", "--porcelain") or ask(self.root, "rev-parse", "--verify", "-q", "MERGE_HEAD"):
+            stage_listed(self.root)
+            staged = git(self.root, "diff", "--cached", "--name-only")
+            if staged or ask(self.root, "rev-parse", "--verify", "-q", "MERGE_HEAD"):
                 git(self.root, *identity(self.root), "commit", "--allow-empty", f"--message={message}")
             git(self.root, "push", "origin", f"{'' if branch == STATE else '+'}HEAD:refs/heads/{branch}")
             return git(self.root, "rev-parse", "HEAD")

@@ -17,6 +17,7 @@ from ocuflow.orchestration.notices import announce_verdict, notify
 from ocuflow.orchestration.processes import run_process
 from ocuflow.orchestration.stages import run_stage, stage_graph, stale_stages
 from ocuflow.workspace import Workspace
+from ocuflow.workspace.inputs import link_all_inputs
 
 RETRY_DELAYS = [float(seconds) for seconds in os.environ.get("OCUFLOW_RETRY_DELAYS", "10,60,300").split(",")]
 
@@ -62,6 +63,7 @@ class Progress:
     failures: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        link_all_inputs(Workspace(self.root))  # or DVC would take every run in a new clone for changed
         self.graph = stage_graph(self.root)
 
     def stages(self, *kinds: str) -> list[str]:

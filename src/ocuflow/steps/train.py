@@ -17,10 +17,13 @@ from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.loop import best_epoch
 from ocuflow.training.team import Team, join_team, launched
 from ocuflow.workspace import Workspace
+from ocuflow.workspace.inputs import link_inputs
 
 
 def run(workspace: Workspace, name: str) -> None:
     recipe = workspace.config.recipe_of(name)
+    if not launched():
+        link_inputs(workspace, name)  # a file may have arrived since `watch` ran, and DVC must record it
     with nullcontext() if launched() else claim_gpus(recipe.processes, recipe.device):
         device = choose_hardware(recipe.device).device
         if recipe.processes > 1 and not launched():

@@ -1,19 +1,22 @@
 """`ocuflow init`."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from ocuflow.config import read_yaml
 from ocuflow.errors import OcuflowError
-from ocuflow.storage import PACKAGE
+from ocuflow.storage import TEMPLATE
+from ocuflow.terminal import private
 from ocuflow.workspace import Workspace
+from ocuflow.workspace.allowlist import allow_named_files, tracked_but_unlisted, write_gitignore
 from ocuflow.workspace.git import ask, git, identity
+from ocuflow.workspace.inputs import link_all_inputs
 from ocuflow.workspace.params import editing, remove_datasets
 
-# A wheel carries the checkout's own copies; pyproject.toml lists them too.
-TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
 PIPELINE = ("dvc.yaml", "flows")
 SETTINGS = ("params.yaml", "prefect.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
+SHOWN = 20  # file names in a warning
 
 
 def create_workspace(root: Path, upgrade: bool = False) -> Workspace:
@@ -22,6 +25,10 @@ def create_workspace(root: Path, upgrade: bool = False) -> Workspace:
     is_new = not workspace.params.exists()
     if is_new and (taken := [name for name in (*PIPELINE, *SETTINGS) if (root / name).exists()]):
         raise OcuflowError(f"{root} has its own {taken[0]}; make the workspace in an empty folder")
+    workspace.root.mkdir(parents=True, exist_ok=True)
+    workspace.link_code()
+    if upgrade or not (root / ".gitignore").exists():
+        write_gitignore(root)
     for name in *PIPELINE, *SETTINGS:
         source, target = TEMPLATE / name, workspace.root / name
         if source != target and (not target.exists() or (upgrade and name in PIPELINE)):
@@ -31,26 +38,36 @@ def create_workspace(root: Path, upgrade: bool = False) -> Workspace:
             else:
                 shutil.copyfile(source, target)
     if is_new:
-        with (root / ".gitignore").open("a") as ignored:
-            ignored.write("\n# A link to the installed package\n/src/ocuflow\n")
         with editing(workspace.params) as params:  # a checkout's own datasets stay its own
             remove_datasets(params, [name for name in params["datasets"] if name not in params["samples"]])
     elif upgrade:
-        _ignore_as_the_template_does(root / ".gitignore")
         with editing(workspace.params) as params:  # which also adds the sections that it lacks
             for name, recipe in read_yaml(TEMPLATE / "params.yaml")["recipes"].items():
                 params.setdefault("recipes", {}).setdefault(name, recipe)
-    workspace.link_code()
+    allow_named_files(root)
+    if (root / "dvc.lock").exists():
+        with suppress(OcuflowError):  # a mistake in params.yaml is for the next command to report
+            link_all_inputs(workspace)
     if not (root / ".git").exists():
         git(root, "init", "--initial-branch=main")
     if not ask(root, "rev-parse", "--verify", "HEAD"):  # every model names a commit, so there must be one
         git(root, "add", *PIPELINE, *SETTINGS)
         git(root, *identity(root), "commit", "--message=Create an ocuflow workspace", *PIPELINE, *SETTINGS)
+    if upgrade:
+        _warn_of_tracked_files(root)
     return workspace
 
 
-def _ignore_as_the_template_does(path: Path) -> None:
-    """The rules go first and whole, since a later rule outranks an earlier one."""
-    rules, own = (TEMPLATE / ".gitignore").read_text(), path.read_text()
-    if rules not in own:
-        path.write_text(rules + "".join(f"{line}\n" for line in own.splitlines() if line not in rules.splitlines()))
+def _warn_of_tracked_files(root: Path) -> None:
+    names = tracked_but_unlisted(root)
+    if not names:
+        return
+    private.print("Warning: git tracks files that are not on the list in .gitignore:")
+    for name in names[:SHOWN]:
+        private.print(f"  {name!r}")
+    if len(names) > SHOWN:
+        private.print(f"  and {len(names) - SHOWN} more: git ls-files --cached --ignored --exclude-standard")
+    private.print(
+        "If one shows or names a patient, run `git rm --cached FILE` and remove it from the history and its copies. "
+        "To keep one, add `!/FILE` to the end of .gitignore."
+    )

@@ -7,10 +7,10 @@ from ocuflow.errors import PassingFault
 
 
 def git(folder: Path, *arguments: str) -> str:
-    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True, errors="surrogateescape")
     if done.returncode:
         raise PassingFault(f"git {arguments[0]} in {folder}: {done.stderr.strip()}")
-    return done.stdout.strip()
+    return done.stdout.rstrip("\n")
 
 
 def ask(folder: Path, *arguments: str) -> str:
