@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from options import as_layout, options_in
 from PIL import Image
-from support import fundus
+from support import fundus, ocuflow
 
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
@@ -280,6 +280,26 @@ def draw(path, seed):
         cv2.imwrite(str(path), pixels[..., ::-1].astype(np.uint16) * 16)
     else:
         Image.fromarray(pixels).save(path, quality=90)
+
+
+@pytest.mark.parametrize(("layout", "option", "sentence"), END_TO_END)
+def test_data_check_reads_a_layout(tmp_path, layout, option, sentence):
+    root = tmp_path / "export"
+    format, expected = make(root, layout, draw)
+    command = ["data", "check", root, "--format", format, "--out", tmp_path / "manifest.csv"]
+    if option:
+        assert option in " ".join(ocuflow(*command, code=1).text.split())
+    result = ocuflow(*command, *option.split())
+    assert sentence in " ".join(result.out.split())
+    manifest = pd.read_csv(tmp_path / "manifest.csv", dtype=str, keep_default_na=False)
+    assert_has(manifest, expected)
+    assert set(manifest.status) <= {"ok", "unlabelled"}
+    if layout in (patients_in_names, pairs_table, workbook_per_eye):
+        patients = manifest.groupby("patient")
+        assert patients.eye.agg(lambda eyes: " ".join(sorted(eyes))).tolist() == ["left right"] * 24
+        assert patients.split.nunique().max() == 1
+    if layout is mixed_names:
+        assert "several splits" in " ".join(result.text.split())
 
 
 def test_a_test_table_is_not_silently_matched_with_training_images(tmp_path):

@@ -10,6 +10,7 @@ from ocuflow.errors import OcuflowError
 BLANKS = {"", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "#n/a", "nan", "null", "unknown"}
 EYES = dict.fromkeys(("l", "left", "os", "oi", "le"), "left") | dict.fromkeys(("r", "right", "od", "re"), "right")
 SEXES = dict.fromkeys(("f", "female", "woman", "w"), "female") | dict.fromkeys(("m", "male", "man"), "male")
+WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -24,7 +25,7 @@ def plain(text: str) -> str:
 
 
 def whole(text: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", text)
+    return WHOLE_NUMBER.sub(r"\1", text) if text.endswith("0") else text
 
 
 def eye(cell: str) -> str:

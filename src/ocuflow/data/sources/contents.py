@@ -20,29 +20,31 @@ NUMBER = re.compile(r"[-+#]?\d+([.,]\d+)?")
 
 def discover_tables(path: Path, encodings: Sequence[str], pictures: Pictures) -> list[pd.DataFrame]:
     """Return each sheet in which a column names images, or the patients in their names."""
+    is_text = path.suffix.lower() in TEXT_SUFFIXES
     found = []
-    for place, reader in readings(path, encodings):
-        rows = list(islice(reader, MAX_ROWS + HEADER_WITHIN + 1))
+    for number, (place, reader) in enumerate(readings(path, encodings)):
+        rows = list(islice(reader, 2 * HEADER_WITHIN))
+        if is_text and number and all(len(row) < 2 for row in rows):  # the file does not use this separator
+            continue
+        rows += islice(reader, MAX_ROWS)
         width = max(map(len, rows), default=0)
         if not 0 < width * len(rows) <= MAX_CELLS:
             continue
         columns = [[row[i] if i < len(row) else "" for row in rows] for i in range(width)]
-        keys = [_naming_cells(column, pictures) for column in columns]
+        keys = [set(filter(pictures.index.find, set(column))) for column in columns]
+        if not any(keys):
+            keys = [{cell for cell in set(column) if _is_patient(cell, pictures)} for column in columns]
         key = max(range(width), key=lambda i: len(keys[i]))
         if keys[key]:
-            first = next(number for number, cell in enumerate(columns[key]) if cell in keys[key])
+            first = next(i for i, cell in enumerate(columns[key]) if cell in keys[key])
             found.append(((len(keys[key]), sum(map(bool, rows[first]))), place, rows, key, first))
-    if path.suffix.lower() in TEXT_SUFFIXES and found:  # one sheet, under the separator that fits best
+    if is_text and found:  # one sheet, under the separator that fits best
         found = [max(found, key=lambda reading: reading[0])]
     return [_table(*reading[1:]) for reading in found]
 
 
-def _naming_cells(cells: list[str], pictures: Pictures) -> set[str]:
-    distinct = set(cells) - {""}
-    files = {cell for cell in distinct if pictures.index.find(cell)}
-    if files:
-        return files
-    return {cell for cell in distinct if IDENTIFIER.fullmatch(whole(cell)) and pictures.by_patient.find(cell)}
+def _is_patient(cell: str, pictures: Pictures) -> bool:
+    return bool(IDENTIFIER.fullmatch(whole(cell)) and pictures.by_patient.find(cell))
 
 
 def _table(place: str, rows: list[list[str]], key: int, first: int) -> pd.DataFrame:

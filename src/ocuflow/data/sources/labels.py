@@ -64,7 +64,7 @@ def read_labels(table: pd.DataFrame, layout: Layout, titles: dict[str, str]) -> 
         understood += _describe_unknown(titles[name], unknown)
 
     rows = []
-    for cells in zip(*(column.findings for column in columns), strict=True):
+    for cells in zip(*(column.findings.tolist() for column in columns), strict=True):
         unanswered = [column for column, cell in zip(columns, cells, strict=True) if cell is None]
         present = [finding for cell in cells for finding in cell or ()]
         status = UNLABELLED if len(unanswered) == len(columns) else OK

@@ -33,11 +33,12 @@ def match_files(listing: Listing, pictures: Pictures, among_others: bool) -> pd.
             return [file for file in files if folder_splits.get(dirname(file)) == split] or files
         return files
 
-    given = rows.split if "split" in rows else pd.Series("", rows.index)
-    splits = [cells.SPLIT_NAMES.get(cells.plain(cell), own_split) for cell in given]
+    splits = [own_split] * len(rows)
+    if "split" in rows:
+        splits = [cells.SPLIT_NAMES.get(cells.plain(cell), own_split) for cell in rows.split]
     found = []
     if "image" in rows:
-        for row, name, split in zip(rows.index, rows.image, splits, strict=True):
+        for row, name, split in zip(rows.index.tolist(), rows.image.tolist(), splits, strict=True):
             found.append((row, name, narrow(pictures.index.find(name), split)))
     else:
         for row, patient, cell, split in zip(rows.index, rows.patient, rows.eye, splits, strict=True):

@@ -78,7 +78,7 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
     unread = {file for file in files if file.lower().endswith(SHEET_SUFFIXES)} - {one.file for one in listings}
     if unread and not named_tables(layout):
         understood.append(f"Not used: {counted(len(unread), 'table')} from which nothing could be taken.")
-    understood += describe_folder(rows.image)
+    understood += describe_folder(rows.image.tolist())
     if "split" in rows:
         understood += describe_splits(rows.split, "the tables")
     elif len({split_in(listing.place) for listing in labelled} - {""}) > 1:
@@ -95,7 +95,7 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
         to_manifest(pd.concat([present, *(one.absent for one in found)])),
         labels.questions,
         files=tuple(dict.fromkeys(needed)),
-        unlisted=tuple(sorted(set(pictures.images) - set(rows.image))),
+        unlisted=tuple(sorted(set(pictures.images) - set(rows.image.tolist()))),
         understood=(*understood, *labels.understood),
         doubts=(*doubts, *labels.doubts),
     )
@@ -185,7 +185,7 @@ def _fill(rows: pd.DataFrame, side: pd.DataFrame) -> pd.DataFrame:
 def _split_doubts(listings: list[Listing], rows: pd.DataFrame, layout: Layout) -> list[str]:
     """Return a doubt if a table is named for one split and all its images lie in the folder of another."""
     table_split = split_in(listings[0].file)
-    folder = commonpath([dirname(image) for image in rows.image])
+    folder = commonpath(set(map(dirname, rows.image.tolist())))
     if layout.image_folder or not table_split or split_in(folder) in ("", table_split) or listings[1:]:
         return []
     return [
