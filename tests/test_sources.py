@@ -253,6 +253,18 @@ def test_a_column_that_may_hold_patients_is_asked_about(tmp_path):
     assert table(*arguments, patient="-").doubts == ()
 
 
+def test_a_column_that_may_hold_splits_is_asked_about(tmp_path):
+    arguments = tmp_path, "label,subset", "1,Training", "0,Test"
+    assert options_in(table(*arguments).doubts[0]) == [["--split", "subset"], ["--split", "-"]]
+    assert table(*arguments, split="subset").manifest.split.tolist() == ["train", "test"]
+    assert table(*arguments, split="-").doubts == ()
+
+
+def test_a_column_of_names_outranks_one_of_row_numbers(tmp_path):
+    found = source(tmp_path, "table", ["1.png", "2.png"], "No,photo,DR\n1,2.png,1\n2,1.png,0\n")
+    assert found.manifest.labels.tolist() == ["", "dr"]
+
+
 def test_a_pattern_outranks_only_a_column_that_was_found_by_its_name(tmp_path):
     arguments = tmp_path, "label,patient", "1,a"
     assert table(*arguments, patient_pattern="(.)").manifest.patient.tolist() == [""]

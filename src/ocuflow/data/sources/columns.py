@@ -24,6 +24,7 @@ USUAL_NAMES = {
     "split": ("split",),
 }
 USUAL_LABELS = ("labels", "label", "diagnosis", "class")
+NEARLY = 0.8  # of the files that the best column names
 PATIENT_NAME = re.compile(
     r"(patient|pat|pt|subject|subj|participant|person|case|paciente)(id|no|nr|num|number|code|identifier|name|key)?"
     r"|(id|code)(patient|paciente)|pid|(hospital|nhs|record)(id|no|number)"
@@ -101,12 +102,16 @@ def find_image_column(sheet: pd.DataFrame, names: list[str], pictures: Pictures)
     for name in names:
         files = {cell: pictures.index.find(cell) for cell in sheet[name].unique()}
         named[name] = {cell: found for cell, found in files.items() if found}
+    most = max(map(len, named.values()), default=0)
+    named = {name: found for name, found in named.items() if len(found) > NEARLY * most}
+    # A row's number may be a file's by chance, and a name is not.
+    named = {name: found for name, found in named.items() if not all(map(str.isdecimal, found))} or named
     best = max(named, key=lambda name: len(named[name]), default=None)
     # Grades also name files, where files are numbered.
-    if best is None or not named[best] or 4 * sheet[best].nunique() < sheet[best].ne("").sum():
+    if best is None or 4 * sheet[best].nunique() < sheet[best].ne("").sum():
         return None
-    for name in names:
-        if name != best and len(named[name]) > 0.8 * len(named[best]):
+    for name in named:
+        if name != best:
             pairs = zip(sheet[best].map(named[best].get), sheet[name].map(named[name].get), strict=True)
             if any(isinstance(a, list) and isinstance(b, list) and set(a).isdisjoint(b) for a, b in pairs):
                 raise OcuflowError(

@@ -26,12 +26,12 @@ class Listing:
     place: str  # the file, and the sheet in it
     rows: pd.DataFrame  # a column of cells per role; without `image`, the files are found by patient and eye
     labels: pd.DataFrame  # a column per label, or none in a table that only says who is who
-    titles: dict[str, str]  # what to call each role and label in a message
+    titles: dict[str, str]  # what to call each role and label in a message; empty if no column states it
     guessed: bool  # whether the columns of labels were chosen without a usual name or an option
     question: str = ""  # which columns hold labels, if that is not clear
     may_have_labels: bool = False  # whether that question has an answer to suggest
     understood: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    doubts: dict[str, str] = field(default_factory=dict)  # by the role that an unused column may have
 
 
 def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictures) -> Listing | None:
@@ -68,7 +68,7 @@ def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictu
         roles = {"image": roles["image"]}  # any table may have such numbers, so what else it says is not believed
     if layout.patient_pattern and not layout.patient and "image" in roles and "patient" in roles:
         unused.append(roles.pop("patient"))
-    doubts = [] if "patient" in roles else _patient_doubts(sheet, unused, layout)
+    doubts = _role_doubts(sheet, roles, unused, layout)
     described = [f"{role} in {titles[name]}" for role, name in roles.items()]
     if labels:
         described.append("labels in " + " and ".join(titles[name] for name in labels.values()))
@@ -90,7 +90,7 @@ def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictu
         place,
         rows=pd.DataFrame({role: sheet[name] for role, name in roles.items()}),
         labels=pd.DataFrame({label: sheet[name] for label, name in labels.items()}, sheet.index),
-        titles={key: titles.get(name, "its name") for key, name in (roles | labels).items()},
+        titles={key: titles.get(name, "") for key, name in (roles | labels).items()},
         guessed=guessed,
         question=_which_labels(place, likely, possible, free) if guessed else "",
         may_have_labels=bool(possible),
@@ -194,15 +194,20 @@ def _which_labels(place: str, likely: list[str], possible: list[str], free: list
     return f"{place}: it is not clear which columns hold labels; name them, as in {' or '.join(choices)}"
 
 
-def _patient_doubts(sheet: pd.DataFrame, unused: list[str], layout: Layout) -> list[str]:
-    """Return a doubt if a column that is not used may say who is who."""
-    if layout.patient or layout.patient_pattern:
-        return []
-    for name in unused:
-        is_repeated_id = column_key(name) == "id" and sheet[name][sheet[name] != ""].duplicated().any()
-        if columns.is_patient_name(name) or is_repeated_id:
-            return [
-                f"column {name!r} may hold the patients; say so with {single_option('patient', name)}, "
-                f"or that it does not with {single_option('patient', NONE)}"
-            ]
-    return []
+def _role_doubts(sheet: pd.DataFrame, roles: dict[str, str], unused: list[str], layout: Layout) -> dict[str, str]:
+    """Return a doubt for each role that has no column, if one that is not used looks the part."""
+    candidates = {}
+    for name in reversed(unused):
+        filled = sheet[name][sheet[name] != ""]
+        is_repeated_id = column_key(name) == "id" and filled.duplicated().any() and EYE not in sheet
+        if (columns.is_patient_name(name) or is_repeated_id) and not layout.patient_pattern:
+            candidates["patient"] = name
+        values = {cells.plain(cell) for cell in filled.unique()}
+        if len(values) > 1 and values <= set(cells.SPLIT_NAMES):
+            candidates["split"] = name
+    return {
+        role: f"column {name!r} may hold each image's {role}; say so with {single_option(role, name)}, "
+        f"or that it does not with {single_option(role, NONE)}"
+        for role, name in candidates.items()
+        if role not in roles and not getattr(layout, role)
+    }

@@ -85,8 +85,7 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
         understood.append(f"The sheets' names are not taken as splits without {option('tables', labelled[0].file)}.")
 
     labels = read_labels(pd.concat(one.labels for one in found), layout, labelled[0].titles)
-    doubts = [] if _has_patient_column(used) else [doubt for listing in used for doubt in listing.doubts][:1]
-    doubts += _split_doubts(labelled, rows, layout)
+    doubts = _role_doubts(used) + _split_doubts(labelled, rows, layout)
     present = rows.assign(**{name: labels.rows[name].to_numpy() for name in labels.rows})
     # Files that a name fits too many of belong to a copy, where the name must fit as many.
     needed = [*(listing.file for listing in used), *layout.tables, *(file for one in found for file in one.ambiguous)]
@@ -105,8 +104,11 @@ def _has_images(listing: Listing, pictures: Pictures) -> bool:
     return any(match_files(listing, pictures, among_others=True).files)
 
 
-def _has_patient_column(listings: list[Listing]) -> bool:
-    return any(listing.titles.get("patient", "").startswith("column") for listing in listings)
+def _role_doubts(listings: list[Listing]) -> list[str]:
+    """Return the doubts about roles for which no table has a column."""
+    doubts = {role: doubt for listing in listings for role, doubt in listing.doubts.items()}
+    stated = {role for listing in listings for role, title in listing.titles.items() if title}
+    return [doubt for role, doubt in doubts.items() if role not in stated]
 
 
 def _require_images(root: Path, first: Listing, matches: pd.DataFrame, pictures: Pictures) -> None:
