@@ -1,11 +1,15 @@
-"""How many edited copies the audit finds: python benchmarks/copies.py FOLDER fundus|oct"""
+"""How many edited copies are found: python benchmarks/copies.py FOLDER fundus|oct
+
+The audit has both files. The record has only the descriptors of the originals, among which it must pick the right one.
+"""
 
 import io
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance
 
 from ocuflow.data import duplicates
 from ocuflow.runtime.files import list_images
@@ -13,27 +17,64 @@ from ocuflow.runtime.parallel import parallel_map
 from ocuflow.runtime.preprocessing import Preprocessing
 from ocuflow.runtime.quality import SIDE
 
-EDITS = {  # scale, brightness, JPEG quality, mirrored
-    "half size": (0.5, 1, 90, False),
-    "JPEG quality 40": (1, 1, 40, False),
-    "30% brighter": (1, 1.3, 90, False),
-    "mirrored, 30% darker": (1, 0.7, 90, True),
-    "half size, 30% brighter, quality 40": (0.5, 1.3, 40, False),
+
+@dataclass(frozen=True)
+class Edit:
+    width: float = 1
+    height: float = 1
+    brightness: float = 1
+    quality: int = 90
+    mirror: Image.Transpose | None = None
+
+    def __call__(self, path: Path) -> bytes:
+        image = Image.open(path).convert("RGB")
+        image = image.resize((round(image.width * self.width), round(image.height * self.height)))
+        image = ImageEnhance.Brightness(image).enhance(self.brightness)
+        if self.mirror is not None:
+            image = image.transpose(self.mirror)
+        copy = io.BytesIO()
+        image.save(copy, "JPEG", quality=self.quality)
+        return copy.getvalue()
+
+
+EDITS = {
+    "JPEG quality 90": Edit(),
+    "JPEG quality 40": Edit(quality=40),
+    "half size": Edit(width=0.5, height=0.5),
+    "another aspect ratio": Edit(width=0.75),
+    "30% brighter": Edit(brightness=1.3),
+    "mirrored left to right, 30% darker": Edit(brightness=0.7, mirror=Image.Transpose.FLIP_LEFT_RIGHT),
+    "mirrored top to bottom": Edit(mirror=Image.Transpose.FLIP_TOP_BOTTOM),
+    "half size, 30% brighter, quality 40": Edit(width=0.5, height=0.5, brightness=1.3, quality=40),
 }
 
 
-def is_found(path: Path, modality: str, scale: float, brightness: float, quality: int, mirrored: bool) -> bool:
-    image = ImageEnhance.Brightness(ImageOps.scale(Image.open(path), scale)).enhance(brightness)
-    (ImageOps.mirror(image) if mirrored else image).save(copy := io.BytesIO(), "JPEG", quality=quality)
-    pair = path, copy.getvalue()
-    signatures = np.stack([duplicates.signature(Preprocessing(modality, SIDE)(one), modality) for one in pair])
-    details = map(Preprocessing(modality, duplicates.DETAIL_SIDE), pair)
-    return bool(len(duplicates.candidates(signatures, 0))) and duplicates.likeness(*details, modality) > duplicates.SAME
+def describe(images: list, modality: str) -> duplicates.Descriptors:
+    frame = Preprocessing(modality, SIDE).frame
+    return duplicates.Descriptors.of(parallel_map(lambda image: duplicates.describe(frame(image), modality), images))
+
+
+def audit_finds(original: Path, copy: bytes, modality: str) -> bool:
+    if not len(duplicates.candidates(describe([original, copy], modality).signatures, 0)):
+        return False
+    details = map(Preprocessing(modality, duplicates.DETAIL_SIDE), (original, copy))
+    return duplicates.likeness(*details, modality) > duplicates.SAME
 
 
 if __name__ == "__main__":
     folder, modality = Path(sys.argv[1]), sys.argv[2]
-    paths = [folder / name for name in np.random.default_rng(0).permutation(list_images(folder))[:300]]
+    paths = [folder / name for name in np.random.default_rng(0).permutation(list_images(folder))]
+    originals = paths[:300]
+    known = describe(paths, modality)
     for name, edit in EDITS.items():
-        found = list(parallel_map(lambda path, edit=edit: is_found(path, modality, *edit), paths))
-        print(f"{name}: {np.mean(found):.1%} of {len(found)}")
+        copies = list(parallel_map(edit, originals))
+        found = [audit_finds(original, copy, modality) for original, copy in zip(originals, copies, strict=True)]
+        places = duplicates.recognise(describe(copies, modality), known)
+        # A dataset may hold a picture twice, and then either is right.
+        recognised = [
+            place >= 0 and (place == row or audit_finds(paths[row], paths[place].read_bytes(), modality))
+            for row, place in enumerate(places)
+        ]
+        print(f"{name}: the audit finds {np.mean(found):.1%} and the record {np.mean(recognised):.1%} of {len(copies)}")
+    strangers = duplicates.recognise(describe(originals, modality), describe(paths[300:], modality))
+    print(f"Originals that the record takes for another of the images: {(strangers >= 0).sum()}")

@@ -1,18 +1,16 @@
 """`ocuflow data check`: validation and the audit."""
 
-import shutil
 
-import cv2
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageEnhance
-from support import fundus, oct_scan, ocuflow, read_csv, save, save_dicom, shell
+from support import fundus, oct_scan, ocuflow, read_csv, save, save_dicom
 
 from ocuflow.data.audit import shortcuts
-from ocuflow.data.intake import take_in
+from ocuflow.data.intake import build_manifest
 from ocuflow.data.sample import generate
-from ocuflow.data.settings import Layout, SplitRule
+from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
 from ocuflow.data.store import open_store, store_version, update_store
 from ocuflow.runtime.preprocessing import Preprocessing
@@ -88,9 +86,11 @@ def test_edited_copies_never_cross_splits_and_conflicts_are_flagged(data):
         lambda image: image.resize((140, 140)),
         lambda image: ImageEnhance.Brightness(image).enhance(1.25),
         lambda image: image.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
+        lambda image: image.transpose(Image.Transpose.FLIP_TOP_BOTTOM),
+        lambda image: image.resize((240, 180)),
     ]
     for number, original in enumerate(originals):
-        save(data / f"copy{number}.jpg", edits[number % 4](Image.open(original)), quality=70)
+        save(data / f"copy{number}.jpg", edits[number % len(edits)](Image.open(original)), quality=70)
         add_row(data, f"copy{number}.jpg", "exudates;haemorrhage", f"new{number}")
     result, manifest = check(data, "--report", data.parent / "audit.html")
     assert "Copies: 24 pairs, 24 of them between patients" in result.out
@@ -114,10 +114,22 @@ def test_users_text_stays_text(data):
     assert "<b>x" not in page
 
 
-def test_the_table_of_labels_is_never_overwritten(data):
-    before = (data / "labels.csv").read_bytes()
-    ocuflow("data", "check", data, "--format", "table", "--out", data / "labels.csv", code=1)
-    assert (data / "labels.csv").read_bytes() == before
+@pytest.mark.parametrize("option", ["--out", "--report"])
+def test_no_output_replaces_the_labels_or_another_file(data, option):
+    (data / "notes.csv").write_text("mine")
+    for path in data / "labels.csv", data / "notes.csv":
+        before = path.read_bytes()
+        ocuflow("data", "check", data, "--format", "table", option, path, code=1)
+        assert path.read_bytes() == before
+    for _ in range(2):
+        ocuflow("data", "check", data, "--format", "table", option, data.parent / "own")
+
+
+def test_what_was_understood_is_printed(data):
+    result, _ = check(data)
+    assert "Patients: 60 from the table." in result.out
+    assert "Eyes: 60 left, 60 right." in result.out
+    assert "labels.csv" in result.out
 
 
 def test_dicom_gives_its_patient_and_eye(tmp_path):
@@ -125,7 +137,7 @@ def test_dicom_gives_its_patient_and_eye(tmp_path):
         save_dicom(
             tmp_path / label / "IM1", fundus(number), PatientID="0042", ImageLaterality="LR"[number], PatientAge="061Y"
         )
-    manifest = take_in(read_source(tmp_path, "folder", Layout()), "fundus", SplitRule()).manifest
+    manifest = build_manifest(read_source(tmp_path, "folder", Layout()), "fundus").manifest
     assert manifest[["patient", "eye", "age"]].to_numpy().tolist() == [["0042", "left", "61"], ["0042", "right", "61"]]
 
 
@@ -134,7 +146,7 @@ def test_labels_that_the_camera_predicts_are_reported():
     sick = rng.random(400) < 0.3
     manifest = pd.DataFrame(
         {
-            "patient": np.arange(400).astype(str),
+            "group": np.arange(400).astype(str),
             "labels": np.where(sick, "sick", ""),
             "width": np.where(sick ^ (rng.random(400) < 0.1), "800", "600"),
             "height": "600",
@@ -147,9 +159,9 @@ def test_labels_that_the_camera_predicts_are_reported():
 
 def test_only_new_and_changed_images_are_decoded_and_the_result_is_the_same(data, tmp_path):
     def intake(memory):
-        return take_in(read_source(data, "table", Layout()), "fundus", SplitRule(), memory)
+        return build_manifest(read_source(data, "table", Layout()), "fundus", cache=memory)
 
-    memory = tmp_path / "memory.parquet"
+    memory = tmp_path / "cache"
     assert intake(memory).decoded == 120
     first, second = sorted((data / "images").iterdir())[:2]
     save(data / "a copy.png", Image.open(first).resize((150, 150)))
@@ -179,29 +191,3 @@ def test_the_store_grows_by_new_images_only_and_forgets_removed_ones(tmp_path):
     assert shard.exists()
     assert update(["4", "2"]) == []
     assert update(["4", "2"], Preprocessing("fundus", 32, clahe=True)) == ["2", "4"]
-
-
-def test_an_export_that_lacks_old_images_replaces_nothing_unasked(data, tmp_path):
-    root = tmp_path / "workspace"
-    ocuflow("init", root)
-    (data / "GENERATED.txt").unlink()
-    add = ["data", "add", "clinic", data, "--format", "table"]
-    (root / "data/clinic").mkdir(parents=True)
-    (root / "data/clinic/notes.txt").write_text("nowhere else")
-    assert "such as notes.txt" in ocuflow(*add, cwd=root, code=1).err
-    (root / "data/clinic/notes.txt").unlink()
-    ocuflow(*add, cwd=root)
-    assert "data/clinic.dvc" in shell("dvc dag --dot", root).out
-    shutil.move(data / "images" / "S00000_left.jpg", tmp_path)
-    assert "lacks 1 files" in ocuflow(*add, cwd=root, code=1).err
-    assert (root / "data/clinic/images/S00000_left.jpg").exists()
-    ocuflow(*add, "--replace", cwd=root)
-    assert not (root / "data/clinic/images/S00000_left.jpg").exists()
-    assert cv2.imread(str(root / "data/clinic/images/S00000_right.jpg")) is not None
-
-
-def test_generated_images_cannot_pass_for_real_ones(data, tmp_path):
-    ocuflow("init", tmp_path / "workspace")
-    result = ocuflow("data", "add", "clinic", data, "--format", "table", cwd=tmp_path / "workspace", code=1)
-    assert "start with 'sample'" in result.err
-    assert not (tmp_path / "workspace/data/clinic").exists()

@@ -4,16 +4,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ocuflow.data.identities import Identities
+from ocuflow.data.people import patient_key
 from ocuflow.data.settings import SplitRule
-from ocuflow.data.split import assign_splits, patient_key, split_of
+from ocuflow.data.split import leave_out_leaks, propose_splits, split_of
 
 RULE = SplitRule()
 identifiers = st.lists(st.text("0123aAbB", min_size=1, max_size=3), min_size=1, max_size=40)
 
 
 def split(patients, copies=(), given_splits=""):
-    manifest = pd.DataFrame({"patient": patients, "split": given_splits, "status": "ok"})
-    return assign_splits(manifest, RULE, np.array(copies, int).reshape(-1, 2))
+    manifest = pd.DataFrame({"patient": patients, "identifier": patients, "split": given_splits, "status": "ok"})
+    images = manifest.assign(picture=manifest.index.astype(str), scope="", given=manifest.split)
+    persons, past = Identities().recall(images, np.array(copies, int).reshape(-1, 2))
+    return leave_out_leaks(manifest, propose_splits(manifest, RULE, past), persons, past)
 
 
 def test_splits_are_the_same_in_every_release():
@@ -63,6 +67,12 @@ def test_a_split_that_the_source_lacks_comes_out_of_its_training_patients():
     result = split([str(p) for p in range(300)], given_splits=["train"] * 250 + ["test"] * 50)
     assert (result.split == "test").tolist() == [False] * 250 + [True] * 50
     assert 20 < (result.split == "val").sum() < 60
+
+
+def test_a_stray_row_is_no_validation_split():
+    before = split([str(p) for p in range(300)], given_splits=["train"] * 250 + ["test"] * 50)
+    after = split([str(p) for p in range(301)], given_splits=["train"] * 250 + ["test"] * 50 + ["val"])
+    assert after.split.tolist() == [*before.split, "val"]
 
 
 def test_spelling_does_not_move_a_patient():

@@ -60,7 +60,7 @@ def shortcuts(usable: pd.DataFrame) -> dict[str, dict[str, float]]:
     attributes = {"image size": usable.width + "x" + usable.height, "site": usable.site, "camera": usable.camera}
     labels = m.indicators(usable.labels)
     labels = labels.loc[:, labels.sum().between(SHORTCUT_CASES, len(labels) - SHORTCUT_CASES)]
-    fold = pd.factorize(usable.patient, sort=True)[0] % FOLDS
+    fold = pd.factorize(usable.group, sort=True)[0] % FOLDS
     found = {}
     for attribute, values in attributes.items():
         if values.nunique() < 2:

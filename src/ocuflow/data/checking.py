@@ -1,12 +1,10 @@
-"""Checking a source from end to end, as `data check`, `data add` and the validate stage all do."""
+"""Auditing and validating a manifest, as `data check`, `data add` and the validate stage all do."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from ocuflow.data.audit import Audit, audit
-from ocuflow.data.intake import Intake, take_in
-from ocuflow.data.settings import Limits, Modality, SplitRule
-from ocuflow.data.sources import Source
+from ocuflow.data.intake import Intake
+from ocuflow.data.settings import Limits
 from ocuflow.data.validation import Outcome, validate
 from ocuflow.errors import OcuflowError
 
@@ -23,6 +21,5 @@ class Checked:
             raise OcuflowError(f"the data failed validation: {reasons}", private=False)
 
 
-def check(source: Source, modality: Modality, rule: SplitRule, limits: Limits, memory: Path | None = None) -> Checked:
-    intake = take_in(source, modality, rule, memory)
+def check(intake: Intake, limits: Limits) -> Checked:
     return Checked(intake, audit(intake), validate(intake, limits))

@@ -1,78 +1,93 @@
-"""Decoding every image once, and remembering what was found until its file changes."""
+"""Decoding every image once, and keeping what was found by the digest of its file."""
 
 import hashlib
 from collections import Counter
-from dataclasses import asdict, dataclass, fields
-from functools import cache, lru_cache
+from dataclasses import dataclass, fields
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ocuflow.data import duplicates
-from ocuflow.data.archives import file_of, locate
+from ocuflow.data.archives import locate
+from ocuflow.data.digests import content_digests
 from ocuflow.data.headers import Header, read_header
 from ocuflow.data.manifest import join
 from ocuflow.data.settings import Modality
 from ocuflow.errors import OcuflowError
 from ocuflow.frames import write_parquet
 from ocuflow.runtime import quality
-from ocuflow.runtime.images import MAX_BYTES, UnreadableImage
+from ocuflow.runtime.images import UnreadableImage
 from ocuflow.runtime.parallel import parallel_map
 from ocuflow.runtime.preprocessing import Preprocessing
 from ocuflow.storage import code_fingerprint, fingerprint
 from ocuflow.terminal import progress
 
-# What is remembered holds only for this code.
+# What is cached holds only for this code.
 CODE = ("runtime/*.py", "data/duplicates.py", "data/headers.py", "data/inspection.py")
+MODALITY_SAMPLE = 25
 
 
 @dataclass(frozen=True)
 class Facts(Header):
     error: str = ""  # why it cannot be read
-    digest: str = ""
+    pixels: str = ""  # their digest, which a file's name, comments and tags do not change
     width: str = ""
     height: str = ""
     fault: str = ""
     traits: str = ""
-    signature: bytes = b""
+    descriptor: bytes = b""
     copy_of: str = ""  # digests of earlier images
+
+
+FACTS = [field.name for field in fields(Facts)]
 
 
 @dataclass(frozen=True)
 class Inspection:
-    facts: pd.DataFrame  # by image
-    decoded: int  # how many were not remembered
+    facts: pd.DataFrame  # by image, with its digest
+    decoded: int  # how many were not in the cache
 
 
-def inspect_images(root: Path, images: list[str], modality: Modality, memory: Path | None) -> Inspection:
-    version = fingerprint(modality, code_fingerprint(*CODE))
-    stamp = cache(lambda file: f"{version} {_stamp(root / file)}")
-    wanted = pd.DataFrame({"image": images, "stamp": [stamp(file_of(image)) for image in images]}, dtype=str)
-    columns = [field.name for field in fields(Facts)]
-    known = wanted.iloc[:0].reindex(columns=[*wanted, *columns])
-    if memory and memory.exists():
-        known = wanted.merge(pd.read_parquet(memory))
-    new = wanted[~wanted.image.isin(known.image)].reset_index(drop=True)
+def inspect_images(root: Path, images: list[str], modality: Modality, cache: Path | None) -> Inspection:
+    """Return what each image holds, and which others it is a copy of. `cache` is a folder."""
+    digests = content_digests(root, images, cache)
+    # A file that cannot be opened has no digest, and has a reason of its own.
+    wanted = pd.DataFrame({"image": images, "digest": [digests[image] or image for image in images]}, dtype=str)
+    distinct = wanted.drop_duplicates("digest")
+    cached = cache and cache / f"facts-{fingerprint(modality, code_fingerprint(*CODE))}.parquet"
+    known = distinct.iloc[:0].reindex(columns=["image", "digest", *FACTS])
+    if cached and cached.exists():
+        known = distinct.merge(pd.read_parquet(cached))
 
+    new = distinct[~distinct.digest.isin(known.digest)].reset_index(drop=True)
     found = parallel_map(lambda image: vars(_inspect(locate(root, image), modality)), new.image)
-    new = new.join(pd.DataFrame(progress(found, "Checking images", len(new)), columns=columns))
+    new = new.join(pd.DataFrame(progress(found, "Checking images", len(new)), columns=FACTS))
     readable = pd.concat([known, new[new.error == ""]], ignore_index=True)
     readable["copy_of"] = _find_copies(root, readable, len(known), modality)
-    if memory and (len(new) or len(known) < len(images)):  # unreadable files are tried again: causes pass
-        write_parquet(readable, memory)
-    facts = pd.concat([readable, new[new.error != ""]]).set_index("image").drop(columns=["stamp", "signature"])
-    return Inspection(facts.astype(str), len(new))
+    if cached and len(readable) > len(known):  # unreadable files are tried again, since causes pass
+        for outdated in set(cached.parent.glob("facts-*")) - {cached}:
+            outdated.unlink(missing_ok=True)
+        write_parquet(readable.drop(columns="image"), cached)
+
+    by_digest = pd.concat([readable, new[new.error != ""]]).drop(columns="image")
+    facts = wanted.merge(by_digest).set_index("image")
+    facts = facts.astype({column: str for column in facts if column != "descriptor"})
+    return Inspection(facts.assign(digest=facts.digest.where(facts.error == "", "")), len(new))
 
 
 def detect_modality(root: Path, images: list[str]) -> Modality:
-    """By majority of a sample."""
+    """Return the modality of most of a sample of the images."""
     votes: Counter[Modality] = Counter()
-    sample = images[:: max(1, len(images) // 25)]
+    sample = images[:: max(1, len(images) // MODALITY_SAMPLE)]
     for image in sample:
-        fundus, oct = (_inspect(locate(root, image), modality) for modality in ("fundus", "oct"))
-        is_fundus = not (fundus.error or fundus.fault) and (bool(fundus.traits) or "grey" not in oct.traits)
-        votes.update(["fundus"] if is_fundus else ["oct"] if "layered" in oct.traits else [])
+        as_fundus = _inspect(locate(root, image), "fundus")
+        as_oct = _inspect(locate(root, image), "oct")
+        if not (as_fundus.error or as_fundus.fault) and (as_fundus.traits or "grey" not in as_oct.traits):
+            votes["fundus"] += 1
+        elif "layered" in as_oct.traits:
+            votes["oct"] += 1
     for modality, count in votes.most_common(1):
         if count > len(sample) / 2:
             return modality
@@ -82,46 +97,44 @@ def detect_modality(root: Path, images: list[str]) -> Modality:
     )
 
 
-def _stamp(path: Path) -> str:
-    try:
-        status = path.stat()
-    except OSError:
-        return "absent"
-    return f"{status.st_size} {status.st_mtime_ns}"
-
-
 def _inspect(source: Path | np.ndarray, modality: Modality) -> Facts:
+    header = read_header(source) if isinstance(source, Path) else Header()
     try:
-        content = source.read_bytes() if isinstance(source, Path) and source.stat().st_size <= MAX_BYTES else source
-        framed = Preprocessing(modality, quality.SIDE).frame(content)
-    except OSError as error:
-        return Facts(error=error.strerror or "cannot be opened")
+        framed = Preprocessing(modality, quality.SIDE).frame(source)
     except UnreadableImage as error:
-        return Facts(error=str(error))
+        return Facts(**vars(header), error=str(error))
     assessed = quality.assess(framed.pixels, modality)
-    identity = content if isinstance(content, bytes) else np.asarray(content).tobytes()
     return Facts(
-        **asdict(read_header(content) if isinstance(content, bytes) else Header()),
-        digest=hashlib.sha256(identity).hexdigest()[:32],
+        **vars(header),
+        pixels=hashlib.sha256(framed.pixels.tobytes()).hexdigest()[:32],
         width=str(framed.size[0]),
         height=str(framed.size[1]),
         fault=assessed.fault,
         traits=join(assessed.traits),
-        signature=duplicates.signature(framed.pixels, modality).tobytes(),
+        descriptor=b"" if assessed.fault else duplicates.describe(framed, modality),
     )
 
 
 def _find_copies(root: Path, facts: pd.DataFrame, first_new: int, modality: Modality) -> pd.Series:
-    """`copy_of`, with the rows from `first_new` on compared to all before them."""
-    searched = facts[(facts.fault == "") & ~facts.digest.duplicated()]
-    images, digests = searched.image.tolist(), searched.digest.tolist()
-    signatures = np.frombuffer(b"".join(searched.signature), np.float16).reshape(-1, duplicates.BANDS**2)
+    """Return `copy_of`, with the rows from `first_new` on compared to all before them."""
+    searched = facts[facts.fault == ""]
+    images = searched.image.tolist()
+    digests = searched.digest.tolist()
+    pixels = searched.pixels.tolist()
+    signatures = duplicates.Descriptors.of(searched.descriptor).signatures
     pairs = duplicates.candidates(signatures, int((searched.index < first_new).sum()))
+
     detail = Preprocessing(modality, duplicates.DETAIL_SIDE)
     picture = lru_cache(256)(lambda row: detail(locate(root, images[row])))
-    scores = parallel_map(lambda pair: duplicates.likeness(picture(pair[0]), picture(pair[1]), modality), pairs)
+
+    def is_copy(pair: np.ndarray) -> bool:
+        later, earlier = pair
+        if pixels[later] == pixels[earlier]:
+            return True
+        return duplicates.likeness(picture(later), picture(earlier), modality) > duplicates.SAME
+
     copy_of = dict(zip(digests, searched.copy_of, strict=True))
-    for (later, earlier), score in zip(pairs, progress(scores, "Comparing similar images", len(pairs)), strict=True):
-        if score > duplicates.SAME:
-            copy_of[digests[later]] = join(filter(None, [copy_of[digests[later]], digests[earlier]]))
+    verdicts = list(progress(parallel_map(is_copy, pairs), "Comparing similar images", len(pairs)))
+    for later, earlier in pairs[np.array(verdicts, bool)]:
+        copy_of[digests[later]] = join(filter(None, [copy_of[digests[later]], digests[earlier]]))
     return facts.digest.map(copy_of).fillna("").astype(str)

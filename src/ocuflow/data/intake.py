@@ -7,16 +7,22 @@ import numpy as np
 import pandas as pd
 
 from ocuflow.data import manifest as m
+from ocuflow.data import people
+from ocuflow.data.identities import Identities
 from ocuflow.data.inspection import inspect_images
 from ocuflow.data.sample import GENERATED_MARK
-from ocuflow.data.settings import Modality, SplitRule
+from ocuflow.data.settings import Modality
 from ocuflow.data.sources import Source
-from ocuflow.data.split import assign_splits
+from ocuflow.data.split import leave_out_leaks, propose_splits
 from ocuflow.runtime.quality import Quality
 
 NEARLY_ALL = 0.9  # a trait that this share of a dataset has is required of the rest
+
 SAMPLE = "Sample: the images are generated, so results say nothing about real eyes."
-ANONYMOUS = "The data has no patient identifiers: one patient may be in several splits, and scores may be too high."
+MAY_LEAK = "one patient may be in several splits, and scores may be too high."
+ANONYMOUS = f"The data has no patient identifiers: {MAY_LEAK}"
+PARTLY_ANONYMOUS = f"Some of the data has no patient identifiers: {MAY_LEAK}"
+DOUBTFUL = f"Patients are guessed from names that may count images or visits: {MAY_LEAK}"
 
 
 @dataclass(frozen=True)
@@ -24,54 +30,118 @@ class Intake:
     source: Source
     modality: Modality
     manifest: pd.DataFrame
+    pictures: pd.Series  # of the manifest's rows, as `identities` names them
     copies: np.ndarray  # pairs of manifest rows
+    identities: Identities  # with this source in it
     traits: tuple[str, ...]
-    has_patients: bool
-    given_split: bool
+    understood: tuple[str, ...]  # of patients and eyes
+    caveats: tuple[str, ...]  # what every result from this data must say
     decoded: int
 
     @property
     def generated(self) -> bool:
-        return (self.source.root / GENERATED_MARK).exists()
+        return SAMPLE in self.caveats
 
     @property
-    def caveats(self) -> list[str]:
-        """What every result from this data must say."""
-        return [text for text, applies in ((SAMPLE, self.generated), (ANONYMOUS, not self.has_patients)) if applies]
+    def given_split(self) -> bool:
+        return bool((self.source.manifest.split != "").any())
 
 
-def take_in(source: Source, modality: Modality, rule: SplitRule, memory: Path | None = None) -> Intake:
+def build_manifest(
+    source: Source,
+    modality: Modality,
+    pattern: str | None = None,
+    identities: Identities | None = None,
+    cache: Path | None = None,
+) -> Intake:
+    """Open every image, tell whose it is, and split. `identities` has the split rule and all that went before."""
+    identities = identities or Identities()
     manifest = source.manifest.copy()
-    inspection = inspect_images(source.root, m.usable(manifest).image.tolist(), modality, memory)
-    facts = inspection.facts.reindex(manifest.image).fillna("").set_axis(manifest.index)
-    for column in "patient", "eye", "age", "sex", "camera", "width", "height", "digest":
+    is_there = m.causes(manifest) != m.MISSING
+    inspection = inspect_images(source.root, manifest.image[is_there].tolist(), modality, cache)
+    facts = inspection.facts.reindex(manifest.image).set_axis(manifest.index).fillna({"descriptor": b""}).fillna("")
+    for column in "age", "sex", "camera", "width", "height", "digest":
         manifest[column] = manifest[column].where(manifest[column] != "", facts[column])
+    manifest, traits = _leave_out_bad_images(manifest, facts)
 
+    found = _identify(source, facts, pattern)
+    manifest, caveats = _name_patients(manifest, found, facts)
+    if (source.root / GENERATED_MARK).exists():
+        caveats.insert(0, SAMPLE)
+
+    copies = _copies(facts[manifest.status == m.OK])
+    images = manifest[["digest", "patient", "identifier"]].assign(
+        descriptor=facts.descriptor,
+        picture=identities.pictures(facts).where(facts.fault == "", ""),  # black frames are all alike
+        scope=found.scope.where(~found.basis.isin(people.GUESSES), ""),
+        given=manifest.split,
+    )
+    persons, past = identities.recall(images, copies)
+    splits = propose_splits(manifest, identities.rule, past)
+    manifest = leave_out_leaks(manifest, splits, persons, past)
+    manifest["group"] = manifest.patient.map(people.patient_key).groupby(persons).transform("first")
+    images = images.assign(person=persons, split=splits, used=manifest.status == m.OK)
+
+    return Intake(
+        source=source,
+        modality=modality,
+        manifest=manifest,
+        pictures=images.picture,
+        copies=copies,
+        identities=identities.extended(images[(images.picture != "") & (images.patient != "")]),
+        traits=traits,
+        understood=tuple(people.describe(found[is_there])),
+        caveats=tuple(caveats),
+        decoded=inspection.decoded,
+    )
+
+
+def _leave_out_bad_images(manifest: pd.DataFrame, facts: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Return the manifest, and the traits that nearly all of its images have."""
     manifest = m.leave_out(manifest, facts.error != "", f"{m.UNREADABLE}: " + facts.error)
     shares = m.indicators(facts.traits[(manifest.status == m.OK) & (facts.fault == "")]).mean()
     traits = tuple(shares.index[shares >= NEARLY_ALL])
     qualities = map(Quality, facts.fault, (tuple(cell.split(";")) for cell in facts.traits))
     refusals = pd.Series([quality.refusal(traits) for quality in qualities], manifest.index, dtype=str)
-    manifest = m.leave_out(manifest, refusals != "", f"{m.UNGRADABLE}: " + refusals)
+    return m.leave_out(manifest, refusals != "", f"{m.UNGRADABLE}: " + refusals), traits
 
-    if has_patients := bool((manifest.patient != "").any()):
-        manifest = m.leave_out(manifest, manifest.patient == "", m.NO_PATIENT)
-    else:  # by content, so that moving a file to another class or folder keeps its split
-        manifest["patient"] = ("image-" + manifest.digest.str[:16]).where(manifest.digest != "", "")
-    copies = _copies(facts[manifest.status == m.OK])
-    given_split = bool((manifest.split != "").any())
-    manifest = assign_splits(manifest, rule, copies)
-    return Intake(source, modality, manifest, copies, traits, has_patients, given_split, inspection.decoded)
+
+def _identify(source: Source, facts: pd.DataFrame, pattern: str | None) -> pd.DataFrame:
+    statements = source.manifest[["image", "patient", "site", "eye"]].assign(
+        header_patient=facts.patient,
+        header_issuer=facts.issuer,
+        header_eye=facts.eye,
+        unreadable=facts.error != "",
+    )
+    return people.identify(statements, pattern, m.indicators(source.manifest.labels).columns)
+
+
+def _name_patients(manifest: pd.DataFrame, found: pd.DataFrame, facts: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Return the manifest with its patients and eyes, and the caveats that they call for."""
+    manifest = manifest.assign(patient=found.patient, identifier=found.identifier, eye=found.eye)
+    is_usable = manifest.status == m.OK
+    is_nameless = found.patient == ""
+    caveats = [DOUBTFUL] if people.doubts(found[is_usable]) else []
+    if found.basis.isin([people.TABLE, people.PATTERN]).any():  # then a gap is a fault, and could hide a leak
+        return m.leave_out(manifest, is_nameless, m.NO_PATIENT), caveats
+
+    # Each stands for a patient, split by its pixels, so that neither its name nor its tags decide.
+    stands_alone = is_nameless & (facts.digest != "")
+    manifest["patient"] = manifest.patient.mask(stands_alone, "image-" + facts.digest.str[:16])
+    manifest["identifier"] = manifest.identifier.mask(stands_alone, "image-" + facts.pixels.str[:16])
+    if is_nameless[is_usable].any():
+        caveats.append(ANONYMOUS if is_nameless[is_usable].all() else PARTLY_ANONYMOUS)
+    return manifest, caveats
 
 
 def _copies(facts: pd.DataFrame) -> np.ndarray:
-    first: dict[str, int] = {}
-    for row, digest in zip(facts.index, facts.digest, strict=True):
-        first.setdefault(digest, row)
-    pairs = {
-        (min(row, first[other]), max(row, first[other]))
-        for row, digest, copy_of in zip(facts.index, facts.digest, facts.copy_of, strict=True)
-        for other in ([digest] if first[digest] != row else copy_of.split(";"))
-        if other in first
-    }
+    """Return the pairs of rows that are the same file or were found to be copies."""
+    rows = list(zip(facts.index.tolist(), facts.digest.tolist(), facts.copy_of.tolist(), strict=True))
+    first_rows: dict[str, int] = {}
+    for row, digest, _ in rows:
+        first_rows.setdefault(digest, row)
+    pairs = set()
+    for row, digest, copy_of in rows:
+        originals = copy_of.split(";") if first_rows[digest] == row else [digest]
+        pairs |= {tuple(sorted((row, first_rows[other]))) for other in originals if other in first_rows}
     return np.array(sorted(pairs), int).reshape(-1, 2)

@@ -7,7 +7,7 @@ import pandas as pd
 SPLITS = ("train", "val", "test")
 COLUMNS = [
     *("image", "patient", "split", "labels", "status"),
-    *("unknown", "eye", "age", "sex", "site", "camera", "width", "height", "digest", "group"),
+    *("unknown", "eye", "age", "sex", "site", "camera", "width", "height", "digest", "group", "identifier"),
 ]
 
 OK = "ok"

@@ -1,26 +1,36 @@
-"""Splitting by patient. A split is a function of the identifier alone, so new data never moves anyone."""
+"""Splitting by patient. A new patient's split is a function of the identifier, and a known patient stays put."""
 
 import hashlib
-import re
-import unicodedata
+from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ocuflow.data.manifest import LEAK, OK, SPLITS, leave_out
+from ocuflow.data.people import patient_key
 from ocuflow.data.settings import SplitRule
 
+RANKS = {name: rank for rank, name in enumerate(SPLITS)}  # the higher, the less a model has learned from it
+TRAIN = RANKS["train"]
 
-def patient_key(patient: str) -> str:
-    """Spreadsheets drop leading zeros and typists change case; neither may move a patient."""
-    return re.sub(r"^0+(?=.)", "", unicodedata.normalize("NFKC", patient).strip().casefold())
+# A given split below both of these is too small to judge by, and is filled up like one that is not given.
+FEW_PATIENTS = 30
+FEW_SHARE = 0.03
 
 
-def split_of(patient: str, rule: SplitRule) -> str:
-    position = _position(f"{rule.seed}:{patient_key(patient)}")
-    return "test" if position < rule.test else "val" if position < rule.test + rule.val else "train"
+@dataclass(frozen=True)
+class PastSplits:
+    """What is recorded of each image's person, as a rank in SPLITS, or NaN for a person who is new."""
+
+    last: pd.Series  # where they were put when the source said the same as now
+    usual: pd.Series  # where they belong if the source says nothing
+    limit: pd.Series  # the furthest from training that they may be
+
+
+def split_of(identifier: str, rule: SplitRule) -> str:
+    position = _position(f"{rule.seed}:{patient_key(identifier)}")
+    if position < rule.test:
+        return "test"
+    return "val" if position < rule.test + rule.val else "train"
 
 
 def fold_of(group: str, folds: int) -> int:
@@ -31,30 +41,32 @@ def _position(text: str) -> float:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) / 2**64
 
 
-def assign_splits(manifest: pd.DataFrame, rule: SplitRule, copies: np.ndarray) -> pd.DataFrame:
-    """Fill `split` and `group`. Leave out what would put a patient, or a pair of rows in `copies`, in two splits."""
-    patients = manifest.patient.map(patient_key)
-    hashed = manifest.patient.map(lambda patient: split_of(patient, rule))
-    given = manifest.split.where(manifest.split != "")
-    carved = (given == "train") & ~hashed.isin(given.dropna().unique())  # a split that the source lacks
-    split = given.mask(carved, hashed)
-    split = split.fillna(split.groupby(patients).transform("first")).fillna(hashed)
+def propose_splits(manifest: pd.DataFrame, rule: SplitRule, past: PastSplits) -> pd.Series:
+    """Return a split for each row, from its `identifier`, its `patient` and the `split` that the source gives it."""
+    hashed = {identifier: RANKS[split_of(identifier, rule)] for identifier in manifest.identifier.unique().tolist()}
+    usual = past.usual.fillna(manifest.identifier.map(hashed))
+    given = manifest.split.map(RANKS).astype(float)
 
-    # A given test set stays whole. Otherwise the training side stays, since a champion may have seen it.
-    precedence = SPLITS[::-1] if given.notna().any() else SPLITS
-    rank = split.map({name: place for place, name in enumerate(precedence)}).where(manifest.status == OK)
-    shared = rank > rank.groupby(patients).transform("min")
-    manifest = leave_out(manifest, shared, f"{LEAK}: the patient is in another split too")
-    linked = _linked(patients, copies)
-    copied = rank > rank.groupby(linked).transform("min")
-    manifest = leave_out(manifest, copied, f"{LEAK}: the patient shares an image with one in another split")
-    return manifest.assign(
-        split=split.where(manifest.status == OK, ""), group=patients.groupby(linked).transform("first")
-    )
+    sizes = manifest.patient.groupby(given).nunique()
+    supplied = sizes.index[(sizes >= FEW_PATIENTS) | (sizes >= FEW_SHARE * sizes.sum())]
+    is_carved = (given == TRAIN) & ~usual.isin(supplied)  # a split that the source lacks comes out of training
+    ranks = past.last.fillna(given.mask(is_carved, usual))
+    ranks = ranks.fillna(ranks.groupby(manifest.patient).transform("first")).fillna(usual)
+    return ranks.map(dict(enumerate(SPLITS))).astype(str)
 
 
-def _linked(patients: pd.Series, copies: np.ndarray) -> np.ndarray:
-    """A number per group of patients joined by copies: two identifiers with one photograph may be one person."""
-    codes, distinct = pd.factorize(patients)
-    edges = coo_array((np.ones(len(copies)), (codes[copies[:, 0]], codes[copies[:, 1]])), shape=(len(distinct),) * 2)
-    return connected_components(edges, directed=False)[1][codes]
+def leave_out_leaks(manifest: pd.DataFrame, splits: pd.Series, persons: pd.Series, past: PastSplits) -> pd.DataFrame:
+    """Return the manifest with `splits`, less the rows that would put a person in two, now or over time."""
+    ranks = splits.map(RANKS)
+    reason = f"{LEAK}: the patient has been in a split that models learn more from"
+    checked = leave_out(manifest, ranks > past.limit, reason)
+
+    # A given test set stays whole. Otherwise the training side stays.
+    precedence = -ranks if (manifest.split != "").any() else ranks
+    for owners, reason in (
+        (manifest.patient, "the patient is in another split too"),
+        (persons, "the patient shares an image or an identifier with one in another split"),
+    ):
+        first = precedence.where(checked.status == OK).groupby(owners).transform("min")
+        checked = leave_out(checked, precedence > first, f"{LEAK}: {reason}")
+    return checked.assign(split=splits.where(checked.status == OK, ""))

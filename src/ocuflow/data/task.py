@@ -47,7 +47,7 @@ class TaskData:
         return calibrate(self.info.question, val_logits, self.targets("val"), sensitivity)
 
     def scored(self, split: str, calibration: Calibration, logits: np.ndarray) -> Scored:
-        patients = self.split(split).patient.to_numpy()
+        patients = self.split(split).group.to_numpy()  # those who share a picture are resampled as one
         return Scored.of(self.info.question, calibration, patients, self.targets(split), logits)
 
     def validated(self, val_logits: np.ndarray) -> Scored:

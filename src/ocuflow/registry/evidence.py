@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ocuflow.data.identities import Identities
 from ocuflow.data.settings import SplitRule
-from ocuflow.data.split import patient_key, split_of
+from ocuflow.data.split import split_of
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,12 @@ class Evidence:
         with np.load(package / "evidence.npz") as arrays:
             return cls(**arrays)
 
-    def seen_patients(self, manifest: pd.DataFrame, rule: SplitRule | None) -> pd.Series:
-        """Which rows belong to a patient whom the model may know: by any image of theirs, or because the
-        rule that split its data would have put them on the training side."""
-        patients = manifest.patient.map(patient_key)
-        seen = patients.isin(patients[manifest.digest.isin(self.seen.astype(str))])
-        return seen | manifest.patient.map(lambda patient: split_of(patient, rule) != "test") if rule else seen
+    def seen_patients(self, manifest: pd.DataFrame, identities: Identities, rule: SplitRule | None) -> pd.Series:
+        """Return which rows belong to a patient whom the model may know. `rule` is the one that split its data."""
+        digests = self.seen.astype(str).tolist()
+        seen = manifest.group.isin(manifest.group[identities.seen(manifest.digest, digests)])
+        if rule is None or rule == identities.rule:
+            return seen
+        # Under another rule, the record does not follow a patient whose pictures have all been replaced.
+        identifiers = manifest.get("identifier", manifest.patient)
+        return seen | identifiers.map(lambda identifier: split_of(identifier, rule) != "test")

@@ -57,7 +57,7 @@ def _outside_checks(workspace: Workspace, task: Task, challenger: Contender) -> 
     from ocuflow.data.outside import outside_images  # the readers are slow to import
 
     for dataset, wanted in task.gates.outside.items():
-        images = outside_images(workspace, dataset, task.question, challenger.evidence.seen.astype(str))
+        images = outside_images(workspace, dataset, task.question, challenger.evidence.seen.astype(str).tolist())
         checks = gates.floors(challenger.score(Cohort(*images))[0], wanted, task.gates.confidence)
         yield from (replace(check, name=f"{check.name} on {dataset}") for check in checks)
 

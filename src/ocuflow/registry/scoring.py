@@ -25,6 +25,7 @@ from ocuflow.runtime.question import Question
 from ocuflow.storage import file_digest, fingerprint
 from ocuflow.terminal import progress
 from ocuflow.workspace import Workspace
+from ocuflow.workspace.records import read_identities
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Contender:
             columns=["status", "logits"]
         )
         logits = np.array(found.logits.tolist()).reshape(-1, card.outputs)
-        targets, patients = targets_of(cohort.images, card.question), cohort.images.patient.to_numpy()
+        targets, patients = targets_of(cohort.images, card.question), cohort.images.group.to_numpy()
         scored = Scored.of(card.question, self.model.card.calibration, patients, targets, logits)
         return scored, (found.status != OK).to_numpy()
 
@@ -94,8 +95,9 @@ def unseen_test(workspace: Workspace, task: str, contenders: Sequence[Contender]
     if not (path := workspace.dataset(name) / "manifest.parquet").exists():
         raise OcuflowError(f"{name} has not been validated here; run `dvc repro` or `dvc pull` first")
     manifest = pd.read_parquet(path)
+    identities = read_identities(workspace, name, workspace.config.datasets[name].split)
     for one in contenders:
         rule = one.model.card.lineage["split"]
-        manifest = manifest[~one.evidence.seen_patients(manifest, rule and SplitRule(**rule))]
+        manifest = manifest[~one.evidence.seen_patients(manifest, identities, rule and SplitRule(**rule))]
     images = select(usable(manifest[manifest.split == "test"]), workspace.config.tasks[task].question)
     return Cohort(workspace.root / workspace.config.datasets[name].path, images)

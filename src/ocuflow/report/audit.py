@@ -27,11 +27,12 @@ def remarks(checked: Checked) -> list[str]:
             lines.append(
                 f"{'Failed' if outcome.required else 'Warning'}: expected {outcome.expectation}, found {outcome.found}."
             )
-    return lines + checked.intake.caveats
+    return [*lines, *checked.intake.caveats]
 
 
 def print_audit(checked: Checked) -> None:
     intake = checked.intake
+    out.print(*intake.understood, sep="\n")
     out.print(f"{len(intake.manifest):,} {intake.modality} images listed, {intake.decoded:,} decoded now.\n")
     print_table(("Finding", *SPLITS, "left out"), count_rows(checked.audit))
     out.print(*remarks(checked), sep="\n")
@@ -66,6 +67,7 @@ def write_audit_page(checked: Checked, name: str, path: Path) -> None:
         "audit.html",
         name=name,
         counts=count_rows(checked.audit),
+        understood=[*intake.source.understood, *intake.understood],
         remarks=remarks(checked),
         outcomes=checked.outcomes,
         left_out=_left_out(manifest).to_dict("records"),

@@ -30,7 +30,7 @@ def run(workspace: Workspace, name: str) -> None:
 
 def _warn_of_few_patients(data: TaskData, least: int) -> None:
     """Now, and not after an hour of training."""
-    question, targets, patients = data.info.question, data.targets("test"), data.split("test").patient
+    question, targets, patients = data.info.question, data.targets("test"), data.split("test").group
     counts = {question.findings[i]: patients[targets[:, i] == 1].nunique() for i in question.diseases}
     if few := ", ".join(f"{count} with {finding}" for finding, count in counts.items() if count < least):
         out.print(f"Warning: no model can be promoted yet. The gates want {least} test patients, and there are {few}.")

@@ -3,26 +3,30 @@
 from ocuflow.data.checking import check
 from ocuflow.data.manifest import OK, usable
 from ocuflow.data.marks import read_marks
-from ocuflow.data.sources import read_source
 from ocuflow.frames import write_csv, write_parquet
 from ocuflow.report.audit import print_audit, write_audit_page
 from ocuflow.storage import write_json
 from ocuflow.terminal import out
 from ocuflow.workspace import Workspace
+from ocuflow.workspace.records import read_dataset, version_identities
+from ocuflow.workspace.update import staging_of
 
 
 def run(workspace: Workspace, name: str) -> None:
-    dataset, folder = workspace.config.datasets[name], workspace.dataset(name)
-    source = read_source(workspace.root / dataset.path, dataset.format, dataset.layout)
-    checked = check(source, dataset.modality, dataset.split, dataset.limits, workspace.inspections(name))
-    intake = checked.intake
+    staging_of(workspace, name).recover()
+    workspace = Workspace(workspace.root)  # whose parameters that may have changed
+    dataset = workspace.config.datasets[name]
+    folder = workspace.dataset(name)
+    intake = read_dataset(workspace, name)
+    checked = check(intake, dataset.limits)
     print_audit(checked)
     write_audit_page(checked, name, folder / "audit.html")
     write_csv(intake.manifest[intake.manifest.status != OK], folder / "left_out.csv")
     out.print(f"Details: {folder.relative_to(workspace.root)}/audit.html and left_out.csv")
     checked.require_valid()
+    version_identities(workspace, intake.identities)
     write_parquet(intake.manifest, folder / "manifest.parquet")
-    write_json(folder / "marks.json", read_marks(source, usable(intake.manifest), dataset.preprocessing))
+    write_json(folder / "marks.json", read_marks(intake.source, usable(intake.manifest), dataset.preprocessing))
     facts = {"traits": intake.traits, "caveats": intake.caveats, "sample": intake.generated}
     write_json(folder / "dataset.json", facts | {"split": None if intake.given_split else dataset.split})
     write_json(workspace.results("datasets", f"{name}.json"), checked.audit)

@@ -55,7 +55,7 @@ class Cell:
         if self.outside:
             root, images = self.outside
             files = Files(root, images.image.tolist(), info.preprocessing)
-            test = Examples(files, targets_of(images, info.question), job.size), images.patient.to_numpy()
+            test = Examples(files, targets_of(images, info.question), job.size), images.group.to_numpy()
         scored = job.tested(job.train(f"study-{self.key}")[0], self.sensitivity, test)
         with atomic(self.path) as partial, partial.open("wb") as file:
             np.savez(file, scored.patients.astype(str), scored.targets, scored.probabilities, scored.calls)

@@ -66,7 +66,7 @@ class Workspace:
         return self.root / "work" / "report.html"
 
     def inspections(self, dataset: str) -> Path:
-        return self.cache / "inspections" / f"{dataset}.parquet"
+        return self.cache / "inspections" / dataset
 
     def identities(self, dataset: str) -> Path:
         """The record of every picture and patient that a dataset has had."""

@@ -1,0 +1,91 @@
+"""What a new export changes in a dataset. Images are compared by their pictures, whatever their files are called."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ocuflow.data import manifest as m
+from ocuflow.data.intake import Intake
+from ocuflow.data.people import patient_key
+from ocuflow.data.split import RANKS
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Counts, but for the names of labels, so that they can be printed anywhere."""
+
+    patients_added: int
+    patients_changed: int  # their pictures were under another identifier
+    patients_gone: int
+    images_added: int
+    images_changed: int  # the same picture in another file
+    images_gone: int
+    labels_added: int  # on images that had none
+    labels_changed: int
+    labels_gone: int
+    moved: int  # images that leave their split
+    new_labels: tuple[str, ...]
+
+    def describe(self) -> list[str]:
+        lines = [
+            f"Patients: {self.patients_added:,} added, {self.patients_changed:,} changed, {self.patients_gone:,} gone.",
+            f"Images: {self.images_added:,} added, {self.images_changed:,} changed, {self.images_gone:,} gone.",
+            f"Labels: {self.labels_added:,} added, {self.labels_changed:,} changed, {self.labels_gone:,} gone.",
+        ]
+        if self.moved:
+            lines.append(
+                f"{self.moved:,} held-out images move towards training or are left out, as their patients are there "
+                "now. To split afresh, change the dataset's split.seed in params.yaml."
+            )
+        return lines
+
+
+def compare(before: Intake, after: Intake) -> Changes:
+    old = _pictures(before)
+    new = _pictures(after)
+    is_kept = kept_pictures(before, after)[old.index]
+    is_added = ~new.picture.isin(old.picture)
+
+    # An image is compared with all that showed its picture, since one picture may be in a dataset twice.
+    def differs(*columns: str) -> pd.Series:
+        keys = ["picture", *columns]
+        return ~is_added & ~pd.MultiIndex.from_frame(new[keys]).isin(pd.MultiIndex.from_frame(old[keys]))
+
+    was_labelled = new.picture.isin(old.picture[old.is_labelled])
+    lowest_rank = new.split.map(RANKS).fillna(-1).where((new.split != "") | (m.causes(new) == m.LEAK))
+    rank_before = new.picture.map(old.split.map(RANKS).groupby(old.picture).min())
+    known_labels = m.indicators(before.manifest.labels).columns
+    return Changes(
+        patients_added=len(set(new.patient) - set(new.patient[~is_added]) - set(old.patient[~is_kept])),
+        patients_changed=new.patient[differs("patient")].nunique(),
+        patients_gone=len(set(old.patient) - set(old.patient[is_kept]) - set(new.patient[is_added])),
+        images_added=int(is_added.sum()),
+        images_changed=int(differs("image", "digest").sum()),
+        images_gone=int((~is_kept).sum()),
+        labels_added=int((~is_added & ~was_labelled & new.is_labelled).sum()),
+        labels_changed=int((differs("labels", "unknown") & was_labelled & new.is_labelled).sum()),
+        labels_gone=int((differs("is_labelled") & ~new.is_labelled).sum()),
+        moved=int(((lowest_rank < rank_before) & (rank_before > 0) & differs("split")).sum()),
+        new_labels=tuple(m.indicators(m.usable(after.manifest).labels).columns.difference(known_labels)),
+    )
+
+
+def kept_pictures(before: Intake, after: Intake) -> pd.Series:
+    """Return which rows of the earlier manifest show a picture that the later one has too, or a copy of one."""
+    is_kept = before.pictures.isin(after.pictures).to_numpy(copy=True)
+    for _ in range(2):  # among three copies, two may be paired only with the third
+        for one, other in before.copies:
+            is_kept[one] = is_kept[other] = is_kept[one] or is_kept[other]
+    return pd.Series(is_kept, before.pictures.index)
+
+
+def _pictures(intake: Intake) -> pd.DataFrame:
+    """Return the rows that show a picture."""
+    manifest = intake.manifest
+    rows = manifest.assign(
+        picture=intake.pictures,
+        # An image that stands for a patient is named after its file, which may change.
+        patient=manifest.patient.map(patient_key).mask(manifest.identifier.str.startswith("image-"), intake.pictures),
+        is_labelled=m.causes(manifest) != m.UNLABELLED,
+    )
+    return rows[rows.picture != ""]

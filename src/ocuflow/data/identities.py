@@ -1,0 +1,174 @@
+"""The record of every picture and patient that a workspace has seen, and of their splits. It only grows.
+
+A *picture* is known by its pixels, whatever file holds it. A *person* is all the patients, in any export, who are
+linked by a picture or an identifier, and so may be one human being. Persons are kept for each split rule apart, so a
+new seed starts afresh. Identifiers are stored as digests.
+"""
+
+import hashlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ocuflow.data.duplicates import Descriptors, recognise
+from ocuflow.data.people import patient_key
+from ocuflow.data.settings import SplitRule
+from ocuflow.data.split import RANKS, PastSplits
+
+KEYS = [
+    *("dataset", "rule", "digest", "picture", "person"),
+    *("patient", "identifier", "scope"),
+    "given",  # the split that the source stated, if any
+    "split",  # the image's split, even if it was left out
+    "used",
+]
+TYPES = dict.fromkeys(KEYS, str) | {"used": bool, "descriptor": object}  # only a file's first row describes it
+
+
+def no_rows() -> pd.DataFrame:
+    return pd.DataFrame(columns=list(TYPES)).astype(TYPES)
+
+
+def union(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Return the rows of several copies of the record, each once."""
+    rows = pd.concat([no_rows(), *tables], ignore_index=True).astype(TYPES)
+    is_described = rows.descriptor != b""
+    describes_first = is_described & ~rows[["dataset", "digest"]].assign(is_described=is_described).duplicated()
+    rows["descriptor"] = rows.descriptor.where(describes_first, b"")
+    return rows[describes_first | ~rows.duplicated(KEYS)].reset_index(drop=True)
+
+
+@dataclass(frozen=True)
+class Identities:
+    """The whole workspace's record, as one dataset sees it under its present split rule."""
+
+    dataset: str = ""
+    rule: SplitRule = field(default_factory=SplitRule)
+    rows: pd.DataFrame = field(default_factory=no_rows)
+
+    @property
+    def own_rows(self) -> pd.DataFrame:
+        return self.rows[self.rows.dataset == self.dataset]
+
+    def pictures(self, images: pd.DataFrame) -> pd.Series:
+        """Return the picture in each of `images`, by their `digest` and `descriptor`. A new one takes its digest."""
+        pictures = images.digest.map(_mapping(self.rows.digest, self.rows.picture))
+        is_new = pictures.isna() & (images.descriptor != b"")
+        # Pictures that are still there have been compared with the new ones already, and in more detail.
+        gone = self.rows[(self.rows.descriptor != b"") & ~self.rows.picture.isin(pictures.dropna())]
+        places = recognise(Descriptors.of(images.descriptor[is_new]), Descriptors.of(gone.descriptor))
+        recognised = pd.Series(gone.picture.to_numpy()[places[places >= 0]], images.index[is_new][places >= 0])
+        return pictures.astype(object).fillna(recognised).fillna(images.digest).astype(str)
+
+    def recall(self, images: pd.DataFrame, copies: np.ndarray) -> tuple[pd.Series, PastSplits]:
+        """Return each image's person, and what is known of that person's splits.
+
+        `images` has `picture`, `patient`, `identifier`, `scope` and `given`. `copies` are pairs of its rows.
+        """
+        past = self._under_rule()
+        images = _with_hidden_names(images)
+        persons, past_persons = self._persons(images, copies, past)
+        images = images.assign(person=persons)
+        past = past.assign(person=past_persons, rank=past.split.map(RANKS).astype(float))
+        own = past[past.dataset == self.dataset]
+
+        def lowest_rank(rows: pd.DataFrame, *keys: str) -> pd.Series:
+            lowest = rows.groupby(list(keys), as_index=False)["rank"].min()
+            return images[list(keys)].merge(lowest, how="left")["rank"].set_axis(images.index)
+
+        elsewhere = past[(past.dataset != self.dataset) & past.used]
+        undisputed = elsewhere[elsewhere.groupby("person")["rank"].transform("nunique") == 1]
+        limit = lowest_rank(own[own.used], "person")
+        return persons, PastSplits(
+            last=lowest_rank(own, "person", "given", "patient").fillna(lowest_rank(own, "person", "given")),
+            usual=limit.fillna(lowest_rank(own, "person")).fillna(lowest_rank(undisputed, "person")),
+            limit=limit,
+        )
+
+    def extended(self, images: pd.DataFrame) -> Self:
+        """Return the record with `images` in it. They have all its columns but `dataset` and `rule`."""
+        images = _with_hidden_names(images[images.digest != ""])
+        new = images.assign(dataset=self.dataset, rule=self._rule_name)[list(TYPES)]
+        return replace(self, rows=union([self.rows, new]))
+
+    def seen(self, digests: pd.Series, seen_digests: Collection[str]) -> pd.Series:
+        """Return which files show a person who is also in one of the files that a model has seen."""
+        past = self._under_rule()
+        seen_pictures = self.rows.picture[self.rows.digest.isin(seen_digests)]
+        [components] = _components([(past.person, past.picture)], [past.person])
+        is_seen = np.isin(components, components[past.picture.isin(seen_pictures)])
+        return digests.isin(seen_digests) | digests.isin(past.digest[is_seen])
+
+    @property
+    def _rule_name(self) -> str:
+        return f"val {self.rule.val}, test {self.rule.test}, seed {self.rule.seed}"
+
+    def _under_rule(self) -> pd.DataFrame:
+        return self.rows[self.rows.rule == self._rule_name]
+
+    def _persons(self, images: pd.DataFrame, copies: np.ndarray, past: pd.DataFrame) -> tuple[pd.Series, np.ndarray]:
+        """Return the person of each image and of each past row. A person is named by their first picture."""
+        # Only a stated scope counts here, since one name in two folders may be one patient on two visits.
+        patients = "patient " + images.identifier + images.scope
+        is_known = images.identifier != ""
+        has_picture = is_known & (images.picture != "")
+        namesakes = self._namesakes(images[is_known].assign(key=patients), past)
+        links = [
+            (past.person, past.picture),
+            (patients[has_picture], images.picture[has_picture]),
+            (patients.iloc[copies[:, 0]], patients.iloc[copies[:, 1]]),
+            (namesakes.key, namesakes.person),
+        ]
+        now, before = _components(links, [patients, past.person])
+        names = _first_by(now[has_picture], images.picture[has_picture]) | _first_by(before, past.person)
+        persons = pd.Series(now, images.index).map(names).fillna(patients)
+        return persons.astype(str), pd.Series(before).map(names).astype(str).to_numpy()
+
+    def _namesakes(self, images: pd.DataFrame, past: pd.DataFrame) -> pd.DataFrame:
+        """Return the recorded persons who had each patient's identifier.
+
+        Only pictures that are gone count. One that is still there says for itself whose it is, even after an export
+        has numbered its patients anew.
+        """
+        gone = past[(past.dataset == self.dataset) & ~past.picture.isin(images.picture)]
+        gone = gone[["identifier", "scope", "person"]].drop_duplicates()
+        patients = images[["identifier", "scope", "key"]].drop_duplicates()
+        pairs = patients.merge(gone, on="identifier", suffixes=("", "_then"))
+        site_may_be_renamed = ~pairs.scope_then.isin(images.scope) | (pairs.scope == "") | (pairs.scope_then == "")
+        return pairs[(pairs.scope == pairs.scope_then) | site_may_be_renamed]
+
+
+def _with_hidden_names(images: pd.DataFrame) -> pd.DataFrame:
+    def hide(names: pd.Series) -> pd.Series:
+        distinct = names.unique().tolist()
+        digests = (name and hashlib.sha256(patient_key(name).encode()).hexdigest()[:16] for name in distinct)
+        return names.map(dict(zip(distinct, digests, strict=True))).astype(str)
+
+    return images.assign(**{column: hide(images[column]) for column in ("patient", "identifier", "scope")})
+
+
+def _components(links: list[tuple[pd.Series, pd.Series]], queries: list[pd.Series]) -> list[np.ndarray]:
+    """Return a number for each name in each query, the same for names that are linked however indirectly."""
+    starts = pd.concat([start for start, _ in links])
+    ends = pd.concat([end for _, end in links])
+    parts = [starts, ends, *queries]
+    codes, names = pd.factorize(pd.concat(parts))
+    start_codes, end_codes, *query_codes = np.split(codes, np.cumsum([len(part) for part in parts])[:-1])
+    graph = coo_array((np.ones(len(starts)), (start_codes, end_codes)), shape=(len(names), len(names)))
+    components = connected_components(graph, directed=False)[1]
+    return [components[found] for found in query_codes]
+
+
+def _first_by(components: np.ndarray, names: pd.Series) -> dict[int, str]:
+    """Return each component's first name in alphabetical order."""
+    order = names.argsort().to_numpy()[::-1]
+    return dict(zip(components[order].tolist(), names.iloc[order].tolist(), strict=True))
+
+
+def _mapping(keys: pd.Series, values: pd.Series) -> pd.Series:
+    return values.set_axis(keys)[~keys.duplicated().to_numpy()]

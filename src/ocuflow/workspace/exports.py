@@ -1,0 +1,85 @@
+"""Reading and checking an export, aloud, as `ocuflow data check` and `ocuflow data add` both begin."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from ocuflow.data.fetching import delivered
+from ocuflow.data.identities import Identities
+from ocuflow.data.inspection import detect_modality
+from ocuflow.data.intake import build_manifest
+from ocuflow.data.manifest import usable
+from ocuflow.data.settings import Dataset, Format, Layout, Limits, Modality, SplitRule
+from ocuflow.data.sources import MODALITIES, Source, read_source
+from ocuflow.errors import OcuflowError
+from ocuflow.frames import write_csv
+from ocuflow.outputs import check_outputs
+from ocuflow.terminal import out
+from ocuflow.workspace import Workspace
+from ocuflow.workspace.records import read_identities
+
+if TYPE_CHECKING:
+    from ocuflow.data.checking import Checked
+
+
+@dataclass(frozen=True)
+class Export:
+    """A folder of labelled images, with what the user has said about it."""
+
+    root: Path
+    format: Format
+    layout: Layout
+    modality: Modality | None
+    limits: Limits
+
+    @classmethod
+    def at(cls, path: Path, format: Format, layout: Layout, modality: Modality | None, **limits: float | None) -> Self:
+        """`path` is the folder, or the table or archive in it."""
+        if path.is_file():
+            layout = layout.model_copy(update={"file": path.name})
+        given = {name: share for name, share in limits.items() if share is not None}
+        return cls(path.parent if path.is_file() else path, format, layout, modality, Limits(**given))
+
+    def like(self, dataset: Dataset) -> Self:
+        """Return the export with a dataset's settings wherever the user has given none. Tables may be renamed."""
+        layout = dataset.layout.model_copy(update={"file": None} | self.layout.model_dump(exclude_defaults=True))
+        limits = dataset.limits.model_copy(update=self.limits.model_dump(exclude_unset=True))
+        return replace(self, layout=layout, modality=self.modality or dataset.modality, limits=limits)
+
+    def read(self, needs_tasks: bool) -> Source:
+        """Print what the tables and folders are taken to mean. A doubtful task stops it, if tasks are needed."""
+        source = read_source(self.root, self.format, self.layout)
+        for line in source.understood:
+            out.print(line)
+        if source.doubts and needs_tasks:
+            raise OcuflowError("\n".join(source.doubts), private=False)
+        return source
+
+    def check(self, source: Source, identities: Identities, cache: Path | None = None) -> "Checked":
+        """Open every image, split, validate, and print the audit."""
+        from ocuflow.data.checking import check  # slow to import, and a faulty table is to be reported at once
+        from ocuflow.report.audit import print_audit
+
+        modality = self.modality or MODALITIES.get(self.format)
+        modality = modality or detect_modality(self.root, usable(source.manifest).image.tolist())
+        checked = check(build_manifest(source, modality, self.layout.patient_pattern, identities, cache), self.limits)
+        print_audit(checked)
+        return checked
+
+
+def check_export(export: Export, manifest: str | None, report: str | None, endpoint_url: str | None) -> None:
+    """Check an export, and write its manifest and audit page if asked. Pictures on record keep their split."""
+    from ocuflow.report.audit import write_audit_page
+
+    source = export.read(needs_tasks=True)
+    inputs = [export.root / file for file in (*source.files, *source.manifest.image)]
+    check_outputs({"--out": manifest, "--report": report}, inputs, endpoint_url)
+    workspace = Workspace.find()
+    checked = export.check(source, read_identities(workspace, "", SplitRule()) if workspace else Identities())
+    if manifest:
+        with delivered(manifest, endpoint_url) as path:
+            write_csv(checked.intake.manifest, path)
+    if report:
+        with delivered(report, endpoint_url) as path:
+            write_audit_page(checked, export.root.resolve().name, path)
+    checked.require_valid()
