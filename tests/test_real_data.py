@@ -9,6 +9,7 @@ from ocuflow.data.audit import copy_pairs
 from ocuflow.data.intake import take_in
 from ocuflow.data.settings import Layout, SplitRule
 from ocuflow.data.sources import read_source
+from ocuflow.runtime.files import list_images
 from ocuflow.runtime.parallel import parallel_map
 from ocuflow.runtime.preprocessing import Preprocessing
 from ocuflow.runtime.quality import assess
@@ -59,3 +60,12 @@ def test_the_eight_pairs_of_oct_scans_are_found(real_data):
 )
 def test_other_cameras_are_graded_and_other_modalities_are_not(real_data, folder, modality, traits, refused):
     assert set(map(bool, refusals((real_data / folder).rglob("*.jpg"), modality, traits))) == {refused}
+
+
+@pytest.mark.parametrize("folder", ["eyepacs", "idrid-grades", "mexico-fundus"])
+def test_cut_and_wide_fields_are_fundus_photographs(real_data, folder):
+    paths = [real_data / folder / name for name in list_images(real_data / folder)]
+    reasons = pd.Series(refusals(paths, "fundus", ["round"]))
+    assert len(reasons) > 400
+    assert reasons.str.startswith("not a fundus").mean() <= 0.01
+    assert (reasons != "").mean() <= 0.02
