@@ -127,12 +127,17 @@ def save(path, pixels, **options):
     return path
 
 
-def save_dicom(path, pixels, photometric=None, bits=8, **attributes):
+def save_dicom(path, pixels, photometric=None, bits=8, compressed=None, **attributes):
+    """`compressed` is a transfer syntax and the stream that stands in for `pixels`."""
     import pydicom
 
     dicom = pydicom.Dataset()
     dicom.SOPClassUID = pydicom.uid.OphthalmicPhotography8BitImageStorage
     dicom.set_pixel_data(pixels, photometric or ("RGB" if pixels.ndim == 3 else "MONOCHROME2"), bits)
+    if compressed:
+        dicom.file_meta.TransferSyntaxUID, stream = compressed
+        dicom.PixelData = pydicom.encaps.encapsulate([bytes(stream)], fragments_per_frame=2)
+        dicom["PixelData"].VR = "OB"
     dicom.update(attributes)
     path.parent.mkdir(parents=True, exist_ok=True)
     dicom.save_as(path, enforce_file_format=True)

@@ -45,6 +45,14 @@ SAVED = {
     "Глаз 左.TIFF": lambda path: save(path, PHOTO, compression="tiff_lzw"),
     "photo.bmp": lambda path: save(path, PHOTO),
     "photo.webp": lambda path: save(path, PHOTO, lossless=True),
+    "photo.jp2": lambda path: save(path, PHOTO),
+    "photo.gif": lambda path: save(path, PHOTO),
+    "photo.ppm": lambda path: save(path, PHOTO),
+    "photo.avif": lambda path: save(path, PHOTO, quality=95, subsampling="4:4:4"),
+    "no ending": lambda path: save(path, PHOTO, format="PNG"),
+    "thumbnail first.tif": lambda path: save(
+        path, fundus(1)[::4, ::4], save_all=True, append_images=[Image.fromarray(PHOTO)]
+    ),
     "photo.dcm": lambda path: save_dicom(path, PHOTO),
     "IM0001": lambda path: save_dicom(path, PHOTO),
     "palette.png": lambda path: save(path, Image.fromarray(PHOTO).quantize(256)),
@@ -132,7 +140,10 @@ def encoded(format, image=None, **options):
     [
         (b"", "empty file"),
         (b"<html>" * 50, "not a JPEG"),
-        (encoded("GIF"), "not a JPEG"),
+        (encoded("EPS"), "PostScript, which cannot be read"),
+        (encoded("PDF"), "PDF, which cannot be read"),
+        (b"\0\0\0\x18ftypheic" + bytes(40), "HEIC, which cannot be read"),
+        (encoded("GIF", save_all=True, append_images=[Image.fromarray(fundus(1))]), "2 frames"),
         (encoded("JPEG")[:3000], "truncated"),
         (encoded("PNG")[:20_000], "truncated"),
         (bytes(128) + b"DICM" + bytes(50), "damaged"),

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import IO
+from typing import Any, BinaryIO
 
 from PIL import ExifTags, Image
 
@@ -46,7 +46,7 @@ def read_header(source: Path | bytes) -> Header:
         return Header()
 
 
-def _exif_header(file: IO[bytes]) -> Header:
+def _exif_header(file: BinaryIO) -> Header:
     image = Image.open(file, formats=("JPEG", "PNG", "TIFF", "WEBP"))
     if image.format == "PNG" and "exif" not in image.info:  # to look further, Pillow would decode it
         return Header()
@@ -54,7 +54,7 @@ def _exif_header(file: IO[bytes]) -> Header:
     return Header(camera=_words(exif.get(ExifTags.Base.Make), exif.get(ExifTags.Base.Model)))
 
 
-def _dicom_header(file: IO[bytes]) -> Header:
+def _dicom_header(file: BinaryIO) -> Header:
     stated = _dicom_texts(file)
     patient = stated.get("PatientID", "")
     if PLACEHOLDER.fullmatch(re.sub(r"[\W_]", "", patient.lower())):
@@ -70,7 +70,7 @@ def _dicom_header(file: IO[bytes]) -> Header:
     )
 
 
-def _dicom_texts(file: IO[bytes]) -> dict[str, str]:
+def _dicom_texts(file: BinaryIO) -> dict[str, str]:
     """Return the values that a `Header` needs by keyword, without those that are damaged."""
     from pydicom.filereader import read_partial  # slow to import, and few images need it
 
@@ -84,7 +84,7 @@ def _dicom_texts(file: IO[bytes]) -> dict[str, str]:
     texts = {}
     for keyword in keywords:
         with contextlib.suppress(Exception):
-            raw = dataset.get_item(keyword)
+            raw: Any = dataset.get_item(keyword)
             if len(raw.value) == raw.length:  # half an identifier may be somebody else's
                 texts[keyword] = _words(dataset.get(keyword))
     return texts

@@ -8,4 +8,13 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-REQUIREMENTS = ("numpy", "onnxruntime", "opencv-python-headless", "pandas", "pillow", "pydicom")
+REQUIREMENTS = (
+    "imagecodecs",
+    "numpy",
+    "onnxruntime",
+    "opencv-python-headless",
+    "pandas",
+    "pillow",
+    "pydicom",
+    "tifffile",
+)

@@ -1,23 +1,35 @@
-"""The one decoder: any supported file to upright 8-bit RGB."""
+"""The one decoder: any supported file to upright 8-bit RGB.
+
+The libraries for DICOM, TIFF and deep images are slow to import, so each waits until a file needs it.
+"""
 
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import BinaryIO, TypeAlias
 
+import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from .depth import eight_bit, from_fractions
+from .formats import HEAD, READABLE, identify
+from .limits import MAX_BYTES, MAX_PIXELS, UnreadableImage, check_shape
 
 ImageSource: TypeAlias = Path | bytes | np.ndarray
 
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
-MAX_PIXELS = 80_000_000
-MAX_BYTES = 500_000_000
-MIN_SIDE = 16
-
-
-class UnreadableImage(ValueError):
-    """The message is the reason, and never holds the file's name."""
+# Pillow is offered no other format, since for some it would start another program.
+PILLOW_FORMATS = {
+    "JPEG": "JPEG",
+    "PNG": "PNG",
+    "BMP": "BMP",
+    "WebP": "WEBP",
+    "GIF": "GIF",
+    "PNM": "PPM",
+    "AVIF": "AVIF",
+}
+PNG_DEPTH = 24  # the position of that byte
 
 
 @dataclass(frozen=True)
@@ -28,16 +40,18 @@ class Decoded:
 
 
 def decode(source: ImageSource, min_side: int) -> Decoded:
-    """Decode the whole image, reduced as far as leaves its longer side at least `min_side`."""
+    """Return the whole image, reduced as far as leaves its longer side at least `min_side`."""
     try:
         if isinstance(source, np.ndarray):
-            return _to_rgb(Image.fromarray(source), min_side)
+            return _to_rgb(_from_array(source), min_side)
+        if isinstance(source, Path) and source.is_fifo():  # opening it would wait for ever
+            raise UnreadableImage("a pipe, not a file")
         with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
             return _to_rgb(_open(file), min_side)
     except UnreadableImage:
         raise
-    except UnidentifiedImageError:
-        raise UnreadableImage("not a JPEG, PNG, TIFF, BMP, WebP or DICOM image") from None
+    except UnidentifiedImageError:  # whose message would name the file
+        raise UnreadableImage("truncated or damaged (its header cannot be read)") from None
     except Image.DecompressionBombError:
         raise UnreadableImage(f"more than {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # decoders raise many types on damaged input, and no file may end a batch
@@ -45,67 +59,89 @@ def decode(source: ImageSource, min_side: int) -> Decoded:
         raise UnreadableImage(reason.splitlines()[0]) from None
 
 
-def is_dicom(file: IO[bytes]) -> bool:
-    file.seek(128)
-    magic = file.read(4)
+def _open(file: BinaryIO) -> Image.Image:
+    head = file.read(HEAD)
+    format = identify(head)
+    if not head:
+        raise UnreadableImage("empty file")
+    if format and format not in READABLE:
+        raise UnreadableImage(f"{format}, which cannot be read; export it as JPEG, PNG, TIFF or DICOM")
+    if file.seek(0, io.SEEK_END) > MAX_BYTES:
+        raise UnreadableImage(f"larger than {MAX_BYTES // 10**6} MB")
+    if not format:
+        raise UnreadableImage(f"not a {', '.join(READABLE[:-1])} or {READABLE[-1]} image")
     file.seek(0)
-    return magic == b"DICM"
 
+    if format == "DICOM":
+        from .dicom import read_dicom
 
-def _open(file: IO[bytes]) -> Image.Image:
-    length = file.seek(0, io.SEEK_END)
-    if not 0 < length <= MAX_BYTES:
-        raise UnreadableImage(f"larger than {MAX_BYTES // 10**6} MB" if length else "empty file")
-    if is_dicom(file):
-        return _open_dicom(file)
-    image = Image.open(file, formats=FORMATS)
-    _check_shape(*image.size, frames=1)
-    if image.format == "TIFF":
-        _check_shape(*image.size, frames=_full_size_pages(image))
+        return Image.fromarray(read_dicom(file))
+    if format == "TIFF":
+        from .tiff import open_tiff
+
+        return open_tiff(file)
+    if format == "JPEG 2000":
+        return _open_codestream(file, format)
+    try:
+        image = Image.open(file, formats=[PILLOW_FORMATS[format]])
+    except UnidentifiedImageError:
+        if format != "JPEG":
+            raise
+        return _open_codestream(file, format)  # of more than 8 bits, or JPEG-LS
+
+    check_shape(*image.size, frames=getattr(image, "n_frames", 1) if format in ("GIF", "AVIF") else 1)
+    if format == "JPEG" and not getattr(image, "quantization", None):  # lossless, which Pillow cannot reduce
+        return _open_codestream(file, format)
+    if format == "PNG" and head[PNG_DEPTH] == 16:
+        return _open_deep_png(file, image)
+    if format == "PNM" and _pnm_white(head) > 255:
+        return _open_deep_pnm(file, _pnm_white(head))
     return image
 
 
-def _full_size_pages(image: Image.Image) -> int:
-    """Smaller pages of a TIFF are previews; pages of one size are the slices of a volume."""
-    size, pages = image.size, 0
-    for page in range(getattr(image, "n_frames", 1)):
-        image.seek(page)
-        pages += image.size == size
-    image.seek(0)
-    return pages
+def _open_codestream(file: BinaryIO, format: str) -> Image.Image:
+    from .codestreams import decode_jpeg, decode_jpeg_2000, true_colours
+
+    file.seek(0)
+    samples = decode_jpeg(file.read()) if format == "JPEG" else decode_jpeg_2000(file.read())
+    return _from_array(true_colours(samples.pixels, samples.bits, bool(samples.is_ycbcr)), samples.bits)
 
 
-def _open_dicom(file: IO[bytes]) -> Image.Image:
-    import pydicom  # slow to import, and few images need it
+def _open_deep_png(file: BinaryIO, header: Image.Image) -> Image.Image:
+    """Return the picture from all 16 bits; Pillow would keep the upper 8, which may be unused."""
+    import imagecodecs
 
-    dicom = pydicom.dcmread(file)
-    _check_shape(dicom.Columns, dicom.Rows, frames=int(dicom.get("NumberOfFrames") or 1))
-    pixels, bits = dicom.pixel_array, dicom.BitsStored
-    if dicom.PhotometricInterpretation == "PALETTE COLOR":
-        pixels = pydicom.pixels.apply_color_lut(pixels, dicom)
-        bits = 8 * pixels.itemsize
-    pixels = _eight_bit(pixels, bits)
-    return Image.fromarray(255 - pixels if dicom.PhotometricInterpretation == "MONOCHROME1" else pixels)
-
-
-def _check_shape(width: int, height: int, frames: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise UnreadableImage(f"more than {MAX_PIXELS:,} pixels ({width}x{height})")
-    if min(width, height) < MIN_SIDE:
-        raise UnreadableImage(f"a side shorter than {MIN_SIDE} pixels ({width}x{height})")
-    if frames > 1:
-        raise UnreadableImage(f"{frames} frames in one file; save each as its own image")
+    file.seek(0)
+    content = file.read()
+    pixels = imagecodecs.png_decode(content)
+    significant = re.search(rb"\0\0\0[\1-\4]sBIT(.)", content[: content.index(b"IDAT")], re.DOTALL)
+    bits = significant[1][0] if significant else None
+    if bits and np.percentile(pixels[::8, ::8], 95) >= 2**bits:  # scaled up to fill the 16, as the format asks
+        pixels = (pixels >> 8).astype(np.uint8)
+        bits = 8
+    image = _from_array(pixels, bits)
+    if "exif" in header.info:
+        image.getexif()[ExifTags.Base.Orientation] = header.getexif().get(ExifTags.Base.Orientation, 1)
+    return image
 
 
-def _eight_bit(pixels: np.ndarray, bits: int = 16) -> np.ndarray:
-    if pixels.dtype == np.uint8:
-        return pixels
-    peak = pixels.max()
-    if pixels.dtype.kind == "f" and peak <= 1:
-        return (pixels.clip(0) * 255).round().astype(np.uint8)
-    if bits == 16:  # a 16-bit container often holds fewer
-        bits = 8 if peak < 2**8 else 12 if peak < 2**12 else 16
-    return (pixels.clip(0, 2**bits - 1) // 2 ** (bits - 8)).astype(np.uint8)
+def _pnm_white(head: bytes) -> int:
+    return int(re.sub(rb"#[^\n]*", b"", head).split()[3])
+
+
+def _open_deep_pnm(file: BinaryIO, white: int) -> Image.Image:
+    file.seek(0)
+    pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise UnreadableImage("truncated or damaged (an incomplete PNM file)")
+    if pixels.ndim == 3:
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    return _from_array(pixels if white == 2**16 - 1 else from_fractions(pixels / np.float32(white)))
+
+
+def _from_array(pixels: np.ndarray, bits: int | None = None) -> Image.Image:
+    pixels = eight_bit(pixels, bits)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 def _to_rgb(image: Image.Image, min_side: int) -> Decoded:
@@ -117,14 +153,14 @@ def _to_rgb(image: Image.Image, min_side: int) -> Decoded:
     ImageOps.exif_transpose(image, in_place=True)
     if (image.width > image.height) != (width > height):
         width, height = height, width
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to white
-        image = Image.fromarray(_eight_bit(np.asarray(image)))
     if image.has_transparency_data:
         layer = image.convert("RGBA")
         image = Image.new("RGB", image.size)
         image.paste(layer, mask=layer)
     if image.mode != "RGB":
         image = image.convert("RGB")
-    if (excess := max(image.size) // (2 * min_side)) > 1:
-        image, scale = image.reduce(excess), scale * excess
+    excess = max(image.size) // (2 * min_side)
+    if excess > 1:
+        image = image.reduce(excess)
+        scale *= excess
     return Decoded(np.asarray(image), scale, (width, height))
