@@ -6,10 +6,11 @@ import pytest
 
 from ocuflow.data import manifest as m
 from ocuflow.data.audit import copy_pairs
-from ocuflow.data.intake import take_in
-from ocuflow.data.settings import Layout, SplitRule
+from ocuflow.data.intake import build_manifest
+from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
 from ocuflow.runtime.files import list_images
+from ocuflow.runtime.images import decode
 from ocuflow.runtime.parallel import parallel_map
 from ocuflow.runtime.preprocessing import Preprocessing
 from ocuflow.runtime.quality import assess
@@ -35,7 +36,7 @@ def test_odirs_keywords_reproduce_its_patients_columns(real_data):
 
 
 def test_odirs_copies_are_found_and_no_eye_is_refused(real_data):
-    intake = take_in(read_source(real_data / "odir5k", "odir", Layout()), "fundus", SplitRule())
+    intake = build_manifest(read_source(real_data / "odir5k", "odir", Layout()), "fundus")
     pairs = copy_pairs(intake)
     assert len(pairs.query("patient == '2487' and other_patient == '3185'")) == 2
     assert len(pairs) < 15
@@ -45,7 +46,7 @@ def test_odirs_copies_are_found_and_no_eye_is_refused(real_data):
 
 def test_the_eight_pairs_of_oct_scans_are_found(real_data):
     source = read_source(real_data / "oct-dme", "table", Layout(image="Name", labels=("DME",)))
-    intake = take_in(source, "oct", SplitRule())
+    intake = build_manifest(source, "oct")
     assert len(copy_pairs(intake).query("patient != other_patient")) == 8
     assert m.causes(intake.manifest).isin(m.BAD).sum() == 1
 
@@ -69,3 +70,12 @@ def test_cut_and_wide_fields_are_fundus_photographs(real_data, folder):
     assert len(reasons) > 400
     assert reasons.str.startswith("not a fundus").mean() <= 0.01
     assert (reasons != "").mean() <= 0.02
+
+
+@pytest.mark.parametrize("folder", ["eyepacs", "oct-dme"])
+def test_real_images_in_a_deep_container_are_their_twins(real_data, folder):
+    for name in list_images(real_data / folder)[::40]:
+        twin = decode(real_data / folder / name, 600).pixels
+        for bits in 10, 12, 14, 16:
+            noise = np.random.default_rng(0).integers(2 ** (bits - 8), size=twin.shape, dtype=np.uint16)
+            assert np.array_equal(decode((twin.astype(np.uint16) << (bits - 8)) + noise, 600).pixels, twin)
