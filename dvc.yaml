@@ -25,6 +25,8 @@ stages:
         - src/ocuflow/steps/validate.py
       outs:
         - work/datasets/${key}
+        - work/identities/${key}.parquet:
+            persist: true # the record of pictures and patients only grows
       metrics:
         - results/datasets/${key}.json:
             cache: false
