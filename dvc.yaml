@@ -40,8 +40,7 @@ stages:
       deps:
         - work/datasets/${key}/manifest.parquet
         - src/ocuflow/data/store.py
-        - src/ocuflow/runtime/images.py
-        - src/ocuflow/runtime/preprocessing.py
+        - src/ocuflow/runtime
       outs:
         - work/images/${key}:
             persist: true # only new images are added

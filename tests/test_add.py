@@ -11,6 +11,8 @@ from exports import encoded, photos, splits_by_picture, write_export
 from support import ocuflow, run_stages, shell, wait_for
 
 from ocuflow.data.sample import generate
+from ocuflow.data.settings import SplitRule
+from ocuflow.data.split import split_of
 from ocuflow.workspace import Workspace
 from ocuflow.workspace.dvc import environment
 from ocuflow.workspace.params import editing
@@ -215,6 +217,39 @@ def test_it_waits_for_a_running_stage(root):
         (root / "slow/finish").touch()
     assert (repro.wait(), adding.wait()) == (0, 0)
     assert (root / "data/clinic/IMG0121.jpg").read_bytes() == encoded(121, "original")
+
+
+def test_a_small_dataset_takes_a_seed_that_leaves_no_split_with_one_class(root):
+    export = [
+        photo.but(label="normal" if split_of(photo.patient, SplitRule()) == "val" else photo.label) for photo in FIRST
+    ]
+    export = [photo.but(picture=photo.picture + 500) for photo in export]
+    assert "Split: seed 1" in add(root, export, name="small").out
+    assert Workspace(root).config.datasets["small"].split.seed == 1
+    run_stages(root, "validate")
+
+
+def test_the_splits_of_a_workspace_without_a_record_are_kept(root):
+    """0.2.1 kept only its manifest, and split images without a patient by the digest of their file."""
+    export = [photo.but(patient="") for photo in FIRST]
+    write_export(root / "data/clinic", export)
+    shell("dvc repro validate@clinic", root)
+    path = root / "work/datasets/clinic/manifest.parquet"
+    manifest = pd.read_parquet(path).drop(columns="identifier")
+    manifest["split"] = [split_of(patient, SplitRule()) for patient in manifest.patient]
+    manifest.to_parquet(path)
+    shell("dvc commit --force validate@clinic", root)
+    lock = root / "dvc.lock"
+    lock.write_text(lock.read_text().replace("work/identities/", "work/nothing/"))
+    for folder in "work/identities", "work/cache":
+        shutil.rmtree(root / folder)
+    before = splits_by_picture(manifest, export)
+
+    twin = shutil.copytree(root, root.parent / "twin", symlinks=True)
+    assert validated(twin, export) == before
+    export = [photo.but(encoding="compressed", name=f"x{photo.name}") for photo in export]
+    add(root, export)
+    assert validated(root, export) == before
 
 
 def test_a_dataset_keeps_its_settings(root):

@@ -1,6 +1,5 @@
 """`ocuflow data check`: validation and the audit."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

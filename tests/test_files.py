@@ -109,7 +109,7 @@ def test_a_damaged_or_absent_header_never_raises(tmp_path):
 
 @pytest.mark.parametrize(
     ("stated", "patient"),
-    [("ANONYMOUS", ""), ("Anonymized", ""), ("no_id", ""), ("N/A", ""), ("0000", ""), ("ANON17", "ANON17")],
+    [("ANONYMOUS", ""), ("Anonymized", ""), ("no_id", ""), ("N/A", ""), ("ANON17", "ANON17")],
 )
 def test_a_placeholder_is_no_identifier(tmp_path, stated, patient):
     assert read_header(save_dicom(tmp_path / "eye", PHOTO, PatientID=stated)).patient == patient

@@ -289,9 +289,7 @@ def test_data_check_reads_a_layout(tmp_path, layout, option, sentence):
     command = ["data", "check", root, "--format", format, "--out", tmp_path / "manifest.csv"]
     if option:
         assert option in " ".join(ocuflow(*command, code=1).text.split())
-    result = ocuflow(*command, *option.split(), code=None)
-    # Among two dozen patients, a split may lack a class by chance.
-    assert result.code == 0 or "failed validation: expected two or more classes" in " ".join(result.text.split())
+    result = ocuflow(*command, *option.split())
     assert sentence in " ".join(result.out.split())
     manifest = pd.read_csv(tmp_path / "manifest.csv", dtype=str, keep_default_na=False)
     assert_has(manifest.replace({"split": {"val": "train"}}), expected)

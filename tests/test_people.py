@@ -49,6 +49,11 @@ def test_a_header_outranks_a_name():
     assert patients(["IMG_OD_0001.dcm", "IMG_OS_0002.dcm"], header_patient=["a", "b"]) == ["a", "b"]
 
 
+def test_zeros_in_a_header_are_a_patient_only_where_patients_are_counted_from_zero():
+    assert patients(["IM1", "IM2"], header_patient=["0000", "0000"]) == ["", ""]
+    assert patients(["IM1", "IM2"], header_patient=["0000", "0001"]) == ["0000", "0001"]
+
+
 def test_a_table_outranks_a_pattern_and_a_pattern_a_header():
     stated = {"patient": ["t", "", ""], "header_patient": "h"}
     assert patients(["p1-a.dcm", "p1-b.dcm", "c.dcm"], r"^(p\d)-", **stated) == ["t", "p1", "h"]

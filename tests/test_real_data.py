@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import ocuflow, run_stages
 
 from ocuflow.data import manifest as m
 from ocuflow.data.audit import copy_pairs
@@ -14,6 +15,7 @@ from ocuflow.runtime.images import decode
 from ocuflow.runtime.parallel import parallel_map
 from ocuflow.runtime.preprocessing import Preprocessing
 from ocuflow.runtime.quality import assess
+from ocuflow.workspace import Workspace
 
 
 def refusals(paths, modality, traits):
@@ -70,6 +72,27 @@ def test_cut_and_wide_fields_are_fundus_photographs(real_data, folder):
     assert len(reasons) > 400
     assert reasons.str.startswith("not a fundus").mean() <= 0.01
     assert (reasons != "").mean() <= 0.02
+
+
+@pytest.mark.parametrize(
+    ("folder", "tasks", "patients"),
+    [
+        ("eyepacs", {"eyes": "ordinal"}, "Patients: 271 from file names"),
+        (
+            "idrid-grades",
+            {"eyes-retinopathy-grade": "ordinal", "eyes-risk-of-macular-edema": "ordinal"},
+            "no patient identifiers",
+        ),
+        ("mexico-fundus", {"eyes-dme": "binary", "eyes-dr": "ordinal"}, "from file names"),
+    ],
+)
+def test_other_clinics_exports_are_added_as_they_are(real_data, tmp_path, folder, tasks, patients):
+    ocuflow("init", tmp_path)
+    assert patients in ocuflow("data", "add", "eyes", real_data / folder, "--format", "table", cwd=tmp_path).out
+    assert {name: task.kind for name, task in Workspace(tmp_path).config.tasks.items()} == tasks
+    run_stages(tmp_path, "validate")
+    statuses = pd.read_parquet(tmp_path / "work/datasets/eyes/manifest.parquet").status
+    assert statuses.str.contains("not a fundus").sum() <= 0.01 * (statuses != "missing").sum()
 
 
 @pytest.mark.parametrize("folder", ["eyepacs", "oct-dme"])

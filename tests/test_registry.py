@@ -8,9 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from support import QUICK, free_port, ocuflow, read_csv, run_stages, sample_workspace
 
+from ocuflow.data.outside import outside_images
 from ocuflow.data.sample import generate
+from ocuflow.data.task import TaskData
 from ocuflow.registry import lock
 from ocuflow.registry.history import ChampionChanged, history, move_champion, rollback
 from ocuflow.registry.scoring import contender, unseen_test
@@ -160,6 +163,50 @@ def test_two_models_meet_only_patients_that_neither_has_seen_each_with_its_own_p
         (40, True),
     ]
     assert "patients with exudates, unseen by both" in verdict_of(workspace)["checks"]
+
+
+def test_a_champion_is_never_scored_on_what_it_saw_however_that_is_exported_again(workspace):
+    space, registry = Workspace(workspace), registry_of(workspace)
+    champion = contender(space, registry, registry.version("sample", 1))
+    tested = set(unseen_test(space, "sample", [champion]).images.image)
+    for path in (workspace / "data/sample/images").iterdir():
+        Image.open(path).save(path, quality=80)
+    table = read_csv(workspace / "data/sample/labels.csv")
+    table.assign(patient="MRN-" + table.patient).to_csv(workspace / "data/sample/labels.csv", index=False)
+    run_stages(workspace, "validate")
+    assert set(unseen_test(space, "sample", [champion]).images.image) == tested
+
+    with editing(workspace / "params.yaml") as params:  # even a new split leaves its pictures seen
+        params["datasets"]["sample"]["split"] = {"seed": 5, "test": 0.8}
+    run_stages(workspace, "validate")
+    unseen = set(unseen_test(Workspace(workspace), "sample", [champion]).images.image)
+    assert unseen
+    assert unseen <= tested
+
+
+def test_an_outside_dataset_loses_its_copies_of_training_images(workspace, tmp_path):
+    generate(tmp_path / "elsewhere", 60, seed=3)
+    for patient in sorted(patients_in(workspace, "train") & {f"S{number:05d}" for number in range(60)})[:10]:
+        original = Image.open(workspace / f"data/sample/images/{patient}_left.jpg")
+        original.resize((160, 160)).save(tmp_path / f"elsewhere/images/{patient}_left.jpg", quality=80)
+    ocuflow("data", "add", "sample-elsewhere", tmp_path / "elsewhere", "--format", "table", "--no-tasks", cwd=workspace)
+    space, registry = Workspace(workspace), registry_of(workspace)
+    champion = contender(space, registry, registry.version("sample", 1))
+    seen = champion.evidence.seen.astype(str).tolist()
+    assert len(outside_images(space, "sample-elsewhere", champion.card.question, seen)[1]) == 100
+
+
+def test_two_identifiers_that_share_a_picture_are_resampled_as_one(workspace):
+    one, other = sorted(patients_in(workspace, "test"))[:2]
+    images = workspace / "data/sample/images"
+    Image.open(images / f"{one}_left.jpg").save(images / f"{other}_left.jpg", quality=80)
+    run_stages(workspace, "validate", "preprocess", "label")
+    space, registry = Workspace(workspace), registry_of(workspace)
+    champion = contender(space, registry, registry.version("sample", 1))
+    data = TaskData.read(space.task("sample"))
+    packaged = data.scored("test", champion.card.calibration, np.zeros((len(data.split("test")), 2)))
+    gated = champion.score(unseen_test(space, "sample", [champion]))[0]
+    assert len(set(packaged.patients)) == len(set(gated.patients)) == len(patients_in(workspace, "test")) - 1
 
 
 def test_a_package_that_answers_differently_is_turned_away(workspace):

@@ -16,7 +16,7 @@ from ocuflow.runtime.formats import HEAD, identify
 # What anonymisers and cameras write where there is no identifier. A numbered one, such as ANON17, is real.
 PLACEHOLDER = re.compile(
     r"(patient)?(anon|anonym|anonymous|anonymi[sz]ed|deidentified|removed|redacted|unknown|unk|unspecified|"
-    r"undefined|none|null|nan|na|no|notavailable|empty|default|dummy|x+|0+)?(patient)?(id)?"
+    r"undefined|none|null|nan|na|no|notavailable|empty|default|dummy|x+)?(patient)?(id)?"
 )
 UNITS_PER_YEAR = {"Y": 1, "": 1, "M": 12, "W": 52, "D": 365}
 OLDEST = 120

@@ -17,8 +17,6 @@ import pandas as pd
 from ocuflow.data.file_names import is_generic, read_name
 from ocuflow.data.sources import cells
 
-__all__ = ["describe", "doubts", "identify", "patient_key", "read_name"]
-
 TABLE = "the table"
 PATTERN = "--patient-pattern"
 HEADER = "DICOM headers"
@@ -59,6 +57,7 @@ def identify(images: pd.DataFrame, pattern: str | None, labels: Collection[str] 
     paths = images.image.tolist()
     statements = images.reindex(columns=STATEMENTS).astype(object).fillna("")
     unreadable = images.unreadable.tolist() if "unreadable" in images else [False] * len(paths)
+    statements["header_patient"] = _without_placeholder_zeros(statements.header_patient)
     labels = {cells.plain(label) for label in labels}
 
     matches = [_match(pattern, path) for path in paths]
@@ -103,6 +102,12 @@ def doubts(people: pd.DataFrame) -> bool:
     has_two_numbers = guessed.identifier.str.contains(r"\d\D+\d").any()
     has_nested_folders = guessed.scope[guessed.basis == FOLDER].nunique() > 1
     return bool(eyes_never_meet or has_two_numbers or has_nested_folders)
+
+
+def _without_placeholder_zeros(identifiers: pd.Series) -> pd.Series:
+    """Anonymisers write zeros for everybody, but an export that also has a patient 1 merely counts from 0."""
+    keys = identifiers.map(patient_key)
+    return identifiers if (keys == "1").any() else identifiers.mask(keys == "0", "")
 
 
 def _match(pattern: str | None, path: str) -> dict[str, str]:

@@ -30,7 +30,7 @@ class Layout(Section):
     eye: str | None = Field(None, description="Column of left or right.")
     age: str | None = Field(None, description="Column of ages in years.")
     sex: str | None = Field(None, description="Column of sexes.")
-    site: str | None = Field(None, description="Column of clinics or devices.")
+    site: str | None = Field(None, description="Column of clinics, each of which numbers its own patients.")
     split: str | None = Field(None, description="Column of train, val or test.")
     kind: Kind | None = Field(None, description="binary, multiclass, ordinal or multilabel; by default, as found.")
     order: tuple[str, ...] = Field((), description="The grades of an ordinal label, mildest first, with commas.")

@@ -20,7 +20,7 @@ SHARD_BYTES = 256 * 2**20
 
 
 def store_version(preprocessing: Preprocessing) -> str:
-    return fingerprint(preprocessing, code_fingerprint("runtime/images.py", "runtime/preprocessing.py"))
+    return fingerprint(preprocessing, code_fingerprint("runtime/*.py"))
 
 
 def update_store(

@@ -95,7 +95,7 @@ def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any
 
 
 def _outside(workspace: Workspace, name: str, data: TaskData) -> tuple[Path, pd.DataFrame]:
-    seen = data.images.digest[data.images.split != "test"]
+    seen = data.images.digest[data.images.split != "test"].tolist()
     root, images = outside_images(workspace, name, data.info.question, seen)
     if images.empty:
         raise OcuflowError(f"{name} has no unseen image labelled for {', '.join(data.info.question.findings)}")

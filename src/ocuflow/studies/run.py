@@ -18,6 +18,7 @@ from ocuflow.studies.table import readable, summarise, write_tables
 from ocuflow.terminal import out
 from ocuflow.training.gpus import claim_gpus
 from ocuflow.workspace import Workspace
+from ocuflow.workspace.allowlist import allow_named_files
 from ocuflow.workspace.dvc import dvc
 
 EXPERIMENT = "ocuflow studies"  # no task can have this name
@@ -56,6 +57,7 @@ def run_study(workspace: Workspace, name: str, study: Study, overrides: dict[str
 
     table, notes = summarise(study, cells), _notes(study, task, cells, overrides)
     paths = write_tables(table, notes, workspace.root / "studies" / f"{name}-{task}")
+    allow_named_files(workspace.root)
     for path in paths:
         registry.client.log_artifact(parent, str(path))
     registry.client.set_terminated(parent)

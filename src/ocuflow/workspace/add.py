@@ -49,7 +49,7 @@ def add_dataset(workspace: Workspace, name: str, export: Export, options: AddOpt
         update = plan_update(workspace, name, source)
         before = read_present_version(workspace, name, options.replace)
         identities = read_identities(workspace, name, known.split if known else SplitRule())
-        checked = export.check(source, identities, workspace.inspections(name))
+        checked = export.check(source, identities, workspace.inspections(name), is_new=not known)
         approve(update, before, checked.intake, options.replace, options.new_labels)
         checked.require_valid()
         params, new_tasks = _edited_params(workspace, name, export, checked.intake, options)
@@ -96,7 +96,10 @@ def _edited_params(
             is_new = name not in params["datasets"]
             entry = params["datasets"].setdefault(name, {"path": f"data/{name}"})
             entry.update(modality=intake.modality, format=export.format)
-            for key, section in ("origin", options.origin), ("layout", export.layout), ("limits", export.limits):
+            sections = {"origin": options.origin, "layout": export.layout, "limits": export.limits}
+            if is_new:
+                sections["split"] = intake.identities.rule
+            for key, section in sections.items():
                 if section and (section.model_dump(exclude_defaults=True) or key in entry):
                     entry[key] = section.model_dump(mode="json", exclude_defaults=True)
             entry.setdefault("preprocess", {"size": default_size(intake), "clahe": False})

@@ -1,5 +1,6 @@
 """Reading and checking an export, aloud, as `ocuflow data check` and `ocuflow data add` both begin."""
 
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -7,8 +8,8 @@ from typing import TYPE_CHECKING, Self
 from ocuflow.data.fetching import delivered
 from ocuflow.data.identities import Identities
 from ocuflow.data.inspection import detect_modality
-from ocuflow.data.intake import build_manifest
-from ocuflow.data.manifest import usable
+from ocuflow.data.intake import Intake, build_manifest
+from ocuflow.data.manifest import SPLITS, usable
 from ocuflow.data.settings import Dataset, Format, Layout, Limits, Modality, SplitRule
 from ocuflow.data.sources import MODALITIES, Source, read_source
 from ocuflow.errors import OcuflowError
@@ -20,6 +21,10 @@ from ocuflow.workspace.records import read_identities
 
 if TYPE_CHECKING:
     from ocuflow.data.checking import Checked
+
+# Among few images, chance may leave a split with one class. A new dataset then takes another seed.
+SMALL = 500
+SEEDS = 10
 
 
 @dataclass(frozen=True)
@@ -55,16 +60,31 @@ class Export:
             raise OcuflowError("\n".join(source.doubts), private=False)
         return source
 
-    def check(self, source: Source, identities: Identities, cache: Path | None = None) -> "Checked":
+    def check(self, source: Source, identities: Identities, cache: Path, is_new: bool) -> "Checked":
         """Open every image, split, validate, and print the audit."""
         from ocuflow.data.checking import check  # slow to import, and a faulty table is to be reported at once
         from ocuflow.report.audit import print_audit
 
         modality = self.modality or MODALITIES.get(self.format)
         modality = modality or detect_modality(self.root, usable(source.manifest).image.tolist())
-        checked = check(build_manifest(source, modality, self.layout.patient_pattern, identities, cache), self.limits)
+
+        def split_by(rule: SplitRule) -> Intake:
+            return build_manifest(source, modality, self.layout.patient_pattern, replace(identities, rule=rule), cache)
+
+        intake = split_by(identities.rule)
+        if is_new and not _splits_have_classes(intake) and len(intake.manifest) <= SMALL:
+            reseeded = (split_by(SplitRule(seed=seed)) for seed in range(1, SEEDS))
+            intake = replace(next(filter(_splits_have_classes, reseeded), intake), decoded=intake.decoded)
+            if seed := intake.identities.rule.seed:
+                out.print(f"Split: seed {seed}, the first that puts two classes in every split of so few patients.")
+        checked = check(intake, self.limits)
         print_audit(checked)
         return checked
+
+
+def _splits_have_classes(intake: Intake) -> bool:
+    classes = usable(intake.manifest).groupby("split").labels.nunique()
+    return bool((classes.reindex(SPLITS, fill_value=0) >= 2).all())
 
 
 def check_export(export: Export, manifest: str | None, report: str | None, endpoint_url: str | None) -> None:
@@ -75,7 +95,9 @@ def check_export(export: Export, manifest: str | None, report: str | None, endpo
     inputs = [export.root / file for file in (*source.files, *source.manifest.image)]
     check_outputs({"--out": manifest, "--report": report}, inputs, endpoint_url)
     workspace = Workspace.find()
-    checked = export.check(source, read_identities(workspace, "", SplitRule()) if workspace else Identities())
+    identities = read_identities(workspace, "", SplitRule()) if workspace else Identities()
+    with tempfile.TemporaryDirectory() as cache:
+        checked = export.check(source, identities, Path(cache), is_new=True)
     if manifest:
         with delivered(manifest, endpoint_url) as path:
             write_csv(checked.intake.manifest, path)
