@@ -21,8 +21,8 @@ stages:
       deps:
         - ${item.path}
         - src/ocuflow/data
-        - src/ocuflow/runtime
-        - src/ocuflow/steps/validate.py
+        - src/ocuflow/inference
+        - src/ocuflow/pipeline/stages/validate.py
       outs:
         - work/datasets/${key}
         - work/identities/${key}.parquet:
@@ -40,7 +40,7 @@ stages:
       deps:
         - work/datasets/${key}/manifest.parquet
         - src/ocuflow/data/store.py
-        - src/ocuflow/runtime
+        - src/ocuflow/inference
       outs:
         - work/images/${key}:
             persist: true # only new images are added
@@ -55,7 +55,7 @@ stages:
         - work/datasets/${item.dataset}
         - work/images/${item.dataset}
         - src/ocuflow/data
-        - src/ocuflow/steps/label.py
+        - src/ocuflow/pipeline/stages/label.py
       outs:
         - work/tasks/${key}
         - work/tasks/${key}.json
@@ -86,8 +86,8 @@ stages:
         - work/inputs/${key}
         - src/ocuflow/models
         - src/ocuflow/training
-        - src/ocuflow/fitting.py
-        - src/ocuflow/steps/train.py
+        - src/ocuflow/pipeline/jobs.py
+        - src/ocuflow/pipeline/stages/train.py
       outs:
         - work/weights/${key}
 
@@ -101,10 +101,10 @@ stages:
         - work/tasks/${item.task}.json
         - src/ocuflow/evaluation
         - src/ocuflow/explain
-        - src/ocuflow/runtime
-        - src/ocuflow/exporting
-        - src/ocuflow/registry/packaging.py
-        - src/ocuflow/steps/evaluate.py
+        - src/ocuflow/inference
+        - src/ocuflow/packaging
+        - src/ocuflow/pipeline/packages.py
+        - src/ocuflow/pipeline/stages/evaluate.py
       outs: &model
         - work/models/${item.task}/${key}/package
         - work/models/${item.task}/${key}/heatmaps
@@ -133,9 +133,9 @@ stages:
         - work/models/${item.task}/${item.runs[1]}/package
         - work/tasks/${item.task}
         - work/tasks/${item.task}.json
-        - src/ocuflow/exporting
-        - src/ocuflow/registry/packaging.py
-        - src/ocuflow/steps/blend.py
+        - src/ocuflow/packaging
+        - src/ocuflow/pipeline/packages.py
+        - src/ocuflow/pipeline/stages/blend.py
       outs: *model
       metrics: *metrics
       plots: &plots
@@ -155,9 +155,9 @@ stages:
         - work/models/${item.source}
         - work/tasks/${item.task}
         - work/tasks/${item.task}.json
-        - src/ocuflow/exporting
-        - src/ocuflow/registry/packaging.py
-        - src/ocuflow/steps/share.py
+        - src/ocuflow/packaging
+        - src/ocuflow/pipeline/packages.py
+        - src/ocuflow/pipeline/stages/share.py
       outs: *model
       metrics: *metrics
       plots: *plots
@@ -181,7 +181,7 @@ stages:
     cmd: ocuflow step report
     deps:
       - results
-      - src/ocuflow/report
+      - src/ocuflow/reporting
     outs:
       - work/report.html:
           cache: false

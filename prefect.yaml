@@ -2,7 +2,7 @@
 name: ocuflow
 
 pull:
-  - ocuflow.orchestration.clone.fetch_flows: {} # from the worker's OCUFLOW_REPOSITORY
+  - ocuflow.pipeline.orchestration.clone.fetch_flows: {} # from the worker's OCUFLOW_REPOSITORY
 
 deployments:
   - name: retrain

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance
 
+from ocuflow.core.parallel import parallel_map
 from ocuflow.data import duplicates
-from ocuflow.runtime.files import list_images
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.runtime.preprocessing import Preprocessing
-from ocuflow.runtime.quality import SIDE
+from ocuflow.inference.files import list_images
+from ocuflow.inference.preprocessing import Preprocessing
+from ocuflow.inference.quality import SIDE
 
 
 @dataclass(frozen=True)

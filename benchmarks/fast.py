@@ -15,16 +15,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from stock import Pictures, loader
 
+from ocuflow.core.parallel import parallel_map
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.metrics import estimate
-from ocuflow.evaluation.scored import Scored
-from ocuflow.fitting import Job
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.models.pretrained import create_pretrained, weights_file
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.workspace import Workspace
+from ocuflow.pipeline.jobs import Job
+from ocuflow.pipeline.workspace import Workspace
 
 
-def probe(root: Path, data: TaskData) -> tuple[float, Scored]:
+def probe(root: Path, data: TaskData) -> tuple[float, Predictions]:
     """The class token and the patches' mean of all twelve blocks at 224 px, and a logistic regression per finding."""
     start = time.perf_counter()
     vit = create_pretrained("foundation", 1, 224, {"blocks": 12}, weights_file("facebook/dinov2-small")).frozen.vit
@@ -43,10 +43,10 @@ def probe(root: Path, data: TaskData) -> tuple[float, Scored]:
         make_pipeline(StandardScaler(), LogisticRegression(C=0.01)).fit(train, y) for y in data.targets("train").T
     ]
     calibration = data.calibrate(logits(features("val")))
-    return time.perf_counter() - start, data.scored("test", calibration, logits(features("test")))
+    return time.perf_counter() - start, data.predictions("test", calibration, logits(features("test")))
 
 
-def fast(root: Path, workspace: Workspace, data: TaskData, run: str) -> tuple[float, Scored]:
+def fast(root: Path, workspace: Workspace, data: TaskData, run: str) -> tuple[float, Predictions]:
     start, config = time.perf_counter(), workspace.config
     # The pipeline has stored them already, but the probe has to read them, and so must this.
     sum(
@@ -65,5 +65,8 @@ if __name__ == "__main__":
     data = TaskData.read(workspace.task(workspace.config.runs[run].task))
     root = workspace.root / workspace.config.datasets[data.info.dataset].path
     for name, work in ("probe", lambda: probe(root, data)), ("fast", lambda: fast(root, workspace, data, run)):
-        seconds, scored = work()
-        print(f"{name}: {seconds:.0f} s, test {data.info.metric} {estimate(scored)[data.info.metric]:.3f}", flush=True)
+        seconds, predictions = work()
+        print(
+            f"{name}: {seconds:.0f} s, test {data.info.metric} {estimate(predictions)[data.info.metric]:.3f}",
+            flush=True,
+        )

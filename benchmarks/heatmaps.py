@@ -18,8 +18,8 @@ from ocuflow.explain.cases import Cases
 from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.heat import places
 from ocuflow.explain.scores import score_heatmaps
-from ocuflow.exporting.answers import stored_logits
-from ocuflow.workspace import Workspace
+from ocuflow.pipeline.logits import stored_logits
+from ocuflow.pipeline.workspace import Workspace
 
 NEAR = 100  # pixels
 LESIONS = (1, 2)  # of the boxes' classes; 0 is the optic disc
@@ -30,7 +30,7 @@ def near_lesions(explainer: Explainer, folder: Path) -> str:
     for path in sorted(folder.glob("*.jpg")):
         boxes, framed = np.loadtxt(path.with_suffix(".txt"), ndmin=2), model.frame(path)
         if len(boxes := boxes[np.isin(boxes[:, 0], LESIONS), 1:] * np.tile(framed.size, 2)):
-            heat = explainer(model.network_input(framed))[model.card.question.findings.index("diabetes")]
+            heat = explainer(model.network_input(framed))[model.card.spec.findings.index("diabetes")]
             gaps = (np.abs(boxes[:, :2] - (places(heat, framed)[0] or np.inf)) - boxes[:, 2:] / 2).clip(min=0)
             hits.append(np.hypot(*gaps.T).min() <= NEAR)
     return f"{sum(hits)} of {len(hits)}"
@@ -47,11 +47,13 @@ if __name__ == "__main__":
         workspace, model = Workspace.here(), load(options.model)
     data, card = TaskData.read(workspace.task(model.card.task)), model.card
     val = data.split("val")
-    scored = data.scored("val", card.calibration, stored_logits(workspace, data, val, model.folder / "network.onnx"))
+    predictions = data.predictions(
+        "val", card.calibration, stored_logits(workspace, data, val, model.folder / "network.onnx")
+    )
     images = open_store(workspace.images(data.info.dataset), data.info.store, val.digest)
     for method in options.methods:
         start, explainer = time.perf_counter(), Explainer(model, method)
-        figures = score_heatmaps(Cases(explainer, images, scored), {}).figures
+        figures = score_heatmaps(Cases(explainer, images, predictions), {}).figures
         shown = [f"{name} {value:.3f}" for name, value in figures.items() if "/" not in name]
         shown += [f"IDRiD {near_lesions(explainer, options.idrid)}"] if options.idrid else []
         print(f"{method:12}{', '.join(shown)} ({time.perf_counter() - start:.0f} s)", flush=True)

@@ -17,8 +17,8 @@ import numpy as np
 from turns import seconds, show
 
 from ocuflow.data.sample import draw_eye
-from ocuflow.steps import preprocess, validate
-from ocuflow.workspace import Workspace
+from ocuflow.pipeline.stages import preprocess, validate
+from ocuflow.pipeline.workspace import Workspace
 
 PARAMS = "datasets: {eyes: {format: table, path: data, modality: fundus, preprocess: {size: 128}}}"
 

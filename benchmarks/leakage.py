@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ocuflow.config import read_yaml
 from ocuflow.evaluation.calibration import calibrate
 from ocuflow.evaluation.metrics import estimate
-from ocuflow.evaluation.scored import Scored
-from ocuflow.fitting import Job
+from ocuflow.evaluation.predictions import Predictions
+from ocuflow.pipeline.config import read_yaml
+from ocuflow.pipeline.jobs import Job
+from ocuflow.pipeline.workspace import Workspace
 from ocuflow.studies.cells import plan
 from ocuflow.studies.settings import SHIPPED, Study
 from ocuflow.training.augmentation import Augmentation
@@ -28,13 +29,12 @@ from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.loop import fit
 from ocuflow.training.trainer import predict_logits
-from ocuflow.workspace import Workspace
 
 METRICS = ["auc", "balanced_accuracy"]
 
 
 def leaky(job: Job) -> dict[str, float]:
-    question, recipe, rng = job.data.info.question, job.recipe, np.random.default_rng(job.recipe.seed)
+    spec, recipe, rng = job.data.info.spec, job.recipe, np.random.default_rng(job.recipe.seed)
     splits = [job.examples(split) for split in ("train", "val", "test")]
     pixels = [examples.pixels(row) for examples in splits for row in range(len(examples))]
     targets = np.concatenate([examples.targets for examples in splits])
@@ -45,16 +45,18 @@ def leaky(job: Job) -> dict[str, float]:
     parts = np.split(rng.permutation(len(targets)), [int(share * len(targets)) for share in (0.73, 0.9)])
     train, val, test = (Examples([pixels[row] for row in part], targets[part], job.size) for part in parts)
 
-    def scored(examples: Examples, logits: np.ndarray, val_logits: np.ndarray) -> dict[str, float]:
-        calibration = calibrate(question, val_logits, val.targets)
-        return estimate(Scored.of(question, calibration, np.arange(len(logits)), examples.targets, logits), METRICS)
+    def predictions(examples: Examples, logits: np.ndarray, val_logits: np.ndarray) -> dict[str, float]:
+        calibration = calibrate(spec, val_logits, val.targets)
+        return estimate(Predictions.of(spec, calibration, np.arange(len(logits)), examples.targets, logits), METRICS)
 
     epochs = max(1, round(recipe.epochs * len(splits[0]) / len(train)))  # as many steps as the honest run
     network, recipe = job.network(), recipe.model_copy(update={"balance": False, "augment": {}, "epochs": epochs})
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         checkpoint = Checkpoint(Path(folder) / "checkpoint.pt", "")
-        fit(network, question, train, val, recipe, lambda logits: scored(val, logits, logits)["auc"], checkpoint)
-    return scored(test, *(predict_logits(network, part, choose_hardware(precision="fp32")) for part in (test, val)))
+        fit(network, spec, train, val, recipe, lambda logits: predictions(val, logits, logits)["auc"], checkpoint)
+    return predictions(
+        test, *(predict_logits(network, part, choose_hardware(precision="fp32")) for part in (test, val))
+    )
 
 
 if __name__ == "__main__":

@@ -24,17 +24,17 @@ from stock import Pictures, loader
 from turns import Work, command, ocuflow, photographs, show, take_turns
 
 from ocuflow import load
+from ocuflow.core.parallel import parallel_map
 from ocuflow.data.task import TaskData
 from ocuflow.explain.explainer import Explainer
-from ocuflow.exporting.forms import compare_forms
-from ocuflow.exporting.graphs import export_onnx
-from ocuflow.orchestration.processes import stop_tree
-from ocuflow.runtime.model import Model
-from ocuflow.runtime.network import Network
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.runtime.preprocessing import Preprocessing
-from ocuflow.runtime.quality import assess
-from ocuflow.workspace import Workspace
+from ocuflow.inference.model import Model
+from ocuflow.inference.network import Network
+from ocuflow.inference.preprocessing import Preprocessing
+from ocuflow.inference.quality import assess
+from ocuflow.packaging.graphs import export_onnx
+from ocuflow.pipeline.orchestration.processes import stop_tree
+from ocuflow.pipeline.precision import compare_forms
+from ocuflow.pipeline.workspace import Workspace
 
 STOCK = Path(__file__).with_name("stock.py")
 SIZES = {"small": (512, 512), "large": (4288, 2848)}

@@ -15,9 +15,9 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from ocuflow.core.parallel import CORES
 from ocuflow.models import restore_model
 from ocuflow.models.inputs import MEAN, STD
-from ocuflow.runtime.parallel import CORES
 
 BATCH = 32
 

@@ -19,14 +19,14 @@ from torch.nn import functional as F
 from torchvision import transforms
 from turns import Work, photographs, show, take_turns
 
+from ocuflow.core.parallel import CORES
+from ocuflow.core.task_spec import TaskSpec
+from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.models import create_model
-from ocuflow.runtime.parallel import CORES
-from ocuflow.runtime.preprocessing import Preprocessing
-from ocuflow.runtime.question import Question
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches, Examples
 from ocuflow.training.hardware import choose_hardware, native_precision
-from ocuflow.training.holding import hold
+from ocuflow.training.input_cache import cache_inputs
 from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.trainer import Trainer
@@ -70,10 +70,10 @@ def ours(model: str, size: int, count: int, folder: Path) -> Work:
     stored = images if size == 28 else list(map(Preprocessing("fundus", size), images[:count]))
     targets = (np.arange(len(stored)) % 2).astype(np.int8)[:, None]
     augment = Augmentation({"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-15, 15], "p": 1}})
-    examples = hold(network, Examples(stored, targets, size), augment, hardware, None)
+    examples = cache_inputs(network, Examples(stored, targets, size), augment, hardware, None)
     batches = Batches(examples, np.random.default_rng(0).permutation(len(stored))[:count], BATCH, augment)
     trainer = Trainer(network, Recipe(), hardware, steps=10**6)
-    loss = Loss(Question("binary", ("a",)), torch.from_numpy(targets)).to(hardware.device)
+    loss = Loss(TaskSpec("binary", ("a",)), torch.from_numpy(targets)).to(hardware.device)
     return lambda: trainer.train_on(batches.on(hardware.device), loss)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ocuflow.runtime.files import list_images
+from ocuflow.inference.files import list_images
 
 Work = Callable[[], object]
 

@@ -8,18 +8,17 @@ from pathlib import Path
 import numpy as np
 from turns import command, ocuflow, photographs, show, take_turns
 
+from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
 from ocuflow.evaluation.bootstrap import intervals
-from ocuflow.evaluation.names import ODIR_FINDINGS
-from ocuflow.evaluation.scored import Scored
-from ocuflow.runtime.question import Question
+from ocuflow.evaluation.predictions import Predictions
 
 
-def answers(images: int) -> Scored:
+def answers(images: int) -> Predictions:
     rng = np.random.default_rng(0)
     targets = (rng.random((images, 8)) < 0.2).astype(np.int8)
     probabilities = (targets + 2 * rng.random(targets.shape)) / 3
-    question = Question("multilabel", ODIR_FINDINGS, "normal")
-    return Scored(question, np.arange(images) // 2, targets, probabilities, probabilities > 0.5)
+    spec = TaskSpec("multilabel", ODIR_FINDINGS, "normal")
+    return Predictions(spec, np.arange(images) // 2, targets, probabilities, probabilities > 0.5)
 
 
 if __name__ == "__main__":

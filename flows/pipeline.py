@@ -4,13 +4,13 @@ from pathlib import Path
 
 from prefect import flow, get_run_logger
 
-from ocuflow.orchestration.stages import wait_for_dvc
-from ocuflow.orchestration.tasks import Progress, report_failure
+from ocuflow.pipeline.orchestration.stages import wait_for_dvc
+from ocuflow.pipeline.orchestration.tasks import StageRunner, report_failure
 
 
 @flow(on_failure=[report_failure], on_crashed=[report_failure])
 def pipeline(root: Path) -> None:
     wait_for_dvc(root, get_run_logger().info)
-    progress = Progress(root)
-    progress.run(progress.stages())
-    progress.finish()
+    runner = StageRunner(root)
+    runner.run(runner.stages())
+    runner.finish()

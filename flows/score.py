@@ -2,8 +2,8 @@
 
 from prefect import flow
 
-from ocuflow.orchestration.clone import open_clone
-from ocuflow.orchestration.tasks import as_task, command, report_failure
+from ocuflow.pipeline.orchestration.clone import open_clone
+from ocuflow.pipeline.orchestration.tasks import as_task, command, report_failure
 
 
 @flow(on_failure=[report_failure], on_crashed=[report_failure])

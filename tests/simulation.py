@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 from scipy import special, stats
-from support import BINARY, scored
+from support import BINARY, make_predictions
 
+from ocuflow.evaluation import gates
+from ocuflow.evaluation.gate_settings import Gates
 from ocuflow.evaluation.slices import slices
-from ocuflow.registry import gates
-from ocuflow.registry.settings import Gates
 
 PREVALENCE = 0.15
 SHARED = 0.7  # of two models' errors, by variance; and half of every error is common to a patient's two eyes
@@ -25,7 +25,7 @@ def trial(rng, champion_auc, challenger_auc, patients=400):
     def answers(auc):
         gap = np.sqrt(2) * stats.norm.ppf(auc)
         scores = gap * (truth - 0.5) + np.sqrt(SHARED) * common + np.sqrt(1 - SHARED) * noise()
-        return scored(truth, special.expit(scores), np.arange(patients).repeat(2))
+        return make_predictions(truth, special.expit(scores), np.arange(patients).repeat(2))
 
     images = pd.DataFrame(
         {
@@ -42,7 +42,7 @@ def passes(challenger, champion, images):
     rules = Gates()
 
     def checks():
-        yield from gates.duel(challenger, champion, slices(images), rules, resamples=400)
+        yield from gates.compare_to_champion(challenger, champion, slices(images), rules, resamples=400)
         yield from gates.enough_patients(challenger, rules.min_patients)
         yield from gates.floors(challenger, rules.floors_for(BINARY), rules.confidence)
 

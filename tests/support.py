@@ -20,15 +20,15 @@ import pandas as pd
 from PIL import Image
 
 from ocuflow.cli import main
+from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.sample import draw_eye
-from ocuflow.evaluation.scored import Scored
-from ocuflow.runtime.question import Question
-from ocuflow.workspace.dvc import environment
-from ocuflow.workspace.params import editing
+from ocuflow.evaluation.predictions import Predictions
+from ocuflow.pipeline.workspace.dvc import environment
+from ocuflow.pipeline.workspace.params import editing
 
 REPOSITORY = Path(__file__).parents[1]
 PORTS = itertools.count(20_000 + os.getpid() % 100 * 100)
-BINARY = Question("binary", ("disease",))
+BINARY = TaskSpec("binary", ("disease",))
 # Small enough to train in seconds, and still able to see the planted lesions.
 QUICK = {"model": "standard_cnn", "recipe": "standard", "epochs": 5, "lr": 0.002, "augment": {}, "batch_size": 16}
 
@@ -148,12 +148,12 @@ def read_csv(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
-def scored(truth, probabilities, patients=None, question=BINARY, threshold=0.5):
+def make_predictions(truth, probabilities, patients=None, spec=BINARY, threshold=0.5):
     targets = np.asarray(truth, np.int8).reshape(len(truth), -1)
     probabilities = np.asarray(probabilities, float).reshape(targets.shape)
-    calls = probabilities == probabilities.max(1, keepdims=True) if question.exclusive else probabilities >= threshold
-    return Scored(
-        question, np.arange(len(targets)) if patients is None else np.asarray(patients), targets, probabilities, calls
+    calls = probabilities == probabilities.max(1, keepdims=True) if spec.exclusive else probabilities >= threshold
+    return Predictions(
+        spec, np.arange(len(targets)) if patients is None else np.asarray(patients), targets, probabilities, calls
     )
 
 

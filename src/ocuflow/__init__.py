@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ocuflow.runtime.model import Model
+    from ocuflow.inference.model import Model
 
 # Each of these libraries calls home unless told otherwise before it is imported.
 os.environ.update(
@@ -21,6 +21,6 @@ os.environ.update(
 
 def load(model: str | os.PathLike[str]) -> "Model":
     """Open `TASK` (its champion), `TASK@alias`, `TASK/version` or an exported model's folder."""
-    from ocuflow.registry.loading import load_model
+    from ocuflow.pipeline.loading import load_model
 
     return load_model(os.fspath(model))

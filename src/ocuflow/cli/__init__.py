@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from ocuflow.cli import data, flows, predict, registry, studies
-from ocuflow.errors import OcuflowError, PassingFault
-from ocuflow.terminal import out, private
+from ocuflow.core.console import out, private
+from ocuflow.core.errors import OcuflowError, TransientError
 
 app = typer.Typer(
     help="Versioned, gated and explained classifiers for fundus and OCT images. Not a medical device.",
@@ -38,7 +38,7 @@ def init(
     upgrade: Annotated[bool, typer.Option(help="Bring dvc.yaml, flows/ and .gitignore up to this release.")] = False,
 ) -> None:
     """Make a workspace, or complete a clone of one."""
-    from ocuflow.workspace.create import create_workspace
+    from ocuflow.pipeline.workspace.create import create_workspace
 
     root = create_workspace(folder, upgrade).root
     out.print(f"Workspace ready in {root}. There, run `dvc repro`, or first `ocuflow data add` for your own images.")
@@ -54,10 +54,10 @@ app.add_typer(studies.app)
 @app.command(hidden=True)
 def step(stage: str, name: Annotated[str, typer.Argument()] = "") -> None:
     """Run one stage of dvc.yaml."""
-    from ocuflow.workspace import Workspace
+    from ocuflow.pipeline.workspace import Workspace
 
     try:
-        importlib.import_module(f"ocuflow.steps.{stage}").run(Workspace.here(), name)
+        importlib.import_module(f"ocuflow.pipeline.stages.{stage}").run(Workspace.here(), name)
     except OcuflowError as error:
         error.private &= stage not in ("label", "train", "evaluate")  # these never see a file of the data
         raise
@@ -74,15 +74,15 @@ def main() -> None:
         if (failure := _explained(error)) is None:
             raise
         (private if failure.private else out).print(f"Error: {failure}")
-        sys.exit(os.EX_TEMPFAIL if isinstance(failure, PassingFault) else 1)
+        sys.exit(os.EX_TEMPFAIL if isinstance(failure, TransientError) else 1)
 
 
 def _explained(error: Exception) -> OcuflowError | None:
     """None for a fault of ours, which deserves its traceback."""
     message = " ".join(str(error).split())
     if (mlflow := sys.modules.get("mlflow.exceptions")) and isinstance(error, mlflow.MlflowException):
-        kind = PassingFault if error.get_http_status_code() >= 500 else OcuflowError
+        kind = TransientError if error.get_http_status_code() >= 500 else OcuflowError
         return kind(f"MLflow: {message[:300]}\nTrained models are kept; the next run goes on from them.", private=False)
     if isinstance(error, OSError):
-        return PassingFault(message, private=error.filename is not None)
+        return TransientError(message, private=error.filename is not None)
     return error if isinstance(error, OcuflowError) else None

@@ -16,8 +16,8 @@ from ocuflow.cli.options import (
     scratch_folder,
     with_layout,
 )
+from ocuflow.core.console import out
 from ocuflow.data.settings import Layout, Origin
-from ocuflow.terminal import out
 
 app = typer.Typer(help="Check a dataset, or add it to the workspace.", no_args_is_help=True)
 
@@ -39,7 +39,7 @@ def check(
 ) -> None:
     """Read and validate a dataset, changing nothing. Needs no workspace."""
     from ocuflow.data.fetching import fetch
-    from ocuflow.workspace.exports import Export, check_export
+    from ocuflow.pipeline.datasets.exports import Export, check_export
 
     limits = {"max_bad_share": max_bad_share, "max_missing_share": max_missing_share}
     with scratch_folder() as scratch:
@@ -67,9 +67,9 @@ def add(
 ) -> None:
     """Copy a dataset in, version it, and add its tasks. Run it again with new data to update the dataset."""
     from ocuflow.data.fetching import fetch
-    from ocuflow.workspace import Workspace
-    from ocuflow.workspace.add import AddOptions, add_dataset
-    from ocuflow.workspace.exports import Export
+    from ocuflow.pipeline.datasets.add import AddOptions, add_dataset
+    from ocuflow.pipeline.datasets.exports import Export
+    from ocuflow.pipeline.workspace import Workspace
 
     workspace = Workspace.here()
     limits = {"max_bad_share": max_bad_share, "max_missing_share": max_missing_share}

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from ocuflow.errors import OcuflowError
-from ocuflow.terminal import out
+from ocuflow.core.console import out
+from ocuflow.core.errors import OcuflowError
 
 app = typer.Typer()
 
@@ -18,8 +18,8 @@ LOCAL_PREFECT_PORT = 4200
 @app.command()
 def flow() -> None:
     """Run the stages here, as a Prefect flow. It does what `dvc repro` does, and needs no server."""
-    from ocuflow.orchestration.local import prefect_settings
-    from ocuflow.workspace import Workspace
+    from ocuflow.pipeline.orchestration.local import prefect_settings
+    from ocuflow.pipeline.workspace import Workspace
 
     workspace = Workspace.here()
     os.environ.update(prefect_settings(workspace) | dict(os.environ))
@@ -29,8 +29,8 @@ def flow() -> None:
 @app.command()
 def up(mlflow_port: int = 5000, prefect_port: int = LOCAL_PREFECT_PORT) -> None:
     """Start MLflow, Prefect, the schedule and a worker. They listen on loopback only."""
-    from ocuflow.orchestration.local import serve
-    from ocuflow.workspace import Workspace
+    from ocuflow.pipeline.orchestration.local import serve
+    from ocuflow.pipeline.workspace import Workspace
 
     serve(Workspace.here(), mlflow_port, prefect_port)
 
@@ -38,10 +38,10 @@ def up(mlflow_port: int = 5000, prefect_port: int = LOCAL_PREFECT_PORT) -> None:
 @app.command()
 def deploy() -> None:
     """Apply prefect.yaml to the server at PREFECT_API_URL."""
-    from ocuflow.workspace import Workspace
+    from ocuflow.pipeline.workspace import Workspace
 
     _connect()
-    from ocuflow.orchestration import deployment
+    from ocuflow.pipeline.orchestration import deployment
 
     out.print("Deployed.", *(f"Schedule: {text}" for text in deployment.deploy(Workspace.here().root)), sep="\n")
 
@@ -50,7 +50,7 @@ def deploy() -> None:
 def retrain(patience: Annotated[float, Option(help="Seconds for which the pool may have no worker.")] = 90) -> None:
     """Start the retraining flow now, and wait for it. The server is at PREFECT_API_URL, or that of `ocuflow up`."""
     _connect()
-    from ocuflow.orchestration.pools import run_on_pool
+    from ocuflow.pipeline.orchestration.pools import run_on_pool
 
     out.print("Started; the Prefect UI shows its progress.")
     run_on_pool("retrain/retrain", {}, patience)

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ocuflow.core.errors import OcuflowError
 from ocuflow.data.settings import Format, Layout, Modality
-from ocuflow.errors import OcuflowError
 
 Location = Annotated[str, Argument(metavar="PATH", help="A folder, a table or archive in it, or s3://bucket/prefix.")]
 FormatOption = Annotated[Format, Option("--format", help="How the images and labels are laid out.")]
@@ -27,7 +27,7 @@ def output(help: str, *names: str) -> Any:
     """An option that names a file to write. A slip such as `--out *.jpg` must not cost a photograph."""
 
     def check(path: str | Path | None) -> str | Path | None:
-        from ocuflow.runtime.files import is_image
+        from ocuflow.inference.files import is_image
 
         name = str(path or "")
         if name and (Path(name).is_dir() or is_image(Path(), name) or name.lower().endswith((".npz", ".xls", ".xlsx"))):
@@ -42,7 +42,7 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:
-        from ocuflow.schema import parse
+        from ocuflow.core.schema import parse
 
         given = {}
         for name, field in Layout.model_fields.items():
@@ -75,7 +75,7 @@ def _split_list(text: str) -> list[str]:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """For what is fetched. A workspace keeps it, so that only changes are fetched again; elsewhere it is erased."""
-    from ocuflow.workspace import Workspace
+    from ocuflow.pipeline.workspace import Workspace
 
     with tempfile.TemporaryDirectory() as temporary:
         yield workspace.cache / "fetched" if (workspace := Workspace.find()) else Path(temporary)

@@ -9,9 +9,9 @@ import typer
 from typer import Argument, Option
 
 from ocuflow.cli.options import Endpoint, scratch_folder
-from ocuflow.errors import OcuflowError
+from ocuflow.core.console import private
+from ocuflow.core.errors import OcuflowError
 from ocuflow.explain.methods import Method
-from ocuflow.terminal import private
 
 app = typer.Typer()
 
@@ -32,9 +32,9 @@ def predict(
     endpoint_url: Endpoint = None,
 ) -> None:
     """Grade images with a model."""
-    from ocuflow import prediction
+    from ocuflow.core.schema import parse
     from ocuflow.data.settings import Layout
-    from ocuflow.schema import parse
+    from ocuflow.pipeline import prediction
 
     parse(Layout, {"patient_pattern": patient_pattern})
     outputs = prediction.Outputs(out, per_patient, odir_submission, report, heatmaps)
@@ -46,8 +46,8 @@ def predict(
 @app.command()
 def export(name: ModelName, out: Annotated[Path, Option(help="A new folder.")]) -> None:
     """Copy a model out of the registry. The folder has network.onnx, its settings, its card and its code."""
-    from ocuflow.outputs import check_folder
-    from ocuflow.registry.loading import find_package
+    from ocuflow.pipeline.loading import find_package
+    from ocuflow.pipeline.outputs import check_folder
 
     if os.path.lexists(out):
         raise OcuflowError(f"{out} exists already; name a new folder")

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from ocuflow.errors import OcuflowError, suggest
-from ocuflow.terminal import out
+from ocuflow.core.console import out
+from ocuflow.core.errors import OcuflowError, suggest
 
 if TYPE_CHECKING:
+    from ocuflow.pipeline.workspace import Workspace
     from ocuflow.registry.store import Registry
-    from ocuflow.workspace import Workspace
 
 app = typer.Typer()
 
 
 def _open(task: str) -> tuple["Workspace", "Registry"]:
+    from ocuflow.pipeline.workspace import Workspace
     from ocuflow.registry.store import Registry
-    from ocuflow.workspace import Workspace
 
     workspace = Workspace.here()
     if task not in workspace.config.tasks:
@@ -35,9 +35,9 @@ def compare(
     json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:
     """Show versions side by side, on the same unseen patients."""
-    from ocuflow.registry import comparison
-    from ocuflow.report.verdicts import print_comparison
-    from ocuflow.storage import to_json
+    from ocuflow.core.storage import to_json
+    from ocuflow.pipeline import comparison
+    from ocuflow.reporting.verdicts import print_comparison
 
     result = comparison.compare(*_open(task), task, versions or [])
     if json:
@@ -53,9 +53,9 @@ def promote(
     force: Annotated[bool, Option("--force", help="Promote it even if gates fail. Needs --reason.")] = False,
     reason: Annotated[str, Option(help="Kept in the task's history.")] = "",
 ) -> None:
-    """Make a version champion, if it passes the gates. Exits with 1 if it is turned away."""
-    from ocuflow.registry import promotion
-    from ocuflow.report.verdicts import print_verdict
+    """Make a version champion, if it passes the gates. Exits with 1 if it is rejected."""
+    from ocuflow.pipeline import promotion
+    from ocuflow.reporting.verdicts import print_verdict
 
     if force and not reason.strip():
         raise OcuflowError("--force needs --reason, which is kept in the task's history")
@@ -78,8 +78,8 @@ def rollback(task: str, reason: Annotated[str, Option(help="Kept in the task's h
 @app.command()
 def report(open: Annotated[bool, Option(help="Show it in a browser.")] = True) -> None:
     """Renew the HTML report, and say where each task stands."""
-    from ocuflow.steps.report import run
-    from ocuflow.workspace import Workspace
+    from ocuflow.pipeline.stages.report import run
+    from ocuflow.pipeline.workspace import Workspace
 
     run(workspace := Workspace.here())
     if open:

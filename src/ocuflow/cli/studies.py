@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ocuflow.errors import OcuflowError, suggest
+from ocuflow.core.errors import OcuflowError, suggest
 
 app = typer.Typer()
 
@@ -22,10 +22,10 @@ def study(
     estimate: Annotated[bool, Option("--estimate", help="Only say how long it would take.")] = False,
 ) -> None:
     """Run a table of the papers, or your own, with error bars. It resumes, and promotes nothing."""
-    from ocuflow.config import read_yaml
-    from ocuflow.schema import parse
+    from ocuflow.core.schema import parse
+    from ocuflow.pipeline.config import read_yaml
+    from ocuflow.pipeline.workspace import Workspace
     from ocuflow.studies.settings import Study, find_study
-    from ocuflow.workspace import Workspace
 
     workspace = Workspace.here()
     path = find_study(workspace.root, name)
@@ -51,10 +51,10 @@ def models(
     classes: int = 4,
 ) -> None:
     """List networks, with parameters and multiply-adds an image."""
+    from ocuflow.core.console import progress
     from ocuflow.models import MODELS, create_model
     from ocuflow.models.cost import cost
-    from ocuflow.report.tables import print_table
-    from ocuflow.terminal import progress
+    from ocuflow.reporting.tables import print_table
 
     def sizes(name: str) -> tuple[str, ...]:
         try:

@@ -6,8 +6,8 @@ import pandas as pd
 
 from ocuflow.data import manifest as m
 from ocuflow.data.intake import Intake
-from ocuflow.data.people import patient_key
 from ocuflow.data.split import RANKS
+from ocuflow.inference.people import patient_key
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from ocuflow.core.errors import OcuflowError
 from ocuflow.data.audit import Audit, audit
 from ocuflow.data.intake import Intake
 from ocuflow.data.settings import Limits
 from ocuflow.data.validation import Outcome, validate
-from ocuflow.errors import OcuflowError
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ocuflow.core.console import progress
+from ocuflow.core.frames import write_parquet
+from ocuflow.core.parallel import parallel_map
+from ocuflow.core.storage import file_digest, fingerprint
 from ocuflow.data.archives import file_of, locate
-from ocuflow.frames import write_parquet
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.storage import file_digest, fingerprint
-from ocuflow.terminal import progress
 
 BATCH = 64  # files are small, and a thread's task costs as much as reading one
 

@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.runtime.preprocessing import Framed, brightest_channel, resize
+from ocuflow.core.parallel import parallel_map
+from ocuflow.inference.preprocessing import Framed, brightest_channel, resize
 
 SIGNATURE_SIDE = 96
 BANDS = 24  # a signature holds the lowest BANDS x BANDS spatial frequencies

@@ -11,12 +11,12 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from urllib.parse import urlsplit
 
+from ocuflow.core.console import private, progress
+from ocuflow.core.errors import OcuflowError, TransientError
+from ocuflow.core.parallel import parallel_map
+from ocuflow.core.storage import atomic, fingerprint, read_json, write_json
 from ocuflow.data.sources.medmnist import CHECKSUMS, RECORD
-from ocuflow.errors import OcuflowError, PassingFault
-from ocuflow.runtime.files import is_litter, list_files
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.storage import atomic, fingerprint, read_json, write_json
-from ocuflow.terminal import private, progress
+from ocuflow.inference.files import is_litter, list_files
 
 
 def fetch(location: str, scratch: Path, endpoint_url: str | None = None, md5: str | None = None) -> Path:
@@ -45,7 +45,7 @@ def download(url: str, path: Path, md5: str | None) -> Path:
             with urllib.request.urlopen(url, timeout=60) as response, partial.open("wb") as file:
                 shutil.copyfileobj(response, file)
         except OSError as error:
-            raise PassingFault(f"{url}: {error}; download it some other way and give its path") from None
+            raise TransientError(f"{url}: {error}; download it some other way and give its path") from None
         if (found := _md5(partial)) != md5.lower():
             raise OcuflowError(f"{url}: expected MD5 {md5}, found {found}")
     return path
@@ -132,7 +132,7 @@ def _s3(url: str, endpoint_url: str | None) -> Iterator[tuple[Any, str, str]]:
         )
     except (BotoCoreError, ClientError) as error:
         refused = isinstance(error, ClientError) and error.response["ResponseMetadata"]["HTTPStatusCode"] < 500
-        raise (OcuflowError if refused else PassingFault)(f"{url}: {error}") from None
+        raise (OcuflowError if refused else TransientError)(f"{url}: {error}") from None
 
 
 def _list(client: Any, bucket: str, prefix: str) -> dict[str, dict[str, Any]]:

@@ -16,9 +16,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ocuflow.data.duplicates import Descriptors, recognise
-from ocuflow.data.people import patient_key
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.split import RANKS, PastSplits
+from ocuflow.inference.people import patient_key
 
 KEYS = [
     *("dataset", "rule", "digest", "picture", "person"),

@@ -9,23 +9,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ocuflow.core.console import progress
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.frames import write_parquet
+from ocuflow.core.parallel import parallel_map
+from ocuflow.core.storage import code_fingerprint, fingerprint
 from ocuflow.data import duplicates
 from ocuflow.data.archives import locate
 from ocuflow.data.digests import content_digests
-from ocuflow.data.headers import Header, read_header
 from ocuflow.data.manifest import join
 from ocuflow.data.settings import Modality
-from ocuflow.errors import OcuflowError
-from ocuflow.frames import write_parquet
-from ocuflow.runtime import quality
-from ocuflow.runtime.images import UnreadableImage
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.runtime.preprocessing import Preprocessing
-from ocuflow.storage import code_fingerprint, fingerprint
-from ocuflow.terminal import progress
+from ocuflow.inference import quality
+from ocuflow.inference.decoding.images import UnreadableImage
+from ocuflow.inference.headers import Header, read_header
+from ocuflow.inference.preprocessing import Preprocessing
 
 # What is cached holds only for this code.
-CODE = ("runtime/*.py", "data/duplicates.py", "data/headers.py", "data/inspection.py")
+CODE = ("inference/**/*.py", "data/duplicates.py", "data/inspection.py")
 MODALITY_SAMPLE = 25
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ocuflow.data import manifest as m
-from ocuflow.data import people
 from ocuflow.data.identities import Identities
 from ocuflow.data.inspection import inspect_images
 from ocuflow.data.sample import GENERATED_MARK
 from ocuflow.data.settings import Modality
 from ocuflow.data.sources import Source
 from ocuflow.data.split import leave_out_leaks, propose_splits
-from ocuflow.runtime.quality import Quality
+from ocuflow.inference import people
+from ocuflow.inference.quality import Quality
 
 NEARLY_ALL = 0.9  # a trait that this share of a dataset has is required of the rest
 

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from ocuflow.core.frames import write_csv
 from ocuflow.data.manifest import join
-from ocuflow.frames import write_csv
 
 GENERATED_MARK = "GENERATED.txt"
 SIDE = 192

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 from pydantic import Field, field_validator, model_validator
 
-from ocuflow.runtime.question import Kind
-from ocuflow.schema import Section
+from ocuflow.core.schema import Section
+from ocuflow.core.task_spec import Kind
 
 if TYPE_CHECKING:
-    from ocuflow.runtime.preprocessing import Preprocessing
+    from ocuflow.inference.preprocessing import Preprocessing
 
 Format: TypeAlias = Literal["odir", "folder", "table", "medmnist", "lag"]
 Modality: TypeAlias = Literal["fundus", "oct"]
@@ -106,6 +106,6 @@ class Dataset(Section):
 
     @property
     def preprocessing(self) -> "Preprocessing":
-        from ocuflow.runtime.preprocessing import Preprocessing  # OpenCV is slow to import
+        from ocuflow.inference.preprocessing import Preprocessing  # OpenCV is slow to import
 
         return Preprocessing(self.modality, self.preprocess.size, self.preprocess.clahe)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ocuflow.data.manifest import LEAK, OK, SPLITS, leave_out
-from ocuflow.data.people import patient_key
 from ocuflow.data.settings import SplitRule
+from ocuflow.inference.people import patient_key
 
 RANKS = {name: rank for rank, name in enumerate(SPLITS)}  # the higher, the less a model has learned from it
 TRAIN = RANKS["train"]

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ocuflow.errors import OcuflowError
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.runtime.preprocessing import Preprocessing
-from ocuflow.storage import atomic, code_fingerprint, fingerprint
-from ocuflow.terminal import progress
+from ocuflow.core.console import progress
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.parallel import parallel_map
+from ocuflow.core.storage import atomic, code_fingerprint, fingerprint
+from ocuflow.inference.preprocessing import Preprocessing
 
 SHARD_BYTES = 256 * 2**20
 
 
 def store_version(preprocessing: Preprocessing) -> str:
-    return fingerprint(preprocessing, code_fingerprint("runtime/*.py"))
+    return fingerprint(preprocessing, code_fingerprint("inference/**/*.py"))
 
 
 def update_store(

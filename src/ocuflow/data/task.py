@@ -8,20 +8,21 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
+from ocuflow.core.frames import write_parquet
+from ocuflow.core.storage import write_json
+from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.targets import targets_of
 from ocuflow.evaluation.calibration import calibrate
-from ocuflow.evaluation.scored import Scored
-from ocuflow.frames import write_parquet
-from ocuflow.runtime.preprocessing import Preprocessing
-from ocuflow.runtime.question import Calibration, Question
-from ocuflow.storage import write_json
+from ocuflow.evaluation.predictions import Predictions
+from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
 class TaskInfo:
     dataset: str
-    question: Question
+    spec: TaskSpec
     metric: str
     preprocessing: Preprocessing
     store: str  # the version of the preprocessed images
@@ -41,18 +42,18 @@ class TaskData:
         return self.images[self.images.split == name].reset_index(drop=True)
 
     def targets(self, split: str) -> np.ndarray:
-        return targets_of(self.split(split), self.info.question)
+        return targets_of(self.split(split), self.info.spec)
 
     def calibrate(self, val_logits: np.ndarray, sensitivity: float | None = None) -> Calibration:
-        return calibrate(self.info.question, val_logits, self.targets("val"), sensitivity)
+        return calibrate(self.info.spec, val_logits, self.targets("val"), sensitivity)
 
-    def scored(self, split: str, calibration: Calibration, logits: np.ndarray) -> Scored:
+    def predictions(self, split: str, calibration: Calibration, logits: np.ndarray) -> Predictions:
         patients = self.split(split).group.to_numpy()  # those who share a picture are resampled as one
-        return Scored.of(self.info.question, calibration, patients, self.targets(split), logits)
+        return Predictions.of(self.info.spec, calibration, patients, self.targets(split), logits)
 
-    def validated(self, val_logits: np.ndarray) -> Scored:
+    def validated(self, val_logits: np.ndarray) -> Predictions:
         """The validation split, under its own calibration."""
-        return self.scored("val", self.calibrate(val_logits), val_logits)
+        return self.predictions("val", self.calibrate(val_logits), val_logits)
 
     def write(self, folder: Path) -> None:
         write_json(folder / "task.json", self.info)

@@ -88,7 +88,7 @@ def _rules(intake: Intake, limits: Limits, tables: dict[str, pd.DataFrame]) -> I
     yield Rule("usable", gxe.ExpectColumnValuesToBeUnique(column="image"), "each image once")
     yield Rule("usable", gxe.ExpectColumnValuesToNotBeNull(column="patient"), "a patient for each image")
     yield Rule("patients", gxe.ExpectColumnValuesToBeUnique(column="patient"), "each patient in one split")
-    known = sorted({name for q in intake.source.questions.values() for name in (*q.findings, q.against or "")})
+    known = sorted({name for q in intake.source.specs.values() for name in (*q.findings, q.against or "")})
     yield Rule("findings", gxe.ExpectColumnValuesToBeInSet(column="finding", value_set=known), "known labels only")
     for split in m.SPLITS:
         for table, least, text in ("sizes", 1, "images"), ("classes", 2, "two or more classes"):

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from ocuflow.core.schema import MetricValue
 from ocuflow.evaluation.metrics import Figures, measure
-from ocuflow.evaluation.scored import Scored
-from ocuflow.schema import Figure
+from ocuflow.evaluation.predictions import Predictions
 
 RESAMPLES = 2000
 CHUNK = 1_000_000  # weights held at once
@@ -17,9 +17,9 @@ COMPUTABLE = 0.9  # an interval needs this share of resamples to have a figure
 
 @dataclass(frozen=True)
 class Interval:
-    value: Figure
-    low: Figure
-    high: Figure
+    value: MetricValue
+    low: MetricValue
+    high: MetricValue
 
     @classmethod
     def of(cls, figures: np.ndarray, confidence: float = 0.95) -> Self:
@@ -35,21 +35,21 @@ class Interval:
         return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})".replace("nan", "n/a")
 
 
-def resample(scored: Scored, only: Collection[str] | None = None, resamples: int = RESAMPLES) -> Figures:
+def resample(predictions: Predictions, only: Collection[str] | None = None, resamples: int = RESAMPLES) -> Figures:
     """Each metric on the data as it is, then on each resample.
 
     The draws depend on the patients alone, so two models' figures for the same rows are paired.
     """
-    patients, codes = np.unique(scored.patients, return_inverse=True)
+    patients, codes = np.unique(predictions.patients, return_inverse=True)
     rng, count = np.random.default_rng(0), len(patients)
-    parts = [measure(scored, np.ones((1, len(scored))), only)]
-    step = max(1, CHUNK // len(scored))
+    parts = [measure(predictions, np.ones((1, len(predictions))), only)]
+    step = max(1, CHUNK // len(predictions))
     for start in range(0, resamples, step):
         draws = rng.integers(count, size=(min(step, resamples - start), count))
         times = np.stack([np.bincount(draw, minlength=count) for draw in draws]).astype(float)
-        parts.append(measure(scored, times[:, codes], only))
+        parts.append(measure(predictions, times[:, codes], only))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def intervals(scored: Scored, confidence: float = 0.95) -> dict[str, Interval]:
-    return {name: Interval.of(figures, confidence) for name, figures in resample(scored).items()}
+def intervals(predictions: Predictions, confidence: float = 0.95) -> dict[str, Interval]:
+    return {name: Interval.of(figures, confidence) for name, figures in resample(predictions).items()}

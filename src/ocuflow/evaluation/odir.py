@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.rates import auc, confusion, kappa, rates
-from ocuflow.evaluation.scored import Scored
 
 
 def by_patient(values: np.ndarray, codes: np.ndarray, healthy: int | None) -> np.ndarray:
@@ -16,12 +16,12 @@ def by_patient(values: np.ndarray, codes: np.ndarray, healthy: int | None) -> np
     return patients
 
 
-def challenge_score(scored: Scored, weights: np.ndarray) -> np.ndarray:
+def challenge_score(predictions: Predictions, weights: np.ndarray) -> np.ndarray:
     """The mean of kappa, micro-F1 and AUC over the flattened matrix, calling above 0.5."""
-    _, first, codes = np.unique(scored.patients, return_index=True, return_inverse=True)
-    truth = by_patient(scored.targets == 1, codes, scored.question.healthy).ravel()
-    probabilities = by_patient(scored.probabilities, codes, scored.question.healthy).ravel()
-    weights = weights[:, first].repeat(scored.targets.shape[1], axis=1)
+    _, first, codes = np.unique(predictions.patients, return_index=True, return_inverse=True)
+    truth = by_patient(predictions.targets == 1, codes, predictions.spec.healthy).ravel()
+    probabilities = by_patient(predictions.probabilities, codes, predictions.spec.healthy).ravel()
+    weights = weights[:, first].repeat(predictions.targets.shape[1], axis=1)
     counts = confusion(truth, probabilities > 0.5, 2, weights)
     micro_f1 = rates(counts)["accuracy"]  # averaged over both values of a flat vector, they are one figure
     return (kappa(counts) + micro_f1 + auc(truth, probabilities, weights)) / 3

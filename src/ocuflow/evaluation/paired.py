@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import stats
 
-from ocuflow.evaluation.scored import Scored
-from ocuflow.runtime.question import UNKNOWN
+from ocuflow.core.task_spec import UNKNOWN
+from ocuflow.evaluation.predictions import Predictions
 
 
-def mcnemar(one: Scored, other: Scored, column: int) -> float:
+def mcnemar(one: Predictions, other: Predictions, column: int) -> float:
     """Two-sided p for equal accuracy on a finding: the exact test, each patient counting once for whichever
     model gets more of their images right."""
     truth, known = one.targets[:, column] == 1, one.targets[:, column] != UNKNOWN
@@ -17,7 +17,7 @@ def mcnemar(one: Scored, other: Scored, column: int) -> float:
     return float(stats.binomtest(int((lead > 0).sum()), discordant).pvalue) if discordant else 1.0
 
 
-def delong(one: Scored, other: Scored, column: int) -> float:
+def delong(one: Predictions, other: Predictions, column: int) -> float:
     """Two-sided p for equal AUC on a finding: DeLong's test, with Obuchowski's variance for clustered data."""
     known = one.targets[:, column] != UNKNOWN
     one, other = one[known], other[known]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ocuflow.evaluation.bootstrap import RESAMPLES, resample
 from ocuflow.evaluation.names import WHOLE_TASK_ONLY
-from ocuflow.evaluation.scored import Scored
+from ocuflow.evaluation.predictions import Predictions
 
 AGE_BANDS = {"under 50": 0, "50 to 69": 50, "70 and over": 70}
 
@@ -36,18 +36,20 @@ def finding_metric(metric: str) -> str:
     return "auc" if metric in WHOLE_TASK_ONLY else metric
 
 
-def judgeable(scored: Scored, min_patients: int) -> list[str]:
+def judgeable(predictions: Predictions, min_patients: int) -> list[str]:
     """The diseases with enough patients on either side."""
     return [
-        scored.question.findings[column]
-        for column in scored.question.diseases
-        if min(scored.patients_with(column, 1), scored.patients_with(column, 0)) >= min_patients
+        predictions.spec.findings[column]
+        for column in predictions.spec.diseases
+        if min(predictions.patients_with(column, 1), predictions.patients_with(column, 0)) >= min_patients
     ]
 
 
-def slice_figures(scored: Scored, metric: str, min_patients: int, resamples: int = RESAMPLES) -> np.ndarray | None:
+def slice_figures(
+    predictions: Predictions, metric: str, min_patients: int, resamples: int = RESAMPLES
+) -> np.ndarray | None:
     """The resampled mean over the judgeable diseases, or None if there are none."""
-    if not (findings := judgeable(scored, min_patients)):
+    if not (findings := judgeable(predictions, min_patients)):
         return None
-    figures = resample(scored, [finding_metric(metric)], resamples)
+    figures = resample(predictions, [finding_metric(metric)], resamples)
     return np.mean([figures[f"{finding_metric(metric)}/{finding}"] for finding in findings], axis=0)

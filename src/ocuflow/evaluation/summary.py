@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
+from ocuflow.core.schema import MetricValue
 from ocuflow.evaluation.bootstrap import Interval
-from ocuflow.evaluation.scored import Scored
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.slices import slice_figures, slices
-from ocuflow.schema import Figure
 
 SLICE_PATIENTS = 10
 
@@ -27,17 +27,17 @@ class SliceResult:
 class Located:
     """How often a heatmap's peak lands on a marked lesion."""
 
-    hits: Figure
-    chance: Figure
+    hits: MetricValue
+    chance: MetricValue
     images: int
 
 
 @dataclass(frozen=True)
 class HeatScores:
     method: str
-    faithfulness: Figure
-    sanity: Figure
-    shortcuts: dict[str, Figure]  # by finding
+    faithfulness: MetricValue
+    sanity: MetricValue
+    shortcuts: dict[str, MetricValue]  # by finding
     localisation: dict[str, Located]
 
     @property
@@ -54,14 +54,14 @@ class HeatScores:
 @dataclass(frozen=True)
 class Evaluation:
     metric: str
-    selection: Figure  # the validation score by which runs are picked
-    validation: dict[str, Figure]
+    selection: MetricValue  # the validation score by which runs are picked
+    validation: dict[str, MetricValue]
     test: dict[str, Interval]
     images: dict[str, int]
     patients: dict[str, int]
     cases: dict[str, int]  # test patients with each finding
     slices: list[SliceResult]
-    history: list[dict[str, Figure]]
+    history: list[dict[str, MetricValue]]
     heatmaps: HeatScores | None = None  # none in a package of format 1
 
     @classmethod
@@ -74,14 +74,14 @@ def best_on_validation(packages: list[Path]) -> Path:
     return packages[np.nan_to_num([Evaluation.read(package).selection for package in packages], nan=-np.inf).argmax()]
 
 
-def case_counts(scored: Scored) -> dict[str, int]:
-    return {finding: scored.patients_with(column) for column, finding in enumerate(scored.question.findings)}
+def case_counts(predictions: Predictions) -> dict[str, int]:
+    return {finding: predictions.patients_with(column) for column, finding in enumerate(predictions.spec.findings)}
 
 
-def slice_results(scored: Scored, images: pd.DataFrame, metric: str) -> list[SliceResult]:
+def slice_results(predictions: Predictions, images: pd.DataFrame, metric: str) -> list[SliceResult]:
     results = []
     for part in slices(images):
-        figures = slice_figures(scored[part.rows], metric, SLICE_PATIENTS)
+        figures = slice_figures(predictions[part.rows], metric, SLICE_PATIENTS)
         score = None if figures is None else Interval.of(figures)
-        results.append(SliceResult(part.name, len(set(scored.patients[part.rows])), score))
+        results.append(SliceResult(part.name, len(set(predictions.patients[part.rows])), score))
     return results

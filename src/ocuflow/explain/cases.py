@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ocuflow.evaluation.scored import Scored
+from ocuflow.core.parallel import parallel_map
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.explain.explainer import Explainer
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.runtime.preprocessing import resize
+from ocuflow.inference.preprocessing import resize
 
 if TYPE_CHECKING:
     from ocuflow.training.batches import Images
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Cases:
     explainer: Explainer
     images: "Images"  # preprocessed
-    scored: Scored
+    predictions: Predictions
     _maps: dict[int, np.ndarray] = field(default_factory=dict)
 
     def pixels(self, row: int) -> np.ndarray:
@@ -32,5 +32,5 @@ class Cases:
 
     def diseased(self, column: int, count: int) -> list[int]:
         """Images with a finding, those that the model called first, and otherwise in an order fixed by chance."""
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.scored.targets[:, column] == 1))
-        return rows[np.argsort(~self.scored.calls[rows, column], kind="stable")[:count]].tolist()
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.predictions.targets[:, column] == 1))
+        return rows[np.argsort(~self.predictions.calls[rows, column], kind="stable")[:count]].tolist()

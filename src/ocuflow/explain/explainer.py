@@ -9,12 +9,12 @@ import numpy as np
 
 from ocuflow.explain.heat import combine
 from ocuflow.explain.methods import Method
-from ocuflow.runtime.card import Card
+from ocuflow.inference.card import Card
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from ocuflow.runtime.model import Model
+    from ocuflow.inference.model import Model
 
 
 class Explainer:
@@ -25,8 +25,8 @@ class Explainer:
         exact = card.format > 1 and bool(model.network(np.zeros((card.image_size, card.image_size, 3), np.uint8))[1])
         self.method: Method = method or ("grad-cam" if exact else "hirescam")
         self.packaged = exact and self.method == "grad-cam"
-        self.contrasts = card.question.scores(np.array(card.calibration.readout or np.eye(card.outputs)))
-        if card.question.exclusive:  # softmax ignores what all classes share, so their maps must too
+        self.contrasts = card.spec.scores(np.array(card.calibration.readout or np.eye(card.outputs)))
+        if card.spec.exclusive:  # softmax ignores what all classes share, so their maps must too
             self.contrasts -= self.contrasts.mean(axis=1, keepdims=True)
         self._turn = threading.Lock()  # PyTorch uses every core by itself, and hooks are not per thread
 

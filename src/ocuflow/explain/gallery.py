@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ocuflow.core.storage import write_json
 from ocuflow.explain.cases import Cases
 from ocuflow.explain.heat import smooth
 from ocuflow.explain.overlays import colours, jpeg, overlay
-from ocuflow.runtime.preprocessing import resize
-from ocuflow.storage import write_json
+from ocuflow.inference.preprocessing import resize
 
 OUTCOMES = {"True positive": (1, 1), "False negative": (1, 0), "False positive": (0, 1), "True negative": (0, 0)}
 EXAMPLES = 3
@@ -23,13 +23,13 @@ PAGE_SIDE = 320
 def write_gallery(cases: Cases, folder: Path) -> None:
     """A sheet per disease, with a row per outcome, most confident first; and the same cases for the report."""
     folder.mkdir(parents=True, exist_ok=True)
-    scored, entries = cases.scored, []
-    for column in scored.question.diseases:
-        finding, probabilities = scored.question.findings[column], scored.probabilities[:, column]
+    predictions, entries = cases.predictions, []
+    for column in predictions.spec.diseases:
+        finding, probabilities = predictions.spec.findings[column], predictions.probabilities[:, column]
         sheet = Image.new("RGB", (2 * EXAMPLES * TILE, len(OUTCOMES) * (TILE + CAPTION)), "white")
         pen = ImageDraw.Draw(sheet)
         for line, (outcome, (truth, call)) in enumerate(OUTCOMES.items()):
-            rows = np.flatnonzero((scored.targets[:, column] == truth) & (scored.calls[:, column] == call))
+            rows = np.flatnonzero((predictions.targets[:, column] == truth) & (predictions.calls[:, column] == call))
             shown = rows[np.argsort(probabilities[rows] * (-1 if call else 1), kind="stable")[:EXAMPLES]].tolist()
             top = line * (TILE + CAPTION)
             pen.text((4, top + 3), f"{outcome}: {len(rows)} images", "black", font_size=13)

@@ -1,15 +1,12 @@
 """From evidence to heatmaps, and from heatmaps to places. Nothing here needs PyTorch."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
-if TYPE_CHECKING:
-    from ocuflow.runtime.preprocessing import Framed
+from ocuflow.inference.preprocessing import GRID, Framed
 
-GRID = 128  # on which peaks, regions and marks are compared
 HOT = 0.5  # of the peak
 MAX_BOXES = 5
 
@@ -28,7 +25,7 @@ def smooth(heat: np.ndarray, side: int = GRID) -> np.ndarray:
     return cv2.resize(heat.astype(np.float32), (side, side), interpolation=cv2.INTER_CUBIC)
 
 
-def places(heat: np.ndarray, framed: "Framed") -> tuple[tuple[int, int] | None, list[Box]]:
+def places(heat: np.ndarray, framed: Framed) -> tuple[tuple[int, int] | None, list[Box]]:
     """The peak and the boxes of the hot regions, hottest first, in the original's pixels. An empty map has neither."""
     left, top, width, height = framed.box
     xs, ys = (start + np.arange(GRID + 1) * extent / GRID for start, extent in ((left, width), (top, height)))

@@ -5,9 +5,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ocuflow.explain.heat import GRID, smooth
-from ocuflow.runtime.files import HEATMAP_MARK
-from ocuflow.runtime.preprocessing import Framed
+from ocuflow.explain.heat import smooth
+from ocuflow.inference.files import HEATMAP_MARK
+from ocuflow.inference.preprocessing import GRID, Framed
 
 OPACITY = 0.45
 JFIF_LENGTH = 20  # a JPEG's start and its JFIF segment, which must come first

@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 from scipy.stats import rankdata
 
+from ocuflow.core.parallel import parallel_map
 from ocuflow.evaluation.summary import HeatScores, Located
 from ocuflow.explain.cases import Cases
-from ocuflow.explain.heat import GRID, HOT, smooth
-from ocuflow.runtime.card import Card
-from ocuflow.runtime.parallel import parallel_map
-from ocuflow.runtime.preprocessing import brightest_channel, resize
+from ocuflow.explain.heat import HOT, smooth
+from ocuflow.inference.card import Card
+from ocuflow.inference.preprocessing import GRID, brightest_channel, resize
 
 SHORTCUT_IMAGES = 12  # of each finding
 REMOVAL_IMAGES = 14  # in all
@@ -23,12 +23,12 @@ MARKED_IMAGES = 100  # of each finding
 
 
 def score_heatmaps(cases: Cases, marks: dict[str, dict[int, np.ndarray]]) -> HeatScores:
-    question = cases.scored.question
-    each = math.ceil(REMOVAL_IMAGES / len(question.marked))
-    pairs = [(row, column) for column in question.marked for row in cases.diseased(column, each)]
+    spec = cases.predictions.spec
+    each = math.ceil(REMOVAL_IMAGES / len(spec.marked))
+    pairs = [(row, column) for column in spec.marked for row in cases.diseased(column, each)]
     located = {
         finding: localisation(cases, column, dict(list(marks[finding].items())[:MARKED_IMAGES]))
-        for column, finding in enumerate(question.findings)
+        for column, finding in enumerate(spec.findings)
         if marks.get(finding)
     }
     few = pairs[:: max(1, len(pairs) // SANITY_IMAGES)][:SANITY_IMAGES]
@@ -51,7 +51,7 @@ def faithfulness(cases: Cases, pairs: list[tuple[int, int]]) -> float:
             cuts = np.quantile(order[lit] if lit.any() else order, 1 - np.array(REMOVED))
             edited = (np.where(((order >= cut) & lit)[..., None], blurred, pixels).astype(np.uint8) for cut in cuts)
             logits = np.stack([model.network(picture)[0] for picture in edited])
-            means.append(card.calibration.probabilities(card.question, logits)[:, column].mean())
+            means.append(card.calibration.probabilities(card.spec, logits)[:, column].mean())
         return means[0] - means[1]
 
     return _mean(list(parallel_map(lead, [(row, column, cases.maps([row], column)[0]) for row, column in pairs])))
@@ -87,12 +87,12 @@ def sanity(cases: Cases, pairs: list[tuple[int, int]]) -> float:
 def shortcuts(cases: Cases) -> dict[str, float]:
     """For each finding, the share of the hot regions' heat that lies outside the fundus or on its rim."""
     shares = {}
-    for column in cases.scored.question.marked:
+    for column in cases.predictions.spec.marked:
         rows, found = cases.diseased(column, SHORTCUT_IMAGES), []
         for row, heat in zip(rows, map(smooth, cases.maps(rows, column)), strict=True):
             if (hot := heat * (heat >= HOT * heat.max())).sum() > 0:
                 found.append(hot[~interior(cases.images[row], cases.explainer.card)].sum() / hot.sum())
-        shares[cases.scored.question.findings[column]] = _mean(found)
+        shares[cases.predictions.spec.findings[column]] = _mean(found)
     return shares
 
 

@@ -12,7 +12,7 @@ import torchvision
 from safetensors.torch import load_file
 from torch import nn
 
-from ocuflow.errors import OcuflowError, suggest
+from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.models.attention import ATTENTION
 from ocuflow.models.blend import Blend, Member
 from ocuflow.models.classical import Classical, Forest, Logistic, SupportVectors

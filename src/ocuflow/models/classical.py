@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocuflow.runtime.question import UNKNOWN
+from ocuflow.core.task_spec import UNKNOWN
 
 GRID = 6
 MAPS = 7

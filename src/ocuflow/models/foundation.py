@@ -13,8 +13,8 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocuflow.errors import OcuflowError
-from ocuflow.schema import Section, parse
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.schema import Section, parse
 
 STRONGEST = 128  # one patch in this many speaks for a finding
 

@@ -15,10 +15,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocuflow.errors import OcuflowError, suggest
+from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.core.schema import Section
+from ocuflow.inference.decoding.images import UnreadableImage, decode
 from ocuflow.models.attention import ATTENTION
-from ocuflow.runtime.images import UnreadableImage, decode
-from ocuflow.schema import Section
 
 GATES: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,

@@ -10,7 +10,7 @@ from timm.models import load_state_dict
 from timm.models.vision_transformer import checkpoint_filter_fn
 from torch import Tensor, nn
 
-from ocuflow.errors import OcuflowError, PassingFault
+from ocuflow.core.errors import OcuflowError, TransientError
 from ocuflow.models import create_model, is_timms
 from ocuflow.models.foundation import Foundation
 
@@ -54,7 +54,7 @@ def weights_file(weights: str) -> Path:
     try:
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub's client has a different type for each way of being unreachable
-        raise PassingFault(
+        raise TransientError(
             f"could not fetch {repository} ({type(error).__name__}). Download https://huggingface.co/{repository}"
             "/resolve/main/model.safetensors, put it in the workspace and give its path as the run's `weights`"
         ) from None

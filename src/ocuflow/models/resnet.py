@@ -8,8 +8,8 @@ import timm
 import torch
 from torch import nn
 
+from ocuflow.core.schema import parse
 from ocuflow.models.pcr import PCRUnit, Variant
-from ocuflow.schema import parse
 
 SMALL_IMAGE = 64  # up to this side, the ImageNet stem would throw away too much
 

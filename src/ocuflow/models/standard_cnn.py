@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from ocuflow.errors import OcuflowError
+from ocuflow.core.errors import OcuflowError
 
 MIN_SIZE = 22  # three unpadded convolutions and poolings leave one pixel of this
 

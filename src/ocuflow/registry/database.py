@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from ocuflow.errors import OcuflowError
-from ocuflow.storage import atomic
-from ocuflow.terminal import private
+from ocuflow.core.console import private
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.storage import atomic
 
 DATABASE = "mlflow.db"
 LOCATION = "location"  # a file that says where the artifacts were when the database was last opened

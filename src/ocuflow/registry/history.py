@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from getpass import getuser
 from typing import Literal
 
-from ocuflow.errors import OcuflowError
+from ocuflow.core.errors import OcuflowError
 from ocuflow.registry.lock import locked
 from ocuflow.registry.store import CHAMPION, Registry
 

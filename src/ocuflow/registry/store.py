@@ -15,9 +15,9 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
-from ocuflow.errors import OcuflowError, suggest
+from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.database import DATABASE, LOCATION, follow_move, recover_misplaced, sqlite_uri
-from ocuflow.workspace import Workspace
 
 CHAMPION = "champion"
 

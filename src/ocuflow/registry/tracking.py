@@ -15,13 +15,13 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
+from ocuflow.core.storage import file_digest, fingerprint
 from ocuflow.evaluation.summary import Evaluation
+from ocuflow.inference import REQUIREMENTS
+from ocuflow.inference.card import Card
+from ocuflow.inference.model import COLUMNS
 from ocuflow.registry.lock import locked
 from ocuflow.registry.store import Registry
-from ocuflow.runtime import REQUIREMENTS
-from ocuflow.runtime.card import Card
-from ocuflow.runtime.model import COLUMNS
-from ocuflow.storage import file_digest, fingerprint
 
 TYPES = {"string": "string", "float64": "double", "boolean": "boolean"}
 SIGNATURE = ModelSignature(
@@ -45,7 +45,7 @@ def register(registry: Registry, folder: Path, experiment: str | None = None) ->
 
     with locked(registry, card.task):
         if not registry.find(card.task):
-            about = f"{card.question.kind}: {', '.join(card.question.findings)}. {' '.join(card.caveats)}"
+            about = f"{card.spec.kind}: {', '.join(card.spec.findings)}. {' '.join(card.caveats)}"
             client.create_registered_model(card.task, {"sample": tags["sample"]}, about)
         registry.experiment(card.task)
     if not (version := existing()):
@@ -97,7 +97,7 @@ def _log_run(
         client.log_artifact(run_id, str(package / "README.md"))
         logged = mlflow.pyfunc.log_model(
             name="model",
-            loader_module=f"{card.runtime}.pyfunc",
+            loader_module=f"{card.runtime}.inference.pyfunc",
             data_path=str(package),
             code_paths=[str(package / card.runtime)],
             signature=SIGNATURE,

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ocuflow.config import Config
+from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.core.schema import parse
+from ocuflow.core.storage import atomic, code_fingerprint, fingerprint
 from ocuflow.data.archives import Files
-from ocuflow.data.outside import outside_images
 from ocuflow.data.split import fold_of
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
-from ocuflow.errors import OcuflowError, suggest
 from ocuflow.evaluation.names import metric_names
-from ocuflow.evaluation.scored import Scored
-from ocuflow.fitting import Job
-from ocuflow.schema import parse
-from ocuflow.steps.label import require_two_classes, task_data
-from ocuflow.storage import atomic, code_fingerprint, fingerprint
+from ocuflow.evaluation.predictions import Predictions
+from ocuflow.pipeline.config import Config
+from ocuflow.pipeline.external import external_images
+from ocuflow.pipeline.jobs import Job
+from ocuflow.pipeline.stages.label import require_two_classes, task_data
+from ocuflow.pipeline.workspace import Workspace
 from ocuflow.studies.settings import Study
 from ocuflow.training.batches import Examples
-from ocuflow.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,21 @@ class Cell:
         if self.outside:
             root, images = self.outside
             files = Files(root, images.image.tolist(), info.preprocessing)
-            test = Examples(files, targets_of(images, info.question), job.size), images.group.to_numpy()
-        scored = job.tested(job.train(f"study-{self.key}")[0], self.sensitivity, test)
+            test = Examples(files, targets_of(images, info.spec), job.size), images.group.to_numpy()
+        predictions = job.tested(job.train(f"study-{self.key}")[0], self.sensitivity, test)
         with atomic(self.path) as partial, partial.open("wb") as file:
-            np.savez(file, scored.patients.astype(str), scored.targets, scored.probabilities, scored.calls)
+            np.savez(
+                file,
+                predictions.patients.astype(str),
+                predictions.targets,
+                predictions.probabilities,
+                predictions.calls,
+            )
         (job.workspace.cache / "checkpoints" / f"study-{self.key}.pt").unlink(missing_ok=True)
 
-    def result(self) -> Scored:
+    def result(self) -> Predictions:
         with np.load(self.path) as arrays:
-            return Scored(self.job.data.info.question, *arrays.values())
+            return Predictions(self.job.data.info.spec, *arrays.values())
 
 
 def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any]) -> list[Cell]:
@@ -88,7 +94,7 @@ def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any
                 require_two_classes(part, task)
                 job = Job.of(workspace, part, config, "study")
                 cells.append(Cell(row, seed, fold, job, config.tasks[task].sensitivity, outside))
-        known = metric_names(data.info.question)
+        known = metric_names(data.info.spec)
         if unknown := [metric for metric in study.metrics if metric not in known]:
             raise OcuflowError(f"row {row!r}: unknown metric {unknown[0]!r}; {suggest(unknown[0], known)}")
     return cells
@@ -96,9 +102,9 @@ def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any
 
 def _outside(workspace: Workspace, name: str, data: TaskData) -> tuple[Path, pd.DataFrame]:
     seen = data.images.digest[data.images.split != "test"].tolist()
-    root, images = outside_images(workspace, name, data.info.question, seen)
+    root, images = external_images(workspace, name, data.info.spec, seen)
     if images.empty:
-        raise OcuflowError(f"{name} has no unseen image labelled for {', '.join(data.info.question.findings)}")
+        raise OcuflowError(f"{name} has no unseen image labelled for {', '.join(data.info.spec.findings)}")
     return root, images
 
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ocuflow.fitting import Job
+from ocuflow.core.storage import fingerprint
 from ocuflow.models import CLASSICAL
-from ocuflow.storage import fingerprint
+from ocuflow.pipeline.jobs import Job
 from ocuflow.studies.cells import Cell
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches
 from ocuflow.training.hardware import choose_hardware
-from ocuflow.training.holding import hold
+from ocuflow.training.input_cache import cache_inputs
 from ocuflow.training.losses import Loss
 from ocuflow.training.schedules import grown_size
 from ocuflow.training.trainer import Trainer
@@ -46,10 +46,12 @@ def _seconds_per_image(job: Job) -> tuple[float, float]:
     hardware = choose_hardware(recipe.device, recipe.precision)
     augment = Augmentation(recipe.augment) if recipe.augment else None
     start = time.perf_counter()
-    examples = hold(network, replace(train, targets=train.targets[: recipe.batch_size]), augment, hardware, None)
+    examples = cache_inputs(
+        network, replace(train, targets=train.targets[: recipe.batch_size]), augment, hardware, None
+    )
     once = (time.perf_counter() - start) / len(examples)
     trainer = Trainer(network, recipe, hardware, steps=100, encoded=examples.encoded)
-    loss = Loss(job.data.info.question, torch.from_numpy(train.targets)).to(hardware.device)
+    loss = Loss(job.data.info.spec, torch.from_numpy(train.targets)).to(hardware.device)
     batch = list(Batches(examples, np.arange(len(examples)), recipe.batch_size).on(hardware.device))
     trainer.train_on(batch, loss)  # the first step also picks kernels and allocates
     start = time.perf_counter()

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from ocuflow.errors import OcuflowError, suggest
+from ocuflow.core.console import out
+from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.core.storage import fingerprint
 from ocuflow.evaluation.metrics import estimate
-from ocuflow.registry.promotion import consult
+from ocuflow.pipeline.promotion import consult
+from ocuflow.pipeline.workspace import Workspace
+from ocuflow.pipeline.workspace.allowlist import allow_named_files
+from ocuflow.pipeline.workspace.dvc import dvc
 from ocuflow.registry.store import Registry
 from ocuflow.registry.tracking import metrics_for, params_for
-from ocuflow.report.tables import print_table
-from ocuflow.storage import fingerprint
+from ocuflow.reporting.tables import print_table
 from ocuflow.studies.cells import Cell, plan
 from ocuflow.studies.estimate import estimate_seconds
 from ocuflow.studies.settings import Study
 from ocuflow.studies.table import readable, summarise, write_tables
-from ocuflow.terminal import out
 from ocuflow.training.gpus import claim_gpus
-from ocuflow.workspace import Workspace
-from ocuflow.workspace.allowlist import allow_named_files
-from ocuflow.workspace.dvc import dvc
 
 EXPERIMENT = "ocuflow studies"  # no task can have this name
 
@@ -74,7 +74,7 @@ def _notes(study: Study, task: str, cells: Sequence[Cell], overrides: dict[str, 
         study.description,
         f"Ours: {task}, scored on {scored_on}; mean ± standard deviation over {study.seeds} seeds; {settings}.",
     ]
-    if sum(cell.job.data.info.question == info.question for cell in cells if cell.row != cells[0].row):
+    if sum(cell.job.data.info.spec == info.spec for cell in cells if cell.row != cells[0].row):
         notes.append(
             f"Gain: in {info.metric} over {cells[0].row}, with a 95% interval for seeds and patients together."
         )

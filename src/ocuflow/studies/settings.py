@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field, PositiveInt
 
-from ocuflow.errors import OcuflowError, suggest
-from ocuflow.schema import Section
+from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.core.schema import Section
 
 SHIPPED = Path(__file__).parent / "shipped"
 

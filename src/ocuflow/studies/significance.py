@@ -6,10 +6,12 @@ import numpy as np
 from scipy import stats
 
 from ocuflow.evaluation.bootstrap import Interval, resample
-from ocuflow.evaluation.scored import Scored
+from ocuflow.evaluation.predictions import Predictions
 
 
-def paired_difference(row: Sequence[Scored], reference: Sequence[Scored], metric: str) -> tuple[Interval, float]:
+def paired_difference(
+    row: Sequence[Predictions], reference: Sequence[Predictions], metric: str
+) -> tuple[Interval, float]:
     """The mean gain with its 95% interval, and a two-sided p, from each seed's answers for the same images.
 
     A t-test whose variance has two parts: between seeds, and from a paired bootstrap over patients.

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ocuflow.core.frames import write_csv
 from ocuflow.evaluation.metrics import estimate
-from ocuflow.evaluation.scored import Scored
-from ocuflow.frames import write_csv
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.models.cost import cost
-from ocuflow.report.pages import number, write_page
+from ocuflow.reporting.pages import number, write_page
 from ocuflow.studies.cells import Cell
 from ocuflow.studies.settings import Study
 from ocuflow.studies.significance import holm, paired_difference
@@ -42,7 +42,7 @@ def summarise(study: Study, cells: Sequence[Cell]) -> pd.DataFrame:
             record |= {metric: figures[metric].mean(skipna=False), f"{metric}_sd": figures[metric].std(skipna=False)}
             record |= {f"{metric}_paper": paper[metric]} if metric in paper else {}
         record["parameters"], record["multiply_adds"] = cost(job.network(), job.size) or (np.nan, np.nan)
-        if name != cells[0].row and job.data.info.question == first.question:
+        if name != cells[0].row and job.data.info.spec == first.spec:
             gain, record["p"] = paired_difference(_by_seed(group), reference, first.metric)
             record |= {"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high}
         records.append(record)
@@ -52,7 +52,7 @@ def summarise(study: Study, cells: Sequence[Cell]) -> pd.DataFrame:
     return table
 
 
-def _by_seed(cells: Sequence[Cell]) -> list[Scored]:
+def _by_seed(cells: Sequence[Cell]) -> list[Predictions]:
     """A seed's folds together answer for every patient once."""
     joined = []
     for _, folds in groupby(cells, lambda cell: cell.seed):
@@ -61,7 +61,7 @@ def _by_seed(cells: Sequence[Cell]) -> list[Scored]:
             np.concatenate([getattr(part, name) for part in parts])
             for name in ("patients", "targets", "probabilities", "calls")
         )
-        joined.append(Scored(parts[0].question, *arrays))
+        joined.append(Predictions(parts[0].spec, *arrays))
     return joined
 
 

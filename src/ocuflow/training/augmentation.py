@@ -7,8 +7,8 @@ import albumentations as A
 import numpy as np
 import torch
 
-from ocuflow.errors import OcuflowError, suggest
-from ocuflow.runtime.preprocessing import resize
+from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.inference.preprocessing import resize
 from ocuflow.training.warps import can_warp, warp
 
 TRANSFORMS = {

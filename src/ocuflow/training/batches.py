@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ocuflow.runtime.parallel import CORES
-from ocuflow.runtime.preprocessing import resize
-from ocuflow.training.team import SOLO, Team
+from ocuflow.core.parallel import CORES
+from ocuflow.inference.preprocessing import resize
+from ocuflow.training.distributed import SOLO, DistributedContext
 
 if TYPE_CHECKING:
     from ocuflow.training.augmentation import Augmentation
@@ -57,7 +57,7 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
     batch_size: int
     augment: "Augmentation | None" = None
     key: tuple[int, ...] = ()
-    team: Team = SOLO  # each member gets its part of every batch
+    team: DistributedContext = SOLO  # each member gets its part of every batch
 
     def __len__(self) -> int:
         return max(1, len(self.order) // self.batch_size)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ocuflow.storage import atomic
+from ocuflow.core.storage import atomic
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from ocuflow.claims import claim
-from ocuflow.errors import OcuflowError
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.locks import claim
 
 
 @contextmanager

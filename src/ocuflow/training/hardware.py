@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ocuflow.errors import OcuflowError
+from ocuflow.core.errors import OcuflowError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

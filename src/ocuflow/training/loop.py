@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from ocuflow.errors import OcuflowError
+from ocuflow.core.console import out, progress
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.task_spec import TaskSpec
 from ocuflow.models.classical import Classical
-from ocuflow.runtime.question import Question
-from ocuflow.terminal import out, progress
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches, Examples, epoch_order
 from ocuflow.training.checkpoint import Checkpoint
+from ocuflow.training.distributed import SOLO, DistributedContext
 from ocuflow.training.hardware import choose_hardware
-from ocuflow.training.holding import hold
+from ocuflow.training.input_cache import cache_inputs
 from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import GROWTH, grown_size
-from ocuflow.training.team import SOLO, Team
 from ocuflow.training.trainer import Trainer, predict_logits
 
 Epoch = dict[str, float]
@@ -30,19 +30,19 @@ Epoch = dict[str, float]
 
 def fit(
     network: nn.Module,
-    question: Question,
+    spec: TaskSpec,
     train: Examples,
     val: Examples,
     recipe: Recipe,
     score: Callable[[np.ndarray], float],
     checkpoint: Checkpoint,
-    team: Team = SOLO,
+    team: DistributedContext = SOLO,
     scratch: Path | None = None,
 ) -> list[Epoch]:
     """Train `network`, leave it with the weights whose validation logits `score` best, and return the curves."""
     hardware = choose_hardware(recipe.device, recipe.precision)
     augment = Augmentation(recipe.augment) if recipe.augment else None
-    say = out.print if team.leads else lambda text: None
+    say = out.print if team.is_primary else lambda text: None
 
     def grown(examples: Examples, epoch: int) -> Examples:
         start = recipe.start_size if train.held is None and val.held is None else None
@@ -53,11 +53,14 @@ def fit(
         return Batches(grown(train, epoch), order, recipe.batch_size, augment, (recipe.seed, epoch), team)
 
     first = batches(0)
-    criterion = Loss(question, torch.from_numpy(train.targets[first.order]), recipe.loss, recipe.loss_lambda)
+    criterion = Loss(spec, torch.from_numpy(train.targets[first.order]), recipe.loss, recipe.loss_lambda)
     if isinstance(network, Classical):
-        return [_fit_classical(network, question, train, val, criterion, score)]
+        return [_fit_classical(network, spec, train, val, criterion, score)]
     say(f"Training on {len(train):,} images at {train.image_size} px ({hardware})")
-    train, val = hold(network, train, augment, hardware, scratch), hold(network, val, None, hardware, scratch)
+    train, val = (
+        cache_inputs(network, train, augment, hardware, scratch),
+        cache_inputs(network, val, None, hardware, scratch),
+    )
     trainer = Trainer(network, recipe, hardware, recipe.epochs * len(first), team, train.encoded)
     criterion.to(hardware.device)
     history: list[Epoch] = []
@@ -72,7 +75,7 @@ def fit(
         title, stream = f"Epoch {epoch + 1}/{recipe.epochs}", batches(epoch).on(hardware.device)
         # Seeded by the epoch, so that a resumed run drops the same units.
         torch.manual_seed((recipe.seed * 100_003 + epoch) * team.size + team.rank)
-        loss = trainer.train_on(progress(stream, title, len(first)) if team.leads else stream, criterion)
+        loss = trainer.train_on(progress(stream, title, len(first)) if team.is_primary else stream, criterion)
         sized = grown(val, epoch)
         logits = team.leaders(torch.from_numpy(predict_logits(network, sized, hardware)).to(hardware.device))
         val_loss = criterion(logits, torch.from_numpy(val.targets).to(hardware.device)).item()
@@ -83,7 +86,7 @@ def fit(
         history.append({"epoch": epoch + 1, **figures, "image_size": sized.image_size})
         if best_epoch(history) is history[-1]:
             best = {name: value.to("cpu", copy=True) for name, value in network.state_dict().items()}
-        if team.leads:
+        if team.is_primary:
             checkpoint.save({**trainer.state_dict(), "history": history, "best": best})
         seconds = time.monotonic() - start
         left = sum(grown(val, later).image_size ** 2 for later in range(epoch + 1, recipe.epochs))
@@ -97,7 +100,7 @@ def fit(
 
 def _fit_classical(
     network: Classical,
-    question: Question,
+    spec: TaskSpec,
     train: Examples,
     val: Examples,
     criterion: Loss,
@@ -105,7 +108,7 @@ def _fit_classical(
 ) -> Epoch:
     """In one go, on the images as they are."""
     hardware = choose_hardware("cpu", "fp32")
-    targets = np.hstack([1 - train.targets, train.targets]) if question.kind == "binary" else train.targets
+    targets = np.hstack([1 - train.targets, train.targets]) if spec.kind == "binary" else train.targets
     if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).all():
         raise OcuflowError("a classical learner needs training images with and without every finding")
     network.fit(predict_logits(network.features, train, hardware), targets)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocuflow.runtime.question import UNKNOWN, Question
+from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 
 FOCAL_GAMMA = 2
 LARGEST_MARGIN = 0.5  # LDAM's, for the rarest class
@@ -18,12 +18,12 @@ class Loss(nn.Module):
 
     counts: Tensor
 
-    def __init__(self, question: Question, sampled: Tensor, name: str = "integrated", mix: float = 0.5) -> None:
+    def __init__(self, spec: TaskSpec, sampled: Tensor, name: str = "integrated", mix: float = 0.5) -> None:
         super().__init__()
-        self.kind, self.name = question.kind, name
+        self.kind, self.name = spec.kind, name
         self.mix = {"cross_entropy": 0.0, "balanced_softmax": 1.0}.get(name, mix)
         present, absent = (sampled == 1).sum(0), (sampled == 0).sum(0)
-        counts = present[None] if question.exclusive else torch.stack([absent, present], dim=1)
+        counts = present[None] if spec.exclusive else torch.stack([absent, present], dim=1)
         self.register_buffer("counts", counts.clamp(min=1).float())  # by problem, then by class
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:

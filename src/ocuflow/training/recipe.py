@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ocuflow.schema import Section
+from ocuflow.core.schema import Section
 
 
 class Recipe(Section):

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ocuflow.errors import OcuflowError, suggest
+from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.models.inputs import on_pixels
 from ocuflow.training.batches import Batches, Examples
+from ocuflow.training.distributed import SOLO, DistributedContext
 from ocuflow.training.hardware import Hardware
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import lr_factor
-from ocuflow.training.team import SOLO, Team
 
 FINITE_CHECK_STEPS = 20  # each check waits for the GPU
 CPU_PIXELS = 500_000  # in a batch to be predicted
@@ -26,7 +26,7 @@ class Trainer:
         recipe: Recipe,
         hardware: Hardware,
         steps: int,
-        team: Team = SOLO,
+        team: DistributedContext = SOLO,
         encoded: bool = False,
     ) -> None:
         self.network, self.hardware, self.team, self.frozen = network, hardware, team, recipe.freeze

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ocuflow.core.errors import OcuflowError
 from ocuflow.data.settings import Format, Layout, Modality
 from ocuflow.data.sources.folder import read_folder, read_lag
 from ocuflow.data.sources.medmnist import read_medmnist
@@ -11,8 +12,7 @@ from ocuflow.data.sources.odir import read_odir
 from ocuflow.data.sources.source import Source
 from ocuflow.data.sources.table import read_table
 from ocuflow.data.sources.tables import named_tables
-from ocuflow.errors import OcuflowError
-from ocuflow.runtime.files import is_image, list_files
+from ocuflow.inference.files import is_image, list_files
 
 READERS = {"odir": read_odir, "folder": read_folder, "table": read_table, "medmnist": read_medmnist, "lag": read_lag}
 MODALITIES: dict[str, Modality] = {"odir": "fundus", "lag": "fundus", "medmnist": "oct"}

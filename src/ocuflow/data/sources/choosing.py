@@ -6,6 +6,7 @@ from posixpath import basename
 
 import pandas as pd
 
+from ocuflow.core.errors import OcuflowError
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.columns import USUAL_LABELS, USUAL_NAMES
 from ocuflow.data.sources.contents import discover_tables
@@ -14,7 +15,6 @@ from ocuflow.data.sources.messages import NONE, listed, option, single_option
 from ocuflow.data.sources.names import Pictures, eye_in, split_in, words
 from ocuflow.data.sources.rows import ENCODINGS, ColumnsNotFound
 from ocuflow.data.sources.tables import TABLE_SUFFIXES, column_key, named_tables, read_tables
-from ocuflow.errors import OcuflowError
 
 
 def find_listings(root: Path, files: list[str], layout: Layout, pictures: Pictures) -> list[Listing]:
@@ -48,9 +48,9 @@ def find_listings(root: Path, files: list[str], layout: Layout, pictures: Pictur
         if any(listing.labels.shape[1] for listing in listings):
             return listings
 
-    unclear = [listing for listing in listings if listing.question]
+    unclear = [listing for listing in listings if listing.spec]
     if unclear:
-        raise OcuflowError(max(unclear, key=lambda listing: listing.may_have_labels).question)
+        raise OcuflowError(max(unclear, key=lambda listing: listing.may_have_labels).spec)
     for listing in listings:
         _read_by_names(root / listing.file, layout)  # its error says which column is lacking
     raise failures[0] if failures else OcuflowError(f"{root}: expected a CSV or Excel table, found none")

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.spellings import EYES, plain
 from ocuflow.data.settings import Layout
-from ocuflow.data.sources.cells import EYES, plain
 from ocuflow.data.sources.classes import GRADE_WORDS
 from ocuflow.data.sources.labels import MAX_FINDINGS
 from ocuflow.data.sources.messages import NONE, single_option
 from ocuflow.data.sources.names import Pictures, words
 from ocuflow.data.sources.tables import column_key, find_column
-from ocuflow.errors import OcuflowError
 
 USUAL_NAMES = {
     "image": ("image", "image name", "image id", "image path", "file", "file name", "path"),

@@ -8,11 +8,11 @@ from posixpath import splitext
 
 import pandas as pd
 
-from ocuflow.data.sources.cells import whole
+from ocuflow.core.spellings import whole
 from ocuflow.data.sources.names import Pictures
 from ocuflow.data.sources.rows import MAX_CELLS, TEXT_SUFFIXES, readings
 from ocuflow.data.sources.tables import HEADER_WITHIN, MAX_ROWS, to_table
-from ocuflow.runtime.files import IMAGE_SUFFIXES
+from ocuflow.inference.files import IMAGE_SUFFIXES
 
 IDENTIFIER = re.compile(r"[#\w/-]+( \d+)?")
 NUMBER = re.compile(r"[-+#]?\d+([.,]\d+)?")

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.spellings import SPLIT_NAMES
+from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.settings import Layout
-from ocuflow.data.sources.cells import SPLIT_NAMES
 from ocuflow.data.sources.classes import healthy_candidates
 from ocuflow.data.sources.labels import read_labels
 from ocuflow.data.sources.messages import counted, describe_folder, describe_splits, describe_task, single_option
 from ocuflow.data.sources.names import find_pictures, split_in, words
 from ocuflow.data.sources.source import Source, to_manifest
-from ocuflow.errors import OcuflowError
-from ocuflow.runtime.question import Question
 
 LAG_CLASSES = {"suspicious_glaucoma": "glaucoma", "non_glaucoma": "non_glaucoma"}
 SPLIT_WORDS = {*SPLIT_NAMES, "set", "data", "dataset", "images", "split"}
@@ -50,7 +50,7 @@ def read_folder(root: Path, files: list[str], layout: Layout) -> Source:
     doubts = _depth_doubts(nested, paths, depth) + labels.doubts
     unlisted = tuple(sorted(set(pictures.images) - set(images)))
     manifest = to_manifest(rows.join(labels.rows))
-    return Source(root, manifest, labels.questions, (), unlisted, tuple(understood), tuple(doubts))
+    return Source(root, manifest, labels.specs, (), unlisted, tuple(understood), tuple(doubts))
 
 
 def _split_folders(folders: set[str]) -> dict[str, str]:
@@ -94,6 +94,6 @@ def read_lag(root: Path, files: list[str], layout: Layout) -> Source:
     if not photographs:
         raise OcuflowError(f"{root}: expected photographs in {' and '.join(f'{g}/image' for g in LAG_CLASSES)}")
     rows = pd.DataFrame({"image": list(photographs), "labels": list(photographs.values())})
-    question = Question("binary", ("glaucoma",), "non_glaucoma")
-    understood = (*describe_folder(photographs), describe_task("", question))
-    return Source(root, to_manifest(rows), {"": question}, tuple(maps), understood=understood)
+    spec = TaskSpec("binary", ("glaucoma",), "non_glaucoma")
+    understood = (*describe_folder(photographs), describe_task("", spec))
+    return Source(root, to_manifest(rows), {"": spec}, tuple(maps), understood=understood)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.spellings import plain
+from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.manifest import OK, UNLABELLED, join
 from ocuflow.data.settings import Layout
-from ocuflow.data.sources.cells import plain
 from ocuflow.data.sources.classes import healthy_candidates, near_duplicates
 from ocuflow.data.sources.messages import NONE, counted, describe_task, listed, option
 from ocuflow.data.sources.tasks import Classes, choose_healthy, choose_task
-from ocuflow.errors import OcuflowError
-from ocuflow.runtime.question import Question
 
 YES = {"1", "yes", "y", "true", "positive", "pos", "present"}
 NO = {"0", "no", "n", "false", "negative", "neg", "absent"}
@@ -28,7 +28,7 @@ STRAY_SHARE = 0.02  # fewer other values than this among yes and no are slips, a
 @dataclass(frozen=True)
 class Labels:
     rows: pd.DataFrame  # the manifest's `labels`, `unknown` and `status`
-    questions: dict[str, Question]
+    specs: dict[str, TaskSpec]
     understood: list[str]
     doubts: list[str]
 
@@ -37,7 +37,7 @@ class Labels:
 class Column:
     name: str
     findings: pd.Series  # a tuple per row, or None where the label is unknown
-    question: Question
+    spec: TaskSpec
     unanswered: tuple[str, ...]  # what the manifest lists as unknown for a row without a label
     is_flag: bool = False
     doubts: list[str] = field(default_factory=list)
@@ -71,11 +71,11 @@ def read_labels(table: pd.DataFrame, layout: Layout, titles: dict[str, str]) -> 
         rows.append((join(present), join(f for column in unanswered for f in column.unanswered), status))
     labelled = pd.DataFrame(rows, table.index, ["labels", "unknown", "status"])
 
-    questions, doubts = _questions(columns, layout)
-    doubts = [doubt for column in columns for doubt in column.doubts] + doubts + _unmet_healthy(questions, layout)
-    for name, question in questions.items():
-        understood += [describe_task(name, question), *_describe_contradictions(labelled, question)]
-    return Labels(labelled, questions, understood, doubts)
+    specs, doubts = _questions(columns, layout)
+    doubts = [doubt for column in columns for doubt in column.doubts] + doubts + _unmet_healthy(specs, layout)
+    for name, spec in specs.items():
+        understood += [describe_task(name, spec), *_describe_contradictions(labelled, spec)]
+    return Labels(labelled, specs, understood, doubts)
 
 
 def _values(name: str, cells: pd.Series, layout: Layout) -> pd.Series:
@@ -151,10 +151,10 @@ def _class_column(name: str, title: str, values: pd.Series, unknown: pd.Series, 
     prefix = f"{name}_" if not alone or any(map(str.isdecimal, names)) else ""  # "2" alone names nothing
     has_code = any(plain(cell).isdecimal() for cell in unknown.unique())
     classes = Classes(title, name, names, prefix, lists.map(len).max() > 1, has_code, has_neighbours=not alone)
-    question, doubts = choose_task(classes, layout)
+    spec, doubts = choose_task(classes, layout)
     findings = lists.map(lambda found: tuple(prefix + value for value in found) or None)
     doubts = _spelling_doubts(title, counts, layout) + doubts
-    return Column(name, findings, question, _unanswered(classes, layout), doubts=doubts)
+    return Column(name, findings, spec, _unanswered(classes, layout), doubts=doubts)
 
 
 def _unanswered(classes: Classes, layout: Layout) -> tuple[str, ...]:
@@ -173,7 +173,7 @@ def _unanswered(classes: Classes, layout: Layout) -> tuple[str, ...]:
 def _flag_column(name: str, title: str, values: pd.Series, layout: Layout, alone: bool, is_only_flag: bool) -> Column:
     """Return a column of yes and no, whose finding is named after it."""
     finding = "positive" if name in GENERIC else name.replace(";", ",")
-    question = Question("binary", (finding,))
+    spec = TaskSpec("binary", (finding,))
     yes: tuple[str, ...] = (finding,)
     no: tuple[str, ...] = ()
     doubts = []
@@ -181,7 +181,7 @@ def _flag_column(name: str, title: str, values: pd.Series, layout: Layout, alone
     if (is_only_flag and name in healthy) or (alone and healthy & YES):
         yes = (finding if name in healthy else "normal",)
         no = (ABNORMAL,)
-        question = Question("binary", no, yes[0])
+        spec = TaskSpec("binary", no, yes[0])
     elif is_only_flag and NONE not in layout.healthy and not healthy & NO and healthy_candidates([name])[0]:
         doubts = [
             f"{title}: yes seems to mean a healthy eye, so that the others have the finding; "
@@ -189,21 +189,21 @@ def _flag_column(name: str, title: str, values: pd.Series, layout: Layout, alone
             f"or that yes is the finding with {option('healthy', *layout.healthy, NONE)}"
         ]
     flags = values.map(lambda value: (yes if value in YES else no) if value else None)
-    return Column(name, flags, question, question.findings, is_flag=True, doubts=doubts)
+    return Column(name, flags, spec, spec.findings, is_flag=True, doubts=doubts)
 
 
-def _questions(columns: list[Column], layout: Layout) -> tuple[dict[str, Question], list[str]]:
+def _questions(columns: list[Column], layout: Layout) -> tuple[dict[str, TaskSpec], list[str]]:
     """Return the tasks and doubts. Yes-or-no columns make one task together; any other is a task of its own."""
     if len(columns) == 1:
-        return {"": columns[0].question}, []
-    flags = [column.question.findings[0] for column in columns if column.is_flag]
-    questions = {column.name: column.question for column in columns if not column.is_flag or len(flags) == 1}
+        return {"": columns[0].spec}, []
+    flags = [column.spec.findings[0] for column in columns if column.is_flag]
+    specs = {column.name: column.spec for column in columns if not column.is_flag or len(flags) == 1}
     if len(flags) < 2:
-        return questions, []
+        return specs, []
     healthy, doubts = choose_healthy(Classes("the columns of yes and no", "", flags), layout)
-    is_one_hot = layout.kind == "multiclass" and not questions
-    questions[""] = Question("multiclass" if is_one_hot else "multilabel", tuple(flags), healthy)
-    return questions, doubts
+    is_one_hot = layout.kind == "multiclass" and not specs
+    specs[""] = TaskSpec("multiclass" if is_one_hot else "multilabel", tuple(flags), healthy)
+    return specs, doubts
 
 
 def _spelling_doubts(title: str, counts: Counter[str], layout: Layout) -> list[str]:
@@ -221,10 +221,10 @@ def _spelling_doubts(title: str, counts: Counter[str], layout: Layout) -> list[s
     return [f"{title}: {pairs}, spelt otherwise; join them with {joined}, or keep them apart with {kept}"]
 
 
-def _unmet_healthy(questions: dict[str, Question], layout: Layout) -> list[str]:
+def _unmet_healthy(specs: dict[str, TaskSpec], layout: Layout) -> list[str]:
     """Return a doubt if --healthy names no class, as when it is misspelt."""
-    healthy = [question.against for question in questions.values() if question.against]
-    findings = [finding for question in questions.values() for finding in question.findings]
+    healthy = [spec.against for spec in specs.values() if spec.against]
+    findings = [finding for spec in specs.values() for finding in spec.findings]
     for label in layout.healthy:
         name = plain(label)
         is_met = any(found == name or found.endswith(f"_{name}") for found in healthy)
@@ -239,16 +239,16 @@ def _describe_unknown(title: str, cells: pd.Series) -> list[str]:
     return [f"Read as unknown in {title}: {', '.join(found)}."] if found else []
 
 
-def _describe_contradictions(labelled: pd.DataFrame, question: Question) -> list[str]:
+def _describe_contradictions(labelled: pd.DataFrame, spec: TaskSpec) -> list[str]:
     """Return how many rows have labels that the task cannot hold together."""
-    if question.kind == "binary":
+    if spec.kind == "binary":
         return []
     rows = labelled.labels[(labelled.status == OK) & (labelled.unknown == "")]
     count = 0
     for cell, repeats in rows.value_counts().items():
-        present = set(str(cell).split(";")) & set(question.findings)
-        is_contrary = len(present) != 1 if question.exclusive else question.against in present and len(present) > 1
+        present = set(str(cell).split(";")) & set(spec.findings)
+        is_contrary = len(present) != 1 if spec.exclusive else spec.against in present and len(present) > 1
         count += repeats * is_contrary
-    if count and question.exclusive:
+    if count and spec.exclusive:
         return [f"{counted(count, 'row')} with no class or with several will be left out of this task."]
-    return [f"{counted(count, 'row')} marked {question.against} and diseased at once: check them."] if count else []
+    return [f"{counted(count, 'row')} marked {spec.against} and diseased at once: check them."] if count else []

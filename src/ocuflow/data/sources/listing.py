@@ -5,8 +5,9 @@ from posixpath import basename, dirname, join, splitext
 
 import pandas as pd
 
+from ocuflow.core import spellings as cells
 from ocuflow.data.settings import Layout
-from ocuflow.data.sources import cells, columns
+from ocuflow.data.sources import columns
 from ocuflow.data.sources.messages import NONE, listed, option, single_option
 from ocuflow.data.sources.names import Pictures, eye_in
 from ocuflow.data.sources.tables import column_key
@@ -28,7 +29,7 @@ class Listing:
     labels: pd.DataFrame  # a column per label, or none in a table that only says who is who
     titles: dict[str, str]  # what to call each role and label in a message; empty if no column states it
     guessed: bool  # whether the columns of labels were chosen without a usual name or an option
-    question: str = ""  # which columns hold labels, if that is not clear
+    spec: str = ""  # which columns hold labels, if that is not clear
     may_have_labels: bool = False  # whether that question has an answer to suggest
     understood: list[str] = field(default_factory=list)
     doubts: dict[str, str] = field(default_factory=dict)  # by the role that an unused column may have
@@ -92,7 +93,7 @@ def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictu
         labels=pd.DataFrame({label: sheet[name] for label, name in labels.items()}, sheet.index),
         titles={key: titles.get(name, "") for key, name in (roles | labels).items()},
         guessed=guessed,
-        question=_which_labels(place, likely, possible, free) if guessed else "",
+        spec=_which_labels(place, likely, possible, free) if guessed else "",
         may_have_labels=bool(possible),
         understood=[" ".join([f"Table {place}: {', '.join(described)}.", *understood])],
         doubts=doubts,

@@ -5,11 +5,11 @@ from posixpath import dirname
 
 import pandas as pd
 
-from ocuflow.data.sources import cells
+from ocuflow.core import spellings as cells
+from ocuflow.core.errors import OcuflowError
 from ocuflow.data.sources.listing import Listing
 from ocuflow.data.sources.messages import single_option
 from ocuflow.data.sources.names import Pictures, split_in
-from ocuflow.errors import OcuflowError
 
 MAX_RENDITIONS = 6  # more folders with the same names in them are patients or visits
 

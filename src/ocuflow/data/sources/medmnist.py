@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.archives import archive_array, member_name
 from ocuflow.data.manifest import SPLITS
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.messages import describe_splits, describe_task
 from ocuflow.data.sources.source import Source, to_manifest
-from ocuflow.errors import OcuflowError
-from ocuflow.runtime.question import Question
 
 CLASSES = ("cnv", "dme", "drusen", "normal")
 RECORD = "https://zenodo.org/records/10519652/files"
@@ -29,9 +29,9 @@ def read_medmnist(root: Path, files: list[str], layout: Layout) -> Source:
     if len(archives) != 1:
         raise OcuflowError(f"{root}: expected one .npz file, found {', '.join(archives) or 'none'}; name one as PATH")
     rows = pd.concat(_split(root, archives[0], split) for split in SPLITS)
-    question = Question("multiclass", CLASSES, "normal")
-    understood = (f"Archive: {archives[0]}.", *describe_splits(rows.split, "the archive"), describe_task("", question))
-    return Source(root, to_manifest(rows), {"": question}, (archives[0],), understood=understood)
+    spec = TaskSpec("multiclass", CLASSES, "normal")
+    understood = (f"Archive: {archives[0]}.", *describe_splits(rows.split, "the archive"), describe_task("", spec))
+    return Source(root, to_manifest(rows), {"": spec}, (archives[0],), understood=understood)
 
 
 def _split(root: Path, file: str, split: str) -> pd.DataFrame:

@@ -6,8 +6,8 @@ from posixpath import commonpath, dirname
 
 import pandas as pd
 
+from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.manifest import SPLITS
-from ocuflow.runtime.question import Question
 
 NONE = "-"  # as an option's value: there is no such column or class
 
@@ -31,14 +31,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def describe_task(name: str, question: Question) -> str:
+def describe_task(name: str, spec: TaskSpec) -> str:
     """Return a task's kind, its findings in order, and its healthy class."""
     task = f"Task {name!r}" if name else "Task"
-    if question.kind == "binary":
-        return f"{task}: binary, {question.findings[0]} against {question.against or 'its absence'}."
-    findings = (" < " if question.kind == "ordinal" else ", ").join(question.findings)
-    healthy = f"The healthy class is {question.against}." if question.against else "No class is healthy (--healthy)."
-    return f"{task}: {question.kind}, {findings}. {healthy}"
+    if spec.kind == "binary":
+        return f"{task}: binary, {spec.findings[0]} against {spec.against or 'its absence'}."
+    findings = (" < " if spec.kind == "ordinal" else ", ").join(spec.findings)
+    healthy = f"The healthy class is {spec.against}." if spec.against else "No class is healthy (--healthy)."
+    return f"{task}: {spec.kind}, {findings}. {healthy}"
 
 
 def describe_folder(images: Iterable[str]) -> list[str]:

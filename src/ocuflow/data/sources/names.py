@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 
+from ocuflow.core import spellings as cells
+from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.data.settings import Layout
-from ocuflow.data.sources import cells
-from ocuflow.errors import OcuflowError, suggest
-from ocuflow.runtime.files import IMAGE_SUFFIXES, file_kind, is_image
+from ocuflow.inference.files import IMAGE_SUFFIXES, file_kind, is_image
 
 
 def is_mask(file: str) -> bool:
@@ -142,7 +142,7 @@ class PatientIndex:
     """Finds a table's patient in file names, also by number alone: `#002` is the patient of `RET002OD.jpg`."""
 
     def __init__(self, images: Iterable[str]) -> None:
-        from ocuflow.data.file_names import read_name  # it imports this package
+        from ocuflow.inference.file_names import read_name  # it imports this package
 
         self.names = {image: read_name(basename(image)) for image in images}
         self._by_number: dict[str, list[str]] = defaultdict(list)

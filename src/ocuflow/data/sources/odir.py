@@ -10,17 +10,16 @@ from posixpath import basename, dirname
 
 import pandas as pd
 
+from ocuflow.core import spellings as cells
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
 from ocuflow.data.manifest import MISSING, OK, UNLABELLED, join
 from ocuflow.data.settings import Layout
-from ocuflow.data.sources import cells
 from ocuflow.data.sources.messages import describe_folder, describe_task
 from ocuflow.data.sources.names import ImageIndex, find_pictures
 from ocuflow.data.sources.rows import ENCODINGS
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import find_column, named_tables, search_tables
-from ocuflow.errors import OcuflowError
-from ocuflow.evaluation.names import ODIR_FINDINGS
-from ocuflow.runtime.question import Question
 
 KEYWORDS = {
     "normal fundus": "normal",
@@ -41,8 +40,8 @@ QUALITY_TERMS = (
     "anterior segment image",
     "no fundus image",
 )
-QUESTIONS = {"": Question("multilabel", ODIR_FINDINGS, "normal")} | {
-    disease: Question("binary", (disease,), "normal") for disease in ("amd", "cataract", "glaucoma", "myopia")
+QUESTIONS = {"": TaskSpec("multilabel", ODIR_FINDINGS, "normal")} | {
+    disease: TaskSpec("binary", (disease,), "normal") for disease in ("amd", "cataract", "glaucoma", "myopia")
 }
 REQUIRED = ("ID", "Left-Fundus", "Right-Fundus", "Left-Diagnostic Keywords", "Right-Diagnostic Keywords")
 
@@ -81,7 +80,7 @@ def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
     unlisted = tuple(sorted(set(images) - {copy for copies in matches for copy in copies}))
     understood = [f"Table: {', '.join(found)}. Each eye's findings come from its diagnostic keywords."]
     understood += describe_folder(best.dropna())
-    understood += [describe_task(name, question) for name, question in QUESTIONS.items()]
+    understood += [describe_task(name, spec) for name, spec in QUESTIONS.items()]
     return Source(root, to_manifest(eyes), QUESTIONS, tuple(found), unlisted, tuple(understood))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from charset_normalizer import from_path
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from ocuflow.errors import OcuflowError
+from ocuflow.core.errors import OcuflowError
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 SEPARATORS = ",;\t|"

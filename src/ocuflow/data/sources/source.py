@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.manifest import COLUMNS, CONFLICT, OK, leave_out
-from ocuflow.runtime.question import Question
 
 
 @dataclass(frozen=True)
 class Source:
     root: Path
     manifest: pd.DataFrame  # what the source says; no image has been opened yet
-    questions: dict[str, Question]  # the default tasks, by the suffix of their names
+    specs: dict[str, TaskSpec]  # the default tasks, by the suffix of their names
     files: tuple[str, ...] = ()  # what a copy of the dataset needs besides the listed images
     unlisted: tuple[str, ...] = ()  # images that no row names
     understood: tuple[str, ...] = ()  # how the source was read, in sentences that name no patient and no image

@@ -7,9 +7,10 @@ from posixpath import commonpath, dirname
 
 import pandas as pd
 
+from ocuflow.core import spellings as cells
+from ocuflow.core.errors import OcuflowError
 from ocuflow.data.manifest import CONFLICT, MISSING
 from ocuflow.data.settings import Layout
-from ocuflow.data.sources import cells
 from ocuflow.data.sources.choosing import choose_labelled, find_listings, require_named_columns
 from ocuflow.data.sources.labels import read_labels
 from ocuflow.data.sources.listing import Listing
@@ -18,7 +19,6 @@ from ocuflow.data.sources.messages import counted, describe_folder, describe_spl
 from ocuflow.data.sources.names import Pictures, eye_in, find_pictures, split_in
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import TABLE_SUFFIXES, named_tables
-from ocuflow.errors import OcuflowError
 
 READERS: dict[str, Callable[[pd.Series], pd.Series]] = {
     "patient": cells.patients,
@@ -66,7 +66,7 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
         side_found = _find(side, match_files(side, pictures, among_others=True), are_splits)
         has_other_images = len(side_found.rows) and not side_found.rows.image.isin(rows.image).any()
         if side.may_have_labels and has_other_images and (layout.tables or labelled[0].guessed):
-            raise OcuflowError(side.question)
+            raise OcuflowError(side.spec)
         filled = _fill(rows, side_found.rows)
         if not filled.equals(rows):
             rows = filled
@@ -92,7 +92,7 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
     return Source(
         root,
         to_manifest(pd.concat([present, *(one.absent for one in found)])),
-        labels.questions,
+        labels.specs,
         files=tuple(dict.fromkeys(needed)),
         unlisted=tuple(sorted(set(pictures.images) - set(rows.image.tolist()))),
         understood=(*understood, *labels.understood),

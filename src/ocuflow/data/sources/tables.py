@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.rows import ENCODINGS, MAX_CELLS, TEXT_SUFFIXES, ColumnsNotFound, readings
-from ocuflow.errors import OcuflowError, suggest
 
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".xls")
 HEADER_WITHIN = 50  # rows

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.spellings import plain
+from ocuflow.core.task_spec import Kind, TaskSpec
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import classes as names
-from ocuflow.data.sources.cells import plain
 from ocuflow.data.sources.messages import NONE, listed, option
-from ocuflow.errors import OcuflowError
-from ocuflow.runtime.question import Kind, Question
 
 WORST_USUAL_GRADE = 4  # of the international scale for retinopathy; datasets use 5 and 9 for "ungradable"
 
@@ -24,7 +24,7 @@ class Classes:
     has_neighbours: bool = False  # whether there are other columns of labels
 
 
-def choose_task(classes: Classes, layout: Layout) -> tuple[Question, list[str]]:
+def choose_task(classes: Classes, layout: Layout) -> tuple[TaskSpec, list[str]]:
     """Return the most likely task, and a message for each other reading that the user must rule out."""
     healthy, doubts = choose_healthy(classes, layout)
     kind, order, kind_doubts = _kind_and_order(classes, healthy, layout)
@@ -54,7 +54,7 @@ def choose_task(classes: Classes, layout: Layout) -> tuple[Question, list[str]]:
                 f"found {', '.join(order)}"
             )
         findings = tuple(finding for finding in findings if finding != against)
-    return Question(kind, findings, against), _ungraded_doubts(classes, healthy, layout) + doubts + kind_doubts
+    return TaskSpec(kind, findings, against), _ungraded_doubts(classes, healthy, layout) + doubts + kind_doubts
 
 
 def names_healthy(classes: Classes, layout: Layout) -> str | None:

@@ -1,0 +1,53 @@
+"""A task's gates in params.yaml."""
+
+from typing import Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from ocuflow.core.schema import Section
+from ocuflow.core.task_spec import TaskSpec
+from ocuflow.evaluation.names import main_metric
+
+EACH = "each"
+
+
+class Floor(Section):
+    metric: str
+    finding: str | None = None  # one, `each` disease, or the whole task if left out
+    min: float | None = None
+    max: float | None = None
+    on: Literal["estimate", "bound"] = "estimate"  # `bound` is the confidence interval's worse end
+
+    @model_validator(mode="after")
+    def _has_one_limit(self) -> Self:
+        if (self.min is None) == (self.max is None):
+            raise ValueError("expected either min or max")
+        return self
+
+
+class Gates(Section):
+    metric: str | None = None  # what a challenger must be better at; by default as in `main_metric`
+    floors: tuple[Floor, ...] | None = None  # by default as in `default_floors`
+    min_patients: PositiveInt = 10  # with each disease and without it, in the test split
+    confidence: float = Field(0.95, ge=0.5, lt=1)  # of two-sided intervals
+    margin: float = Field(0.02, ge=0)  # a finding or slice is clearly worse if its whole interval is below this loss
+    max_refused: float = Field(0.02, ge=0, le=1)
+    max_shortcuts: float | None = Field(0.5, ge=0, le=1)  # a finding's heat on the rim or outside the fundus
+    max_latency_ms: PositiveFloat | None = None
+    outside: dict[str, tuple[Floor, ...]] = {}  # floors on other datasets, by name
+
+    def metric_for(self, spec: TaskSpec) -> str:
+        return self.metric or main_metric(spec)
+
+    def floors_for(self, spec: TaskSpec) -> tuple[Floor, ...]:
+        return default_floors(spec) if self.floors is None else self.floors
+
+
+def default_floors(spec: TaskSpec) -> tuple[Floor, ...]:
+    """Good overall, useful at its own thresholds, and surely better than chance on every disease."""
+    auc = "auc_vs_normal" if main_metric(spec) == "auc_vs_normal" else "auc"
+    return (
+        Floor(metric=auc, min=0.8),
+        Floor(metric="balanced_accuracy", min=0.7 if len(spec.findings) < 3 or not spec.exclusive else 0.6),
+        Floor(metric=auc, finding=EACH, min=0.5, on="bound"),
+    )

@@ -1,0 +1,168 @@
+"""From a row per image and finding to a row per patient."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from posixpath import dirname
+
+import numpy as np
+import pandas as pd
+
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
+from ocuflow.inference.headers import Header
+from ocuflow.inference.people import identify
+
+PATIENTS_START = ["patient", "status", "images", "graded", "positive"]  # a column for each finding follows
+PATIENTS_END = ["model", "caveat", "reason"]
+SUBMISSION = ["ID", *"NDGCAHMO"]
+
+NOBODYS = "The patient of this file cannot be told, so it stands alone."
+PERHAPS_INCOMPLETE = (
+    "Only one image is known to be this patient's, and a file beside it, perhaps theirs, was not graded."
+)
+
+
+def find_people(
+    headers: Mapping[str, Header], pattern: str | None, spec: TaskSpec, unreadable: Collection[str] = ()
+) -> pd.DataFrame:
+    """Return the `patient` and `eye` of each image in `headers`, indexed by image. They are empty if nothing says."""
+    columns = {
+        "image": list(headers),
+        "header_patient": [header.patient for header in headers.values()],
+        "header_issuer": [header.issuer for header in headers.values()],
+        "header_eye": [header.eye for header in headers.values()],
+        "unreadable": [image in unreadable for image in headers],
+    }
+    labels = [label for label in (*spec.findings, spec.against) if label]
+    return identify(pd.DataFrame(columns, index=list(headers)), pattern, labels)
+
+
+def require_patients(patients: pd.Series) -> None:
+    """Raise an `OcuflowError` if there are images, by which `patients` is indexed, and none has a patient."""
+    if len(patients) and (patients == "").all():
+        raise OcuflowError(f"{patients.index[0]}: cannot tell its patient; give --patient-pattern, as in '^(\\d+)_'")
+
+
+def group_names(images: pd.Series, patients: pd.Series) -> pd.Series:
+    """Return each image's patient, or the image's own name where the patient is empty."""
+    own_names = images.mask(images.isin(patients), "./" + images)  # a file called 17 need not be patient 17's
+    return patients.mask(patients == "", own_names)
+
+
+def per_patient(table: pd.DataFrame, patients: pd.Series, spec: TaskSpec) -> pd.DataFrame:
+    """Return a row for each of `patients`, which names the patient of each row in `table` or is empty.
+
+    A patient with an image that was not graded is `incomplete`, and keeps only the diseases found: the missing eye
+    could hold any of the others, so neither they nor health get a probability.
+    """
+    table = table.assign(patient=group_names(table.image, patients), known=patients != "")
+    images = table.drop_duplicates("image").assign(graded=lambda rows: rows.status == "ok")
+    result = images.groupby("patient").agg(images=("image", "size"), graded=("graded", "sum"))
+    is_complete = (result.graded == result.images).to_numpy()
+    result["status"] = np.select([is_complete, result.graded > 0], ["ok", "incomplete"], "ungradable")
+
+    probabilities, calls = _answers(table[table.status == "ok"], result.index, spec)
+    is_disease = np.isin(range(len(spec.findings)), spec.marked)
+    calls[~is_complete] &= is_disease
+    probabilities[~is_complete[:, None] & ~calls] = np.nan
+
+    findings = np.array(spec.findings)
+    result["positive"] = [";".join(findings[called]) for called in calls]
+    columns = probability_columns(spec)
+    result[columns] = probabilities
+    result["model"] = images.groupby("patient").model.first()
+    result["caveat"] = _caveats(images)
+    result["reason"] = _reasons(images[~images.graded]).reindex(result.index, fill_value="")
+    return result.reset_index()[[*PATIENTS_START, *columns, *PATIENTS_END]]
+
+
+def probability_columns(spec: TaskSpec) -> list[str]:
+    """Return each finding's column in `per_patient`: its name, with `_probability` added if that is taken."""
+    fixed = {*PATIENTS_START, *PATIENTS_END}
+    columns: list[str] = []
+    for finding in spec.findings:
+        column = finding
+        while column in fixed or (column != finding and column in spec.findings):
+            column += "_probability"
+        columns.append(column)
+    return columns
+
+
+def _answers(graded: pd.DataFrame, patients: pd.Index, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Return each patient's probabilities and calls. `graded` has a row for every finding of each image, in order."""
+    width = len(spec.findings)
+    image_probabilities = graded.probability.to_numpy(float, na_value=np.nan).reshape(-1, width)
+    image_calls = graded.positive.to_numpy(bool, na_value=False).reshape(-1, width)
+    rows_by_patient = defaultdict(list)
+    for row, patient in enumerate(patients.get_indexer(graded.patient.iloc[::width])):
+        rows_by_patient[patient].append(row)
+
+    combine = {"ordinal": _highest_grade, "multiclass": _worse_eye}.get(spec.kind, _either_eye)
+    probabilities = np.full((len(patients), width), np.nan)
+    calls = np.zeros((len(patients), width), bool)
+    for patient, rows in rows_by_patient.items():
+        probabilities[patient], calls[patient] = combine(image_probabilities[rows], image_calls[rows], spec)
+    return probabilities, calls
+
+
+def _either_eye(probabilities: np.ndarray, calls: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
+    """A patient has a disease if any image does, and is healthy only if all are."""
+    is_health = np.arange(len(spec.findings)) == spec.healthy
+    return (
+        np.where(is_health, probabilities.min(axis=0), probabilities.max(axis=0)),
+        np.where(is_health, calls.all(axis=0), calls.any(axis=0)),
+    )
+
+
+def _highest_grade(probabilities: np.ndarray, calls: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Return the answer for the image of the highest grade; among equals, of the highest expected grade."""
+    expected_grades = np.nansum(probabilities * np.arange(len(spec.findings)), axis=1)
+    worst = np.lexsort((expected_grades, calls.argmax(axis=1)))[-1]
+    return probabilities[worst], calls[worst]
+
+
+def _worse_eye(probabilities: np.ndarray, calls: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Return the answer for the image most surely diseased. Classes have no order, so another's disease stays too."""
+    is_diseased = calls[:, spec.marked].any(axis=1)
+    risks = np.nansum(probabilities[:, spec.marked], axis=1)
+    worst = np.lexsort((risks, is_diseased))[-1]
+    highest, patient_calls = _either_eye(probabilities, calls, spec)
+    return np.where(patient_calls & ~calls[worst], highest, probabilities[worst]), patient_calls
+
+
+def _caveats(images: pd.DataFrame) -> pd.Series:
+    folders = images.image.map(dirname)
+    has_stray_file = folders.isin(folders[~images.known & ~images.graded])
+    is_only_image = ~images.patient.duplicated(keep=False)
+    notes = np.select(
+        [~images.known, has_stray_file & is_only_image & images.graded], [NOBODYS, PERHAPS_INCOMPLETE], ""
+    )
+    caveats = pd.Series([f"{note} {caveat}".strip() for note, caveat in zip(notes, images.caveat, strict=True)])
+    return caveats.groupby(images.patient.to_numpy()).first()
+
+
+def _reasons(ungraded: pd.DataFrame) -> pd.Series:
+    reasons = defaultdict(list)
+    for image in ungraded.to_dict("records"):
+        reasons[image["patient"]].append(f"{image['image']}: {image.get('reason') or image['status']}")
+    return pd.Series({patient: "; ".join(texts) for patient, texts in reasons.items()}, dtype=str)
+
+
+def require_odir(spec: TaskSpec) -> None:
+    if lacking := [finding for finding in ODIR_FINDINGS if finding not in spec.findings]:
+        raise OcuflowError(f"an ODIR submission needs all eight findings, and this model lacks {', '.join(lacking)}")
+
+
+def odir_submission(table: pd.DataFrame, patients: pd.Series, spec: TaskSpec) -> pd.DataFrame:
+    """Return the ODIR-2019 challenge's file, from the arguments of `per_patient`.
+
+    It has no column for a status and wants a number in every cell. So an incomplete patient gets the graded images'
+    probabilities of disease, and 0 for normal. A patient with no graded image gets none.
+    """
+    table = table.assign(patient=group_names(table.image, patients))
+    names = pd.Index(sorted(set(table.patient), key=lambda name: name.zfill(20)), name="ID")
+    is_graded = table.status == "ok"
+    probabilities, _ = _answers(table[is_graded], names, spec)
+    rows = pd.DataFrame(probabilities, names, spec.findings)[list(ODIR_FINDINGS)]
+    rows.loc[names.isin(table.patient[is_graded]) & names.isin(table.patient[~is_graded]), "normal"] = 0.0
+    return rows.reset_index().set_axis(SUBMISSION, axis=1)

@@ -1,0 +1,28 @@
+"""Where a model came from."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from ocuflow.core.storage import code_fingerprint
+from ocuflow.data.task import TaskData
+from ocuflow.pipeline.workspace import Workspace
+from ocuflow.pipeline.workspace.git import ask
+
+LIBRARIES = ("ocuflow", "torch", "timm", "albumentations", "numpy", "opencv-python-headless", "pillow")
+
+
+def lineage(workspace: Workspace, data: TaskData, parameters: dict[str, Any], hardware: str) -> dict[str, Any]:
+    changes = ask(workspace.root, "status", "--porcelain", "--", "params.yaml", "dvc.yaml", "src", "data")
+    return {
+        "git_commit": ask(workspace.root, "rev-parse", "--verify", "HEAD"),
+        "git_uncommitted": bool(changes),
+        "code_hash": code_fingerprint("**/*.py"),
+        "dataset": data.info.dataset,
+        "data_hash": data.info.data_hash,
+        "split": data.info.split,
+        "sample": data.info.sample,
+        "parameters": parameters,
+        "hardware": hardware,
+        "libraries": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+    }

@@ -1,0 +1,175 @@
+"""The schema of params.yaml."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveInt, StringConstraints, model_validator
+from ruamel.yaml import YAML, YAMLError
+
+from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.core.schema import Section, parse
+from ocuflow.core.task_spec import Kind, TaskSpec
+from ocuflow.data.settings import Dataset
+from ocuflow.evaluation.gate_settings import EACH, Gates
+from ocuflow.evaluation.names import LOWER_IS_BETTER, WHOLE_TASK_ONLY, metric_names
+from ocuflow.training.recipe import Recipe
+
+# Names become DVC stages, folders, MLflow models and aliases.
+NAME_PATTERN = r"^[a-z][a-z0-9_-]{0,79}$"
+Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
+
+
+class Sample(Section):
+    patients: PositiveInt
+    seed: int = Field(0, ge=0)
+
+
+class Task(Section):
+    dataset: str
+    kind: Kind
+    findings: tuple[str, ...] = Field(min_length=1)
+    against: str | None = None  # the label of healthy eyes; a binary task then learns from those and its finding's
+    sensitivity: float | None = Field(None, gt=0, lt=1)  # wanted of each threshold
+    int8: bool = True  # package networks in eight bits where validation data shows no loss
+    gates: Gates = Gates()
+
+    @property
+    def spec(self) -> TaskSpec:
+        return TaskSpec(self.kind, self.findings, self.against)
+
+    @model_validator(mode="after")
+    def _is_answerable(self) -> Self:
+        spec = self.spec
+        if len(set(self.findings)) < len(self.findings):
+            raise ValueError("findings: expected each once")
+        if self.kind == "binary" and (len(self.findings) > 1 or self.against in self.findings):
+            raise ValueError("a binary task has one finding, which is not its `against` label")
+        if self.kind != "binary" and len(self.findings) < 2:
+            raise ValueError(f"a {self.kind} task needs two or more findings")
+        if self.kind != "binary" and self.against:
+            _expect("against", self.against, self.findings)
+        if spec.exclusive and self.sensitivity:
+            raise ValueError(f"sensitivity: a {self.kind} task calls one class, and has no threshold to set")
+        metrics = metric_names(spec)
+        _expect("gates.metric", self.gates.metric_for(spec), [m for m in metrics if m not in LOWER_IS_BETTER])
+        for floor in (*self.gates.floors_for(spec), *(f for floors in self.gates.outside.values() for f in floors)):
+            _expect("gates: metric", floor.metric, [m for m in metrics if not (floor.finding and m in WHOLE_TASK_ONLY)])
+            _expect("gates: finding", floor.finding or EACH, (EACH, *self.findings))
+        return self
+
+
+class Run(Recipe):
+    """Any key of a recipe may stand here too, and overrides the recipe's."""
+
+    task: str
+    model: str
+    recipe: str
+    weights: str | None = None  # a timm model or a local file; none trains from scratch
+    options: dict[str, Any] = {}  # for the network
+
+
+class Blend(Section):
+    """The mean of two runs of its task."""
+
+    task: str
+    runs: tuple[str, str]
+
+
+class Share(Section):
+    """Answers a binary task with the best model of a multi-label task on the same dataset."""
+
+    task: str
+    source: str
+
+
+class Tracking(Section):
+    uri: str | None = None
+
+
+class Config(Section):
+    mlflow: Tracking = Tracking()
+    samples: dict[Name, Sample] = {}
+    datasets: dict[Name, Dataset] = {}
+    tasks: dict[Name, Task] = {}
+    runs: dict[Name, Run] = {}
+    blends: dict[Name, Blend] = {}
+    shares: dict[Name, Share] = {}
+    recipes: dict[Name, Recipe] = {}
+
+    @model_validator(mode="after")
+    def _references_exist(self) -> Self:
+        for name, task in self.tasks.items():
+            _expect(f"tasks.{name}.dataset", task.dataset, self.datasets)
+            for outside in task.gates.outside:
+                _expect(f"tasks.{name}.gates.outside", outside, self.datasets.keys() - {task.dataset})
+        for name, run in self.runs.items():
+            _expect(f"runs.{name}.task", run.task, self.tasks)
+            _expect(f"runs.{name}.recipe", run.recipe, self.recipes)
+            stored = self.datasets[self.tasks[run.task].dataset].preprocess.size
+            if (run.image_size or 0) > stored:
+                raise ValueError(f"runs.{name}.image_size: expected at most its dataset's preprocess.size, {stored}")
+            if (recipe := self.recipe_of(name)).batch_size < 2 * recipe.processes:
+                raise ValueError(f"runs.{name}: expected a batch_size of two or more for each process")
+        return self
+
+    @model_validator(mode="after")
+    def _entries_fit(self) -> Self:
+        for name, blend in self.blends.items():
+            _expect(f"blends.{name}.task", blend.task, self.tasks)
+            for run in blend.runs:
+                _expect(f"blends.{name}.runs", run, [key for key in self.runs if self.runs[key].task == blend.task])
+            if len(set(blend.runs)) < 2:
+                raise ValueError(f"blends.{name}.runs: expected two different runs")
+        for name, share in self.shares.items():
+            _expect(f"shares.{name}.task", share.task, [key for key in self.tasks if self.tasks[key].kind == "binary"])
+            _expect(f"shares.{name}.source", share.source, self.sources_for(share.task))
+        names = [*self.runs, *self.blends, *self.shares]
+        for name in names:
+            task, alias = self.entries[name].task, self.alias(name)
+            taken = alias in ("champion", "latest") or (alias[:1] == "v" and alias[1:].isdigit())
+            if taken or names.count(name) > 1 or sum(self.alias(other) == alias for other in self.runs_of(task)) > 1:
+                raise ValueError(f"runs.{name}: the alias {task}@{alias} is taken; rename the run")
+        return self
+
+    @property
+    def entries(self) -> dict[str, Run | Blend | Share]:
+        """All that competes for a champion."""
+        return {**self.runs, **self.blends, **self.shares}
+
+    def sources_for(self, name: str) -> list[str]:
+        """The tasks whose models answer a binary task too. One dataset has one split, so nothing can leak."""
+        wanted = self.tasks[name]
+        return [
+            key
+            for key, task in self.tasks.items()
+            if task.kind == "multilabel" and task.dataset == wanted.dataset and wanted.findings[0] in task.findings
+        ]
+
+    def recipe_of(self, name: str) -> Recipe:
+        run = self.runs[name]
+        overrides = {key: getattr(run, key) for key in run.model_fields_set & Recipe.model_fields.keys()}
+        return self.recipes[run.recipe].model_copy(update=overrides)
+
+    def runs_of(self, task: str) -> list[str]:
+        return [name for name, entry in self.entries.items() if entry.task == task]
+
+    def alias(self, run: str) -> str:
+        """Within its task a run goes by its short name: `odir-pcrnet18` is `odir@pcrnet18`."""
+        return run.removeprefix(f"{self.entries[run].task}-") or run
+
+
+def _expect(key: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{key}: unknown name {value!r}; {suggest(value, choices)}")
+
+
+def load_config(path: Path) -> Config:
+    return parse(Config, read_yaml(path) or {}, f"{path.name}: ")
+
+
+def read_yaml(source: Path | str) -> Any:
+    try:
+        return YAML(typ="safe").load(source)
+    except YAMLError as error:
+        raise OcuflowError(f"{getattr(source, 'name', source)}: {' '.join(str(error).split())}") from None

@@ -1,0 +1,1 @@
+"""Checking an export, and making it a dataset's next version."""

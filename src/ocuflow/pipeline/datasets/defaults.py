@@ -1,0 +1,58 @@
+"""The tasks and runs that a new dataset starts with."""
+
+import re
+from typing import Any
+
+from ocuflow.data.intake import Intake
+from ocuflow.data.manifest import usable
+
+BACKBONE = "resnet18.a1_in1k"
+FOUNDATION = "facebook/dinov2-small"
+SIZES = {"fundus": 448, "oct": 224}
+PCRNET_SIZE = 384
+STANDARD_SIZE = 64  # STANDARD_CNN does no better at its paper's 224, in ten times as long
+GROWN_FROM = 160
+SMALL_IMAGE = 64
+FINETUNING_STEPS = 800  # small datasets get more epochs to reach this many
+FEW_STEPS = 50  # in an epoch; a head then needs more epochs than its recipe has
+
+
+def default_size(intake: Intake) -> int:
+    """No larger than the images are."""
+    sides = usable(intake.manifest)[["width", "height"]].astype(int).max(axis=1)
+    return min(SIZES[intake.modality], int(sides.median()))
+
+
+def default_entries(name: str, intake: Intake, format: str, size: int) -> dict[str, dict[str, Any]]:
+    """The entries for `tasks`, `runs`, `blends` and `shares`."""
+    new: dict[str, dict[str, Any]] = {"tasks": {}, "runs": {}, "blends": {}, "shares": {}}
+    for number, (suffix, spec) in enumerate(sorted(intake.source.specs.items())):
+        task = f"{name}-{'-'.join(re.findall('[a-z0-9]+', suffix))[:30] or number}" if suffix else name
+        if task in new["tasks"]:  # two columns' names begin alike
+            task = f"{task}-{number}"
+        new["tasks"][task] = {"dataset": name, "kind": spec.kind, "findings": list(spec.findings)}
+        if spec.against:
+            new["tasks"][task]["against"] = spec.against
+        if format == "odir" and suffix:  # the ODIR paper's classifiers
+            run = {"model": "standard_cnn", "recipe": "standard", "image_size": min(size, STANDARD_SIZE)}
+            runs = {"standard_cnn": run | {"epochs": 8, "lr": 0.0003}}
+            new["shares"][f"{task}-shared"] = {"task": task, "source": name}
+        elif size <= SMALL_IMAGE:  # a stem for small images has no pretrained weights
+            runs = {"pcrnet18": {"model": "pcrnet18", "recipe": "scratch", "epochs": 10, "lr": 0.002}}
+        else:
+            runs = _pretrained_runs(intake, size)
+            new["blends"][f"{task}-blend"] = {"task": task, "runs": [f"{task}-{alias}" for alias in runs]}
+        new["runs"] |= {f"{task}-{alias}": {"task": task, **run} for alias, run in runs.items()}
+    return new
+
+
+def _pretrained_runs(intake: Intake, size: int) -> dict[str, dict[str, Any]]:
+    steps = max(1, (intake.manifest.split == "train").sum() // 32)  # in an epoch
+    epochs = min(max(round(FINETUNING_STEPS / steps), 5), 15)
+    pcrnet = {"model": "pcrnet18", "weights": BACKBONE, "recipe": intake.modality, "epochs": epochs, "lr": 0.002}
+    pcrnet["image_size"] = min(size, PCRNET_SIZE)
+    if size >= 2 * GROWN_FROM:
+        pcrnet["start_size"] = GROWN_FROM
+    options = {"field": "round" if "round" in intake.traits else "square"}
+    foundation = {"model": "foundation", "weights": FOUNDATION, "recipe": "frozen", "options": options}
+    return {"pcrnet18": pcrnet, "dinov2": foundation | ({"epochs": 30} if steps < FEW_STEPS else {})}

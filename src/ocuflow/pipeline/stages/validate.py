@@ -1,0 +1,34 @@
+"""Read a dataset, check every image, split by patient, and stop if the result is unfit to train on."""
+
+from ocuflow.core.console import out
+from ocuflow.core.frames import write_csv, write_parquet
+from ocuflow.core.storage import write_json
+from ocuflow.data.checking import check
+from ocuflow.data.lesions import read_lesion_annotations
+from ocuflow.data.manifest import OK, usable
+from ocuflow.pipeline.datasets.records import read_dataset, version_identities
+from ocuflow.pipeline.datasets.update import staging_of
+from ocuflow.pipeline.workspace import Workspace
+from ocuflow.reporting.audit import print_audit, write_audit_page
+
+
+def run(workspace: Workspace, name: str) -> None:
+    staging_of(workspace, name).recover()
+    workspace = Workspace(workspace.root)  # whose parameters that may have changed
+    dataset = workspace.config.datasets[name]
+    folder = workspace.dataset(name)
+    intake = read_dataset(workspace, name)
+    checked = check(intake, dataset.limits)
+    print_audit(checked)
+    write_audit_page(checked, name, folder / "audit.html")
+    write_csv(intake.manifest[intake.manifest.status != OK], folder / "left_out.csv")
+    out.print(f"Details: {folder.relative_to(workspace.root)}/audit.html and left_out.csv")
+    checked.require_valid()
+    version_identities(workspace, intake.identities)
+    write_parquet(intake.manifest, folder / "manifest.parquet")
+    write_json(
+        folder / "marks.json", read_lesion_annotations(intake.source, usable(intake.manifest), dataset.preprocessing)
+    )
+    facts = {"traits": intake.traits, "caveats": intake.caveats, "sample": intake.generated}
+    write_json(folder / "dataset.json", facts | {"split": None if intake.given_split else dataset.split})
+    write_json(workspace.results("datasets", f"{name}.json"), checked.audit)

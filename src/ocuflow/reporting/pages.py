@@ -1,0 +1,51 @@
+"""Rendering templates. Pages are single files that ask nothing of any server."""
+
+import base64
+import hashlib
+import math
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from ocuflow.core.storage import atomic
+from ocuflow.reporting.wording import metric
+
+SCRIPT = (Path(__file__).parent / "templates" / "page.js").read_text(encoding="utf-8")
+
+
+def data_uri(content: bytes, kind: str = "jpeg") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def number(value: float | None) -> str:
+    return "n/a" if value is None or math.isnan(value) else f"{value:.3f}"
+
+
+def percent(value: float) -> str:
+    """Never a certain 0 or 100 for what is not."""
+    if math.isnan(value):
+        return "n/a"
+    return "<0.1%" if 0 < value < 0.001 else ">99%" if 0.99 < value < 1 else f"{value:.{int(0 < value < 0.1)}%}"
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader("ocuflow.reporting"),
+    autoescape=select_autoescape(["html"]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+# A page may run this one script, so that no name or label can ever become one.
+TEMPLATES.globals.update(script=SCRIPT, script_hash=base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode())
+TEMPLATES.filters.update(number=number, percent=percent, metric=metric, data_uri=data_uri)
+TEMPLATES.filters["embed"] = lambda path: data_uri(path.read_bytes(), "png" if path.suffix == ".png" else "jpeg")
+
+
+def render(template: str, **values: Any) -> str:
+    return TEMPLATES.get_template(template).render(values)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    with atomic(path) as partial:
+        partial.write_text(render(template, **values), encoding="utf-8")

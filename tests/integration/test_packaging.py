@@ -1,0 +1,123 @@
+import base64
+import json
+import shutil
+import sys
+import urllib.request
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from packaging.requirements import Requirement
+from support import Service, free_port, fundus, listening, oct_scan, ocuflow, read_csv, save, shell, wait_for
+
+from ocuflow.models import create_model
+from ocuflow.models.inputs import on_pixels
+from ocuflow.packaging.graphs import export_onnx
+from ocuflow.pipeline.workspace import Workspace
+from ocuflow.registry.store import Registry
+
+pytestmark = pytest.mark.xdist_group("trained")
+
+
+@pytest.fixture(scope="module")
+def outside(trained, tmp_path_factory):
+    """A folder away from any workspace, with the champion, images, and `ocuflow predict`'s answers."""
+    folder, registry = tmp_path_factory.mktemp("outside"), Registry(Workspace(trained))
+    shutil.copytree(registry.package(registry.version("sample", 1)).parents[1], folder / "model")
+    for name, pixels in ("a.png", fundus(0, "exudates")), ("b.png", fundus(1)), ("c.png", oct_scan(0)):
+        save(folder / "images" / name, pixels)
+    ocuflow("predict", "sample", folder / "images", "--out", folder / "expected.csv", cwd=trained)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def bare_python(outside):
+    """An environment with the model's requirements and theirs, linked from this one, and nothing else."""
+    shell(f"{sys.executable} -m venv --without-pip env", outside)
+    [packages] = (outside / "env").glob("lib/*/site-packages")
+    todo, done = [Requirement(line) for line in (outside / "model/requirements.txt").read_text().split()], set()
+    while todo:
+        wanted = todo.pop()
+        installed = distribution(wanted.name)
+        assert wanted.specifier.contains(installed.version, prereleases=True)
+        if (key := (installed.name, frozenset(wanted.extras))) not in done:
+            done.add(key)
+            for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
+                if not (packages / top).exists():
+                    (packages / top).symlink_to(installed.locate_file(top))
+            todo += [
+                needed
+                for needed in map(Requirement, installed.requires or [])
+                if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in wanted.extras or [""])
+            ]
+    assert not {"torch", "ocuflow"} & {name for name, _ in done}
+    return outside / "env/bin/python"
+
+
+def test_two_versions_load_side_by_side_each_with_its_own_code(outside, bare_python):
+    [code] = (outside / "model/code").iterdir()
+    other = shutil.copytree(outside / "model", outside / "other")  # as a release that refuses everything would write it
+    renamed = (other / "code" / code.name).rename(other / "code/ocuflow_runtime_other")
+    (other / "MLmodel").write_text((other / "MLmodel").read_text().replace(code.name, renamed.name))
+    with (renamed / "quality.py").open("a") as file:
+        file.write("\ndef assess(*_): return Quality('refused')\n")
+    (outside / "use.py").write_text(
+        "import importlib.util, mlflow, pandas, pathlib\n"
+        "assert not importlib.util.find_spec('ocuflow')\n"
+        "images = pandas.DataFrame({'image': [p.read_bytes() for p in sorted(pathlib.Path('images').iterdir())]})\n"
+        "for name, model in [(name, mlflow.pyfunc.load_model(name)) for name in ('other', 'model')]:\n"
+        "    model.predict(images).to_csv(f'{name}.csv')\n"
+    )
+    shell(f"{bare_python} use.py", outside)
+    assert set(read_csv(outside / "other.csv").reason) == {"refused"}
+    assert_same(pd.read_csv(outside / "model.csv"), outside)
+
+
+def assert_same(found, outside):
+    expected = pd.read_csv(outside / "expected.csv")
+    assert found.status.tolist() == expected.status.tolist() == ["ok", "ok", "ungradable"]
+    assert found.positive[:2].tolist() == expected.positive[:2].tolist() == [True, False]
+    assert found.probability.tolist() == pytest.approx(expected.probability.tolist(), abs=1e-6, nan_ok=True)
+
+
+def test_mlflow_serves_what_predict_gives(outside):
+    port = free_port()
+    command = ["mlflow", "models", "serve", "-m", outside / "model", "--env-manager", "local", "--port", port]
+    images = sorted((outside / "images").iterdir())
+    records = [{"name": path.name, "image": base64.b64encode(path.read_bytes()).decode()} for path in images]
+    body = json.dumps({"dataframe_records": records}).encode()
+    with Service(command, outside / "serve.log", cwd=outside):
+        wait_for(lambda: listening(port), what="the model server")
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}
+        )
+        answer = json.load(urllib.request.urlopen(request), parse_constant=pytest.fail)
+    assert [row["image"] for row in answer["predictions"]] == ["a.png", "b.png", "c.png"]
+    assert_same(pd.DataFrame(answer["predictions"]), outside)
+
+
+def test_an_exported_folder_predicts_without_a_workspace(trained, outside, tmp_path):
+    ocuflow("export", "sample", "--out", tmp_path / "model", cwd=trained)
+    ocuflow("predict", "model", outside / "images", "--out", "results.csv", cwd=tmp_path)
+    assert_same(pd.read_csv(tmp_path / "results.csv"), outside)
+    assert "## Limits" in (tmp_path / "model/README.md").read_text()
+    assert str(Path(torch.__file__).parent).encode() not in (tmp_path / "model/network.onnx").read_bytes()
+    card = tmp_path / "model/model.json"
+    card.write_text(card.read_text().replace('"format": 2', '"format": 99'))
+    assert "has format 99" in ocuflow("predict", "model", outside / "images", cwd=tmp_path, code=1).err
+
+
+def test_pcrnet_exports_with_its_percentile_for_any_batch(tmp_path):
+    torch.manual_seed(0)
+    network = create_model("pcrnet18", 3, 70).eval()
+    for name, parameter in network.named_parameters():
+        if any(part in name for part in ("pathology", "expert", "bn2.weight")):
+            parameter.data.normal_()
+    export_onnx(network, 70, tmp_path / "network.onnx")
+    pixels = torch.randint(256, (3, 70, 70, 3), dtype=torch.uint8)
+    [found] = onnxruntime.InferenceSession(tmp_path / "network.onnx").run(None, {"pixels": pixels.numpy()})
+    assert np.allclose(found, on_pixels(network)(pixels).detach(), atol=1e-4)

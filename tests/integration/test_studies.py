@@ -1,0 +1,136 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+from support import make_predictions, ocuflow
+
+from ocuflow.data.sample import generate
+from ocuflow.data.settings import SplitRule
+from ocuflow.data.split import assign_splits
+from ocuflow.models import MODELS
+from ocuflow.models.pcr import Variant
+from ocuflow.pipeline.config import Run, read_yaml
+from ocuflow.pipeline.workspace import Workspace
+from ocuflow.pipeline.workspace.params import editing
+from ocuflow.registry.store import Registry
+from ocuflow.studies.cells import Cell, plan
+from ocuflow.studies.settings import SHIPPED, Study
+from ocuflow.studies.significance import holm, paired_difference
+
+STUDY = """
+description: 100% made_up.
+seeds: 2
+metrics: [accuracy]
+base: {model: standard_cnn, recipe: standard, lr: 0.002, batch_size: 16}
+rows:
+  Trained: {paper: {accuracy: 0.91}}
+  Barely & <b>: {lr: 0.0000001, epochs: 1}
+"""
+
+
+@pytest.fixture
+def studies(workspace, monkeypatch):
+    monkeypatch.setattr("ocuflow.studies.run.dvc", lambda *_: "")  # the copy is prepared already, but has no dvc.lock
+    with editing(workspace / "params.yaml") as params:  # as `data add` leaves it, with a blend
+        params["runs"]["other"] = dict(params["runs"]["sample-cnn"])
+        params["blends"] = {"both": {"task": "sample", "runs": ["sample-cnn", "other"]}}
+    (workspace / "studies").mkdir()
+    (workspace / "studies/mine.yaml").write_text(STUDY)
+    return workspace
+
+
+@pytest.mark.xdist_group("trained")
+def test_a_study_estimates_resumes_reports_and_promotes_nothing(studies, monkeypatch):
+    command = "study", "mine", "--set", "epochs=5", "--set", "augment={}"
+    assert "4 runs, 0 of them done. The rest take about 0:00:" in ocuflow(*command, "--estimate", cwd=studies).out
+    with monkeypatch.context() as killed:
+        killed.setattr(Cell, "compute", lambda cell, real=Cell.compute: real(cell) if cell.row == "Trained" else 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            ocuflow(*command, cwd=studies)
+    printed = ocuflow(*command, cwd=studies).out
+    assert "4 runs, 2 of them done" in printed
+    assert printed.count("Training on") == 2
+
+    table = pd.read_csv(studies / "studies/mine-sample.csv")
+    assert table.auc[0] > 0.95
+    assert table.gain[1] == pytest.approx(table.auc[1] - table.auc[0])
+    assert table.gain_low[1] < table.gain[1] < min(0, table.gain_high[1])
+    assert (table.accuracy_paper[0], table.parameters[0]) == (0.91, 1_274_178)
+    markdown, latex = ((studies / f"studies/mine-sample.{suffix}").read_text() for suffix in ("md", "tex"))
+    assert "| Barely & &lt;b> |" in markdown
+    assert "Sample: the images are generated" in markdown
+    assert all(text in latex for text in (r"Barely \& $<$b$>$ &", r"100\% made\_up", r"$\pm$"))
+
+    registry = Registry(Workspace(studies))
+    runs = registry.client.search_runs([registry.experiment("ocuflow studies")])
+    [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    children = [run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
+    assert np.mean([run.data.metrics["test/auc"] for run in children]) == pytest.approx(table.auc.mean())
+    assert (len(children), list(registry.versions("sample")), registry.champion("sample")) == (4, [1], 1)
+
+
+@pytest.mark.xdist_group("trained")
+def test_folds_score_each_patient_once_and_leave_the_test_split_shut(studies):
+    study = Study(**read_yaml(STUDY) | {"folds": 3, "seeds": 1})
+    folds = [cell.job.data.images for cell in plan(Workspace(studies), study, "sample", {}) if cell.row == "Trained"]
+    manifest = pd.read_parquet(studies / "work/datasets/sample/manifest.parquet")
+    assert sorted(image for fold in folds for image in fold.image[fold.split == "test"]) == sorted(
+        manifest.image[manifest.split != "test"]
+    )
+    assert all((fold.groupby("patient").split.nunique() == 1).all() and len(fold) == len(folds[0]) for fold in folds)
+    options = "--folds", 3, "--seeds", 1, "--set", "model=logistic_regression"
+    assert "scored on 3 folds by patient" in ocuflow("study", "mine", *options, cwd=studies).out
+    assert pd.read_csv(studies / "studies/mine-sample.csv").runs.tolist() == [3, 3]
+
+
+def test_patients_who_share_an_image_are_one_group_for_folds():
+    manifest = pd.DataFrame({"patient": list("abcdefgh"), "split": "train", "status": "ok"})
+    groups = assign_splits(manifest, SplitRule(), np.array([[0, 1], [1, 2], [2, 3]])).group
+    assert groups.tolist() == list("aaaaefgh")
+
+
+@pytest.mark.xdist_group("trained")
+def test_scoring_on_an_outside_dataset(studies, tmp_path):
+    assert "--outside" in ocuflow("study", "outside", cwd=studies, code=1).err
+    generate(tmp_path / "elsewhere", 40, seed=3)
+    ocuflow("data", "add", "sample-b", tmp_path / "elsewhere", "--format", "table", "--no-tasks", cwd=studies)
+    options = "--outside", "sample-b", "--row", "Trained", "--seeds", 1, "--set", "model=svm"
+    assert "scored on sample-b" in ocuflow("study", "mine", *options, cwd=studies).out
+    [cell] = (studies / "work/cache/studies").iterdir()
+    assert len(np.load(cell)["arr_0"]) == 80
+
+
+@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.yaml")), ids=lambda path: path.stem)
+def test_shipped_studies_are_valid(path):
+    study = Study(**read_yaml(path))
+    for settings in study.rows.values():
+        run = Run(task="any", **study.base | {k: v for k, v in settings.items() if k not in ("paper", "question")})
+        assert run.model in MODELS
+        assert set(settings.get("paper", {})) <= set(study.metrics)
+        if run.model.startswith("pcrnet"):
+            Variant(**run.options)
+
+
+def test_holm_by_hand():
+    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+
+
+def test_luck_with_seeds_is_not_taken_for_a_better_method(monkeypatch):
+    monkeypatch.setattr("ocuflow.evaluation.bootstrap.resample.__defaults__", (None, 100))
+    rng, truth = np.random.default_rng(0), np.arange(300) % 3 == 0
+
+    def p_value(advantage):
+        hardness = rng.normal(size=300)
+        one, other = (
+            [
+                make_predictions(
+                    truth, special.expit((level + rng.normal(0, 0.2)) * truth + hardness + rng.normal(0, 0.3, 300))
+                )
+                for _ in range(3)
+            ]
+            for level in (1.2 + advantage, 1.2)
+        )
+        return paired_difference(one, other, "auc")[1]
+
+    assert np.mean([p_value(0) < 0.05 for _ in range(150)]) <= 0.08
+    assert np.mean([p_value(1.2) < 0.05 for _ in range(30)]) >= 0.7

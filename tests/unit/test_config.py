@@ -1,0 +1,73 @@
+import subprocess
+import sys
+import tomllib
+from importlib import metadata
+
+import pytest
+from ruamel.yaml import YAML
+from support import REPOSITORY, ocuflow, sample_workspace
+
+from ocuflow.pipeline.workspace import Workspace
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("runs.sample-cnn.epoch", 3, "runs.sample-cnn: unknown key 'epoch'; did you mean 'epochs'?"),
+        ("taks", {}, "unknown key 'taks'; did you mean 'tasks'?"),
+        ("runs.sample-cnn.lr", -1, "runs.sample-cnn.lr: Input should be greater than 0, found -1"),
+        ("runs.sample-cnn.task", "smaple", "runs.sample-cnn.task: unknown name 'smaple'; did you mean 'sample'?"),
+        ("runs.sample-cnn.image_size", 512, "at most its dataset's preprocess.size, 48"),
+        ("runs.champion", {"task": "sample", "model": "pcrnet18", "recipe": "scratch"}, "sample@champion is taken"),
+        ("runs.x; rm -r", {"task": "sample", "model": "pcrnet18", "recipe": "scratch"}, "should match pattern"),
+        ("tasks.sample.gates", {"floors": [{"metric": "acu", "min": 1}]}, "did you mean 'auc'?"),
+        ("tasks.sample.gates", {"floors": [{"metric": "auc"}]}, "expected either min or max"),
+        ("tasks.sample.gates", {"metric": "brier"}, "gates.metric: unknown name 'brier'"),
+        ("tasks.sample.findings", ["a", "b"], "a binary task has one finding"),
+        ("datasets.sample.split", {"val": 0.5, "test": 0.5}, "less than 1"),
+    ],
+)
+def test_a_mistake_in_params_is_one_line(tmp_path, key, value, message):
+    path = sample_workspace(tmp_path) / "params.yaml"
+    section = params = YAML().load(path)
+    *parents, last = key.split(".")
+    for parent in parents:
+        section = section[parent]
+    section[last] = value
+    YAML().dump(params, path)
+    [line] = ocuflow("compare", "sample", cwd=tmp_path, code=1).text.splitlines()
+    assert line.startswith("Error: params.yaml: ")
+    assert message in line
+
+
+def test_a_run_overrides_its_recipe(tmp_path):
+    recipe = Workspace(sample_workspace(tmp_path, balance=False)).config.recipe_of("sample-cnn")
+    assert (recipe.optimizer, recipe.balance, recipe.lr) == ("adam", False, 0.002)
+
+
+def test_init_overwrites_nothing(tmp_path):
+    params = (sample_workspace(tmp_path / "ours") / "params.yaml").read_text()
+    (tmp_path / "ours/src/ocuflow").unlink()
+    ocuflow("init", tmp_path / "ours")
+    assert (tmp_path / "ours/params.yaml").read_text() == params
+    assert (tmp_path / "ours/src/ocuflow/cli").is_dir()
+    (tmp_path / "dvc.yaml").write_text("theirs")
+    assert "has its own dvc.yaml" in ocuflow("init", tmp_path, code=1).err
+    assert "not in a workspace" in ocuflow("report", cwd=tmp_path, code=1).err
+
+
+def test_the_command_line_imports_nothing_heavy():
+    heavy = "{'torch', 'mlflow', 'pandas', 'prefect', 'dvc', 'cv2'}"
+    code = f"import sys, ocuflow.cli; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_version_and_whole_summaries_in_the_help():
+    assert ocuflow("--version").out == f"ocuflow {metadata.version('ocuflow')}\n"
+    assert "..." not in ocuflow("--help").out.partition("Commands:")[2]
+
+
+def test_pip_meets_aiobotocore_before_boto3():
+    """The other way round, `pip install` of the wheel does not finish."""
+    required = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert required.index("aiobotocore") < required.index("boto3")

@@ -1,0 +1,42 @@
+from math import exp, log
+
+import pytest
+import torch
+
+from ocuflow.core.task_spec import TaskSpec
+from ocuflow.training.losses import Loss
+
+SAMPLED = torch.eye(3, dtype=torch.int8)[[0] * 16 + [1, 1, 2]]  # 16 : 2 : 1
+PLAIN, BALANCED = -log(1 / 6), -log(16 / (16 + 4 + 3))  # for the first class, with logits log 1, log 2 and log 3
+
+
+@pytest.mark.parametrize(
+    ("name", "mix", "expected"),
+    [
+        ("cross_entropy", 0.5, PLAIN),
+        ("balanced_softmax", 0.5, BALANCED),
+        ("integrated", 0, PLAIN),
+        ("integrated", 1, BALANCED),
+        ("integrated", 0.2, 0.8 * PLAIN + 0.2 * BALANCED),
+        ("focal", 0.5, (5 / 6) ** 2 * PLAIN),
+        ("ldam", 0.5, -log(exp(-0.25) / (exp(-0.25) + 5))),  # a margin of 0.5 / 16 ** 0.25
+    ],
+)
+def test_multiclass_by_hand(name, mix, expected):
+    loss = Loss(TaskSpec("multiclass", ("a", "b", "c")), SAMPLED, name, mix)
+    assert loss(torch.tensor([[1.0, 2, 3]]).log(), SAMPLED[:1]).item() == pytest.approx(expected)
+
+
+def test_binary_by_hand():
+    loss = Loss(TaskSpec("binary", ("a",)), torch.tensor([[0], [0], [0], [1]]))
+    assert loss(torch.zeros(1, 2), torch.tensor([[1]])).item() == pytest.approx((log(2) + log(4)) / 2)
+
+
+def test_multilabel_by_hand_and_an_unknown_label_teaches_nothing():
+    sampled = torch.tensor([[1, 1], [0, -1], [0, -1], [0, 0]])  # odds 1 : 3 and 1 : 1
+    loss = Loss(TaskSpec("multilabel", ("a", "b")), sampled)
+    assert loss(torch.zeros(1, 2), torch.tensor([[1, 0]])).item() == pytest.approx((3 * log(2) + log(4)) / 4)
+    logits = torch.tensor([[0.3, 2.0]], requires_grad=True)
+    loss(logits, torch.tensor([[1, -1]])).backward()
+    assert logits.grad[0, 0] < 0
+    assert logits.grad[0, 1] == 0

@@ -1,0 +1,242 @@
+import contextlib
+import resource
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import torch
+from support import BINARY, REPOSITORY, fundus, shell
+
+from ocuflow.core.errors import OcuflowError
+from ocuflow.models import create_model
+from ocuflow.models.inputs import on_pixels
+from ocuflow.pipeline.config import read_yaml
+from ocuflow.training.augmentation import Augmentation
+from ocuflow.training.batches import Batches, Examples, epoch_order
+from ocuflow.training.checkpoint import Checkpoint
+from ocuflow.training.distributed import DistributedContext
+from ocuflow.training.hardware import choose_hardware
+from ocuflow.training.input_cache import cache_inputs
+from ocuflow.training.loop import best_epoch, fit
+from ocuflow.training.losses import Loss
+from ocuflow.training.recipe import Recipe
+from ocuflow.training.schedules import grown_size, lr_factor
+from ocuflow.training.trainer import predict_logits
+from ocuflow.training.warps import warp
+
+AUGMENT = {"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-20, 20], "p": 1}}
+TARGETS = (np.arange(40) % 2).astype(np.int8)[:, None]
+EXAMPLES = Examples([fundus(i, *["exudates"] * t) for i, t in enumerate(TARGETS[:, 0])], TARGETS, 32)
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def train(checkpoint, score=lambda logits: 0.0, model="standard_cnn", **recipe):
+    torch.manual_seed(0)
+    network = create_model(model, 2, 32)
+    recipe = Recipe(**{"epochs": 4, "batch_size": 8, "augment": AUGMENT, "device": "cpu"} | recipe)
+    return network, fit(network, BINARY, EXAMPLES, EXAMPLES, recipe, score, checkpoint)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
+    whole, history = train(Checkpoint(tmp_path / "whole.pt", "a"))
+    scores = []
+
+    def die_in_third_epoch(logits):
+        if len(scores) == 2:
+            raise KeyboardInterrupt
+        scores.append(0.0)
+        return 0.0
+
+    checkpoint = Checkpoint(tmp_path / "killed.pt", "a")
+    with pytest.raises(KeyboardInterrupt):
+        train(checkpoint, die_in_third_epoch)
+    calls = []
+    resumed, resumed_history = train(checkpoint, lambda logits: calls.append(1) or 0.0)
+    assert len(calls) == 2
+    assert resumed_history == history
+    assert all(torch.equal(a, b) for a, b in zip(whole.parameters(), resumed.parameters(), strict=True))
+    assert Checkpoint(checkpoint.path, "other data").load() is None
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(tmp_path):
+    checkpoint = Checkpoint(tmp_path / "run.pt", "a")
+    checkpoint.save({"history": [1]})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # a write stops halfway, as on a full disk
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            checkpoint.save({"history": [1, 2], "weights": torch.zeros(100_000)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert checkpoint.load()["history"] == [1]
+    assert [path.name for path in tmp_path.iterdir()] == ["run.pt"]
+
+
+def test_early_stopping_keeps_the_best_epoch(tmp_path):
+    seen = []
+
+    def score(logits):
+        seen.append(logits)
+        return [0.6, 0.9, 0.8, 0.7][len(seen) - 1]
+
+    network, history = train(Checkpoint(tmp_path / "c.pt", "a"), score, epochs=20, patience=2)
+    assert len(history) == 4
+    assert np.array_equal(predict_logits(network, EXAMPLES, choose_hardware("cpu")), seen[1])
+
+
+def test_the_papers_schedule():
+    rates = [0.0025 * lr_factor("paper", epoch, 150) for epoch in (0, 19.9, 20, 40, 99.9, 100, 149)]
+    assert rates == pytest.approx([0.0025, 0.0025, 0.0005, 0.0001, 0.000004, 0.00035, 0.00035])
+
+
+def test_a_loss_that_is_not_finite_stops_training(tmp_path):
+    with pytest.raises(OcuflowError, match="not finite"):
+        train(Checkpoint(tmp_path / "c.pt", "a"), lr=1e30, optimizer="sgd")
+    assert not list(tmp_path.iterdir())
+
+
+def test_validation_images_are_neither_augmented_nor_balanced(tmp_path):
+    seen = []
+    network, _ = train(Checkpoint(tmp_path / "c.pt", "a"), lambda z: seen.append(z) or 0.0, epochs=1, balance=True)
+    assert np.array_equal(seen[0], predict_logits(network, EXAMPLES, choose_hardware("cpu")))
+
+
+def test_augmentation_repeats_for_a_seed_and_differs_by_epoch_and_position():
+    def batch(epoch, workers=0):
+        batches = Batches(EXAMPLES, np.zeros(8, int), 4, Augmentation(AUGMENT), (0, epoch))
+        return torch.cat([x for x, _ in torch.utils.data.DataLoader(batches, None, num_workers=workers)])
+
+    assert torch.equal(batch(0), batch(0))
+    assert torch.equal(batch(0), batch(0, workers=2))
+    assert len(torch.cat([batch(0), batch(1)]).unique(dim=0)) == 16
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"GaussNoise": {"var_limit": 3}}, "var_limit"), ({"HorizontalFlp": {}}, "did you mean 'HorizontalFlip'")],
+)
+def test_a_mistaken_augmentation_is_an_error(settings, message):
+    with pytest.raises(OcuflowError, match=message):
+        Augmentation(settings)
+
+
+def test_an_epoch_sees_every_image_once_or_every_class_equally():
+    targets = (np.arange(3001) < 150).astype(np.int8)[:, None]
+    batches = Batches(Examples(np.zeros((3001, 4, 4, 3), np.uint8), targets, 4), epoch_order(targets, 0, 0, False), 30)
+    assert sorted(batches.order) == list(range(3001))
+    assert sorted({len(batches[i][0]) for i in range(len(batches))}) == [30, 31]
+    assert targets[epoch_order(targets, 0, 0, balance=True)].mean() == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_requiring_a_gpu_that_is_not_there_fails_clearly(monkeypatch):
+    with pytest.raises(OcuflowError, match="requires device 'cuda'"):
+        choose_hardware("cuda")
+    monkeypatch.setenv("OCUFLOW_DEVICE", "cuda")
+    with pytest.raises(OcuflowError, match="requires device 'cuda'"):
+        choose_hardware()
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [("cpu", "fp32"), pytest.param("cuda", "auto", marks=cuda), pytest.param("cuda", "fp16", marks=cuda)],
+)
+def test_pcrnet_learns_and_agrees_with_the_cpu(tmp_path, device, precision):
+    settings = {"device": device, "precision": precision, "epochs": 3, "augment": {}}
+    network, history = train(Checkpoint(tmp_path / "c.pt", "a"), model="pcrnet18", **settings)
+    assert history[-1]["train_loss"] < history[0]["train_loss"]
+    there, here = (predict_logits(network, EXAMPLES, choose_hardware(name, "fp32")) for name in (device, "cpu"))
+    assert np.allclose(there, here, atol=1e-3)
+
+
+def test_images_grow_to_their_full_size(tmp_path):
+    assert [grown_size(160, 384, epoch, 7) for epoch in range(7)] == [160, 192, 224, 288, 320, 384, 384]
+    network, sides = create_model("pcrnet18", 2, 160), []
+    network.conv1.register_forward_pre_hook(lambda module, x: sides.append(x[0].shape[-1]) if module.training else None)
+    examples = Examples(EXAMPLES.images, TARGETS[:4], 160)
+    recipe = Recipe(epochs=2, start_size=96, device="cpu", schedule="constant")
+    history = fit(
+        network, BINARY, examples, examples, recipe, lambda logits: -len(sides), Checkpoint(tmp_path / "c.pt", "a")
+    )
+    assert sides == [96, 160]
+    assert best_epoch(history)["epoch"] == 2  # the first scored better, but not at the size that is packaged
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+def test_held_inputs_give_what_the_whole_network_gives(tmp_path, device):
+    hardware, network = choose_hardware(device, "fp32"), create_model("foundation", 2, 32, blocks=1)
+    for augment, encoded in (None, True), (Augmentation(AUGMENT), False):
+        held = cache_inputs(network, EXAMPLES, augment, hardware, tmp_path)
+        assert (held.held.device.type, held.encoded) == (device, encoded)
+        assert np.allclose(*(predict_logits(network, e, hardware) for e in (held, EXAMPLES)), atol=1e-4)
+    assert cache_inputs(network, EXAMPLES, Augmentation({"Blur": {}}), hardware, tmp_path).held is None
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"HorizontalFlip": {"p": 1}},
+        {"HorizontalFlip": {"p": 0}},
+        {"Affine": {"rotate": [30, 30], "scale": [1.2, 1.2], "translate_percent": [0.1, 0.1], "p": 1}},
+        {"RandomBrightnessContrast": {"brightness_limit": [0.1, 0.1], "contrast_limit": [-0.3, -0.3], "p": 1}},
+        {"ToGray": {"p": 1}},
+    ],
+)
+def test_augmenting_by_the_batch_draws_what_albumentations_does(settings, device):
+    augment, pixels = Augmentation(settings), fundus(0, "exudates")
+    assert augment.by_batch
+    ours = augment.batch(torch.from_numpy(pixels[None]).to(device), (0,))[0].cpu().numpy()
+    assert np.abs(ours - augment(pixels, (0,))).mean() < 1
+
+
+def test_each_image_of_a_batch_gets_its_own_draw():
+    augment, pixels = Augmentation(AUGMENT), torch.from_numpy(fundus(0)).expand(6, -1, -1, -1)
+    assert torch.equal(augment.batch(pixels, (0, 1)), augment.batch(pixels, (0, 1)))
+    assert len(torch.cat([augment.batch(pixels, (0, 1)), augment.batch(pixels, (0, 2))]).unique(dim=0)) == 12
+
+
+def test_a_users_network_may_have_a_module_named_frozen(tmp_path):
+    network = torch.nn.Sequential(OrderedDict(frozen=torch.nn.Flatten(), head=torch.nn.Linear(3 * 32 * 32, 2)))
+    recipe, checkpoint = Recipe(epochs=1, device="cpu"), Checkpoint(tmp_path / "c.pt", "a")
+    assert len(fit(network, BINARY, EXAMPLES, EXAMPLES, recipe, lambda logits: 0.0, checkpoint)) == 1
+
+
+@pytest.mark.parametrize("together", [1, 40_000, 10**6])
+@pytest.mark.parametrize("team", [DistributedContext(), DistributedContext(1, 2)])
+def test_held_batches_are_the_loaders_however_many_are_looked_up_at_once(monkeypatch, together, team):
+    monkeypatch.setattr("ocuflow.training.batches.TOGETHER", together)
+    hardware, order = choose_hardware("cpu"), epoch_order(TARGETS, 0, 0, False)
+    held = cache_inputs(torch.nn.Identity(), EXAMPLES, None, hardware, None)
+    ours, loaded = (list(Batches(examples, order, 6, team=team).on(hardware.device)) for examples in (held, EXAMPLES))
+    torch.testing.assert_close(ours, loaded)
+
+
+@pytest.mark.parametrize("size", [22, 28, 29, 64])
+def test_standard_cnn_trains_on_all_that_reaches_its_logits(size):
+    network, x = create_model("standard_cnn", 2, size, dropout=0), torch.randn(3, 3, size, size)
+    assert torch.allclose(network.train()(x), network.eval()(x), atol=1e-6)
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=cuda)])
+def test_a_training_step_never_waits_for_the_device(device):
+    """A meta tensor has no values, so any step that would fetch one fails without a GPU too."""
+    recipe = Recipe(**read_yaml(REPOSITORY / "params.yaml")["recipes"]["fundus"])
+    model = on_pixels(create_model("pcrnet18", 2, 32)).to(device)
+    loss, targets = Loss(BINARY, torch.from_numpy(TARGETS)).to(device), torch.from_numpy(TARGETS[:4]).to(device)
+    pixels, generator = torch.zeros(4, 32, 32, 3, dtype=torch.uint8, device=device), None
+    with contextlib.ExitStack() as stack:
+        if device == "cuda":
+            generator = torch.Generator(device)
+            torch.cuda.set_sync_debug_mode("error")
+            stack.callback(torch.cuda.set_sync_debug_mode, "default")
+        loss(model(warp(pixels, recipe.augment, generator)), targets).backward()
+    assert {parameter.grad.device.type for parameter in model.parameters()} == {device}
+
+
+def test_the_training_benchmark_needs_only_the_training_core():
+    absent = "dvc", "mlflow", "prefect", "great_expectations", "onnx", "onnxruntime", "python_calamine", "jinja2"
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import training, turns; turns._draw(0, (64, 64))"
+    code += "; print(training.ours('standard_cnn', 28, 64, None)())"
+    assert 0 < float(shell(f'python -c "{code}"', REPOSITORY / "benchmarks").out) < 2
