@@ -12,10 +12,10 @@ from ruamel.yaml import YAML
 from support import QUICK, REPOSITORY, ocuflow, shell, wait_for
 
 from ocuflow.data.sample import generate
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing, remove_datasets
 from ocuflow.registry.history import history
-from ocuflow.registry.store import Registry
 
 pytestmark = pytest.mark.xdist_group("cluster")
 TASK = "sample-clinic"
@@ -49,7 +49,7 @@ def cluster(program, tmp_path_factory):
             f"dvc remote add --default store s3://ocuflow/dvc && dvc push && {COMMIT} && git push -q origin main", root
         )
 
-        cluster.registry = Registry(Workspace(root))
+        cluster.registry = open_registry(Workspace(root))
         cluster.gpu = cluster.worker("gpu-1", "gpu")
         cluster.worker("cpu", "cpu", runs=2)
         yield cluster

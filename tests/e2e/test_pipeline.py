@@ -9,9 +9,9 @@ import pytest
 from support import REPOSITORY, offline, shell
 
 from ocuflow.core.storage import read_json
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
-from ocuflow.registry.store import Registry
 
 pytestmark = pytest.mark.xdist_group("pipeline")
 
@@ -94,7 +94,7 @@ def test_what_a_change_makes_stale(world):
 
 def test_an_experiment_never_moves_the_champion(world):
     root, run, _ = world
-    registry = Registry(Workspace(root))
+    registry = open_registry(Workspace(root))
     registry.client.delete_registered_model_alias("sample", "champion")  # so that any good model would win
     changes = ["+tasks.sample.gates.max_shortcuts=1", "+runs.sample-pcrnet18.image_size=48"]
     changes += ["runs.sample-pcrnet18.model=standard_cnn", "runs.sample-pcrnet18.epochs=12"]  # quick to package
@@ -116,7 +116,7 @@ def test_a_model_of_shuffled_labels_is_not_promoted_and_the_flow_runs_the_same_s
     assert all(f"Task run '{stage}' - Finished in state Completed" in result.text for stage in stages)
     verdict = read_json(root / "results/verdicts/sample.json")
     assert (verdict["outcome"], verdict["checks"]["auc_vs_normal"]["outcome"]) == ("rejected", "fail")
-    assert Registry(Workspace(root)).champion("sample") is None
+    assert open_registry(Workspace(root)).champion("sample") is None
     assert "up to date" in run("dvc status").out
     assert re.findall(r"Task run '(.+)' - Up to date", result.text) == ["generate@sample", "watch@sample-pcrnet18"]
 

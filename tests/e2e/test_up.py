@@ -9,9 +9,9 @@ from cluster import COMMIT, Prefect
 from support import QUICK, Service, free_port, ocuflow, offline, sample_workspace, shell, wait_for
 
 from ocuflow.data.sample import generate
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing, remove_datasets
-from ocuflow.registry.store import Registry
 
 pytestmark = pytest.mark.xdist_group("pipeline")
 
@@ -56,7 +56,9 @@ def test_up_retrains_from_a_watched_folder_beside_the_users_work_and_stops_clean
             manual_repro.kill()
             assert retrain.process.wait(400) == 1
         assert "train@gpu: the run requires device 'mps'" in (tmp_path / "retrain.log").read_text(), prefect.logs()
-        assert Registry(Workspace(root)).champion(task) == 1, prefect.logs()  # the failed run stopped no other task
+        assert open_registry(Workspace(root)).champion(task) == 1, (
+            prefect.logs()
+        )  # the failed run stopped no other task
 
         started = psutil.Process(up.process.pid).children(recursive=True)
         sockets = [socket for process in started for socket in process.net_connections() if socket.status == "LISTEN"]

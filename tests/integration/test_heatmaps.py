@@ -21,8 +21,8 @@ from ocuflow.explain.layers import choose_taps
 from ocuflow.inference.preprocessing import GRID, Framed, Preprocessing, resize
 from ocuflow.models import create_model
 from ocuflow.models.inputs import Normalise
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.registry.store import Registry
 from ocuflow.reporting.priors import pcr_maps
 
 METHODS = {
@@ -90,7 +90,7 @@ def test_pcrnets_maps_at_three_stages():
 
 @pytest.mark.xdist_group("trained")
 def test_an_honest_models_heatmaps_score_well_and_are_logged(trained):
-    registry = Registry(Workspace(trained))
+    registry = open_registry(Workspace(trained))
     logged = registry.client.get_run(registry.version("sample", 1).run_id).data.metrics
     located = read_json(trained / "work/models/sample/sample-cnn/package/evaluation.json")["heatmaps"]["localisation"]
     assert logged["heatmaps/localisation"] >= 0.9

@@ -17,8 +17,8 @@ from support import Service, free_port, fundus, listening, oct_scan, ocuflow, re
 from ocuflow.models import create_model
 from ocuflow.models.inputs import on_pixels
 from ocuflow.packaging.graphs import export_onnx
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.registry.store import Registry
 
 pytestmark = pytest.mark.xdist_group("trained")
 
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.xdist_group("trained")
 @pytest.fixture(scope="module")
 def outside(trained, tmp_path_factory):
     """A folder away from any workspace, with the champion, images, and `ocuflow predict`'s answers."""
-    folder, registry = tmp_path_factory.mktemp("outside"), Registry(Workspace(trained))
+    folder, registry = tmp_path_factory.mktemp("outside"), open_registry(Workspace(trained))
     shutil.copytree(registry.package(registry.version("sample", 1)).parents[1], folder / "model")
     for name, pixels in ("a.png", fundus(0, "exudates")), ("b.png", fundus(1)), ("c.png", oct_scan(0)):
         save(folder / "images" / name, pixels)

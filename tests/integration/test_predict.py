@@ -15,8 +15,8 @@ from ocuflow.data.task import TaskData
 from ocuflow.explain.overlays import jpeg
 from ocuflow.inference.files import HEATMAP_MARK
 from ocuflow.inference.patients import per_patient
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.registry.store import Registry
 
 pytestmark = pytest.mark.xdist_group("trained")
 
@@ -131,7 +131,7 @@ def test_heatmaps_peak_on_the_lesion_in_the_original_pixels(trained, tmp_path):
 
 
 def test_a_name_is_looked_up_again_whenever_the_registry_changes(workspace):
-    registry = Registry(Workspace(workspace))
+    registry = open_registry(Workspace(workspace))
     code = "import ocuflow, sys; print(ocuflow.load('sample').name, 'mlflow' in sys.modules)"
     answers = [shell(f'python -c "{code}"', workspace).out.split() for _ in range(2)]
     assert answers == [["sample/1", "True"], ["sample/1", "False"]]

@@ -15,12 +15,12 @@ from ocuflow.core.storage import read_json
 from ocuflow.data.sample import generate
 from ocuflow.data.task import TaskData
 from ocuflow.pipeline.external import external_images
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.scoring import contender, unseen_test
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 from ocuflow.registry import lock
 from ocuflow.registry.history import ChampionChanged, history, move_champion, rollback
-from ocuflow.registry.store import Registry
 from ocuflow.reporting import verdicts
 
 pytestmark = pytest.mark.xdist_group("trained")
@@ -28,7 +28,7 @@ AFTER_DATA = ("validate", "preprocess", "label", "train", "evaluate", "promote")
 
 
 def registry_of(root):
-    return Registry(Workspace(root))
+    return open_registry(Workspace(root))
 
 
 def verdict_of(root):

@@ -10,9 +10,9 @@ from ocuflow.data.split import assign_splits
 from ocuflow.models import MODELS
 from ocuflow.models.pcr import Variant
 from ocuflow.pipeline.config import Run, read_yaml
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
-from ocuflow.registry.store import Registry
 from ocuflow.studies.cells import Cell, plan
 from ocuflow.studies.settings import SHIPPED, Study
 from ocuflow.studies.significance import holm, paired_difference
@@ -61,7 +61,7 @@ def test_a_study_estimates_resumes_reports_and_promotes_nothing(studies, monkeyp
     assert "Sample: the images are generated" in markdown
     assert all(text in latex for text in (r"Barely \& $<$b$>$ &", r"100\% made\_up", r"$\pm$"))
 
-    registry = Registry(Workspace(studies))
+    registry = open_registry(Workspace(studies))
     runs = registry.client.search_runs([registry.experiment("ocuflow studies")])
     [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     children = [run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id]

@@ -21,6 +21,7 @@ from support import QUICK, REPOSITORY, ocuflow, run_stages, sample_workspace, sa
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.storage import atomic, read_json
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.orchestration.clone import open_clone
 from ocuflow.pipeline.orchestration.local import prefect_settings
 from ocuflow.pipeline.orchestration.stages import stale_stages
@@ -29,7 +30,6 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.inputs import dvc_files
 from ocuflow.pipeline.workspace.modules import find_modules
 from ocuflow.pipeline.workspace.params import editing
-from ocuflow.registry.store import Registry
 
 AWKWARD = """l'œil "a%20b" #1?x=y"""
 FOLDERS = "", "docs/", "src/", "src/ocuflow-notes/", "studies/", "priors/", "flows/", "tests/", "data/", "export/a/"
@@ -164,7 +164,7 @@ def test_a_worker_commits_by_the_list_whatever_the_workspace_ignores(tmp_path, m
 def test_a_model_follows_its_workspace_to_any_path(workspace, tmp_path):
     root = workspace.rename(tmp_path / AWKWARD)
     ocuflow("predict", "sample", "data/sample/images/S00000_left.jpg", cwd=root)
-    registry = Registry(Workspace(root))
+    registry = open_registry(Workspace(root))
     version = registry.version("sample", 1)
     assert registry.package(version).is_relative_to(root / "registry")
     assert list((registry.pictures(version) / "figures").iterdir())
@@ -176,7 +176,7 @@ def test_a_model_follows_its_workspace_to_any_path(workspace, tmp_path):
 def test_a_registry_starts_at_any_path(tmp_path, monkeypatch):
     ocuflow("init", root := tmp_path / AWKWARD)
     monkeypatch.chdir(root)
-    registry = Registry(Workspace(root))
+    registry = open_registry(Workspace(root))
     run = registry.client.create_run(registry.experiment("a task"))
     registry.client.log_text(run.info.run_id, "text", "note.txt")
     assert len(list(root.glob("registry/artifacts/**/note.txt"))) == 1
@@ -195,14 +195,14 @@ def test_prefects_database_is_in_the_workspace(tmp_path):
 @pytest.mark.parametrize(("name", "misplaced"), [("a%20b", "a b/registry/mlflow.db"), ("what?", "what")])
 def test_a_database_that_was_misplaced_is_recovered_or_missed_aloud(workspace, tmp_path, name, misplaced):
     root = workspace.rename(tmp_path / name)
-    Registry(Workspace(root))
+    open_registry(Workspace(root))
     kept = (root / "registry/mlflow.db").rename(tmp_path / "kept")
     with pytest.raises(OcuflowError, match="its database is neither there nor at"):
-        Registry(Workspace(root))
+        open_registry(Workspace(root))
     (tmp_path / misplaced).parent.mkdir(parents=True, exist_ok=True)
     kept.rename(tmp_path / misplaced)
     root = root.rename(tmp_path / "moved")
-    assert Registry(Workspace(root)).champion("sample") == 1
+    assert open_registry(Workspace(root)).champion("sample") == 1
     with closing(sqlite3.connect(root / "registry/mlflow.db")) as database:
         [(location,)] = database.execute("SELECT storage_location FROM model_versions")
     assert location.startswith(root.as_uri())

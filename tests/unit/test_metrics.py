@@ -138,7 +138,7 @@ def test_a_wanted_sensitivity_is_reached_on_validation_data(seed, wanted):
     truth = np.r_[1, 0, rng.random(100) < 0.3].astype(np.int8)[:, None]
     logits = np.c_[np.zeros(102), rng.normal(truth)]
     fitted = calibrate(BINARY, logits, truth, wanted)
-    calls = fitted.calls(BINARY, fitted.probabilities(BINARY, logits))
+    calls = fitted.predicted_labels(BINARY, fitted.probabilities(BINARY, logits))
     assert wanted <= calls[truth == 1].mean() <= wanted + 1 / truth.sum() + 0.15
 
 
@@ -157,7 +157,7 @@ def test_a_finding_with_one_sided_validation_data_is_never_called(label, sensiti
     fitted = calibrate(spec, logits, targets, sensitivity)
     assert fitted.unjudged == ("rare",)
     assert np.isfinite([fitted.slopes, fitted.offsets, fitted.thresholds]).all()
-    calls = fitted.calls(spec, fitted.probabilities(spec, logits + np.array([0, 0, 1e6])))
+    calls = fitted.predicted_labels(spec, fitted.probabilities(spec, logits + np.array([0, 0, 1e6])))
     assert not calls[:, 2].any()
     assert calls[~common, 0].all()
 
@@ -169,18 +169,20 @@ def test_a_class_that_validation_lacks_is_never_called(kind):
     logits = rng.normal(8 * targets)
     fitted = calibrate(spec, logits, targets)
     assert fitted.unjudged == ("c",)
-    assert np.array_equal(fitted.calls(spec, fitted.probabilities(spec, logits + np.array([0, 0, 50]))), targets)
+    assert np.array_equal(
+        fitted.predicted_labels(spec, fitted.probabilities(spec, logits + np.array([0, 0, 50]))), targets
+    )
 
 
 def test_a_binary_model_without_validation_positives_calls_nothing():
     logits = np.random.default_rng(0).normal(size=(50, 2))
     fitted = calibrate(BINARY, logits, np.zeros((50, 1), np.int8))
-    assert not fitted.calls(BINARY, fitted.probabilities(BINARY, logits)).any()
+    assert not fitted.predicted_labels(BINARY, fitted.probabilities(BINARY, logits)).any()
 
 
 def test_an_eye_is_never_both_normal_and_diseased():
     spec, halves = TaskSpec("multilabel", ("normal", "a"), "normal"), Calibration((1, 1), (0, 0), (0.5, 0.5))
-    assert halves.calls(spec, np.array([[0.9, 0.6], [0.9, 0.1]])).tolist() == [[False, True], [True, False]]
+    assert halves.predicted_labels(spec, np.array([[0.9, 0.6], [0.9, 0.1]])).tolist() == [[False, True], [True, False]]
 
 
 def test_mcnemar_by_hand():

@@ -17,13 +17,13 @@ app = typer.Typer()
 
 
 def _open(task: str) -> tuple["Workspace", "Registry"]:
+    from ocuflow.pipeline.loading import open_registry
     from ocuflow.pipeline.workspace import Workspace
-    from ocuflow.registry.store import Registry
 
     workspace = Workspace.here()
     if task not in workspace.config.tasks:
         raise OcuflowError(f"params.yaml has no task {task!r}; {suggest(task, workspace.config.tasks)}")
-    return workspace, Registry(workspace)
+    return workspace, open_registry(workspace)
 
 
 @app.command()

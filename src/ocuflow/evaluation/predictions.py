@@ -22,7 +22,7 @@ class Predictions:
         cls, spec: TaskSpec, calibration: Calibration, patients: np.ndarray, targets: np.ndarray, logits: np.ndarray
     ) -> Self:
         probabilities = calibration.probabilities(spec, logits)
-        return cls(spec, patients, targets, probabilities, calibration.calls(spec, probabilities))
+        return cls(spec, patients, targets, probabilities, calibration.predicted_labels(spec, probabilities))
 
     def __len__(self) -> int:
         return len(self.patients)

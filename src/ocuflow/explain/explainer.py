@@ -9,7 +9,6 @@ import numpy as np
 
 from ocuflow.explain.heat import combine
 from ocuflow.explain.methods import Method
-from ocuflow.inference.card import Card
 
 if TYPE_CHECKING:
     from torch import nn
@@ -21,8 +20,10 @@ class Explainer:
     """By default Grad-CAM where it is exact, and the package gives it with every answer; elsewhere HiResCAM."""
 
     def __init__(self, model: "Model", method: Method | None = None) -> None:
-        self.model, self.card = model, (card := Card.read(model.folder))  # with defaults for what an older one lacks
-        exact = card.format > 1 and bool(model.network(np.zeros((card.image_size, card.image_size, 3), np.uint8))[1])
+        card = model.card
+        self.model = model
+        self.card = card
+        exact = bool(model.network(np.zeros((card.image_size, card.image_size, 3), np.uint8))[1])
         self.method: Method = method or ("grad-cam" if exact else "hirescam")
         self.packaged = exact and self.method == "grad-cam"
         self.contrasts = card.spec.scores(np.array(card.calibration.readout or np.eye(card.outputs)))

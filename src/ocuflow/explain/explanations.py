@@ -21,7 +21,7 @@ from ocuflow.inference.files import HEATMAP_NAME
 from ocuflow.inference.listing import as_text
 
 if TYPE_CHECKING:
-    from ocuflow.inference.model import Reading
+    from ocuflow.inference.model import ImageResult
 
 OVERLAY_SIDE = 512
 PAGE_SIDE = 384
@@ -39,7 +39,7 @@ class Explanations:
     photos: dict[str, bytes] = field(default_factory=dict)  # for the page, by image
     heats: dict[tuple[str, str], bytes] = field(default_factory=dict)  # likewise, by image and finding
 
-    def read_all(self, files: Mapping[str, Path]) -> Iterator["Reading"]:
+    def read_all(self, files: Mapping[str, Path]) -> Iterator["ImageResult"]:
         """Return a reading of each file, and keep its explanation under the file's key."""
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -49,7 +49,7 @@ class Explanations:
         found = pd.DataFrame(self.rows, columns=list(COLUMNS)).astype(COLUMNS)
         return table.merge(found, how="left", on=["image", "finding"])
 
-    def _read(self, image: str, path: Path) -> "Reading":
+    def _read(self, image: str, path: Path) -> "ImageResult":
         reading = self.explainer.model.read(path)
         if reading.status == "unreadable":
             return reading
@@ -60,18 +60,18 @@ class Explanations:
         if self.for_page:
             self.photos[image] = jpeg(fitted(original, PAGE_SIDE), 70)
         if reading.status == "ok":
-            self._explain(image, path, original, reading)
+            self._explain(image, original, reading)
         return reading
 
-    def _explain(self, image: str, path: Path, original: np.ndarray, reading: "Reading") -> None:
+    def _explain(self, image: str, original: np.ndarray, reading: "ImageResult") -> None:
         model = self.explainer.model
         card = self.explainer.card
-        framed, evidence = (reading.framed, reading.evidence) if card.format > 1 else (model.frame(path), ())
+        framed = reading.framed
         assert framed is not None
         assert reading.logits is not None
         probabilities = card.calibration.probabilities(card.spec, reading.logits[None])
-        [calls] = card.calibration.calls(card.spec, probabilities)
-        maps = self.explainer(model.network_input(framed), evidence)
+        [calls] = card.calibration.predicted_labels(card.spec, probabilities)
+        maps = self.explainer(model.network_input(framed), reading.activation_maps)
         for column, (finding, heat) in enumerate(zip(card.spec.findings, maps, strict=True)):
             if finding in card.calibration.unjudged:
                 continue

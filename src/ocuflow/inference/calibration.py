@@ -32,7 +32,7 @@ class Calibration:
             logits = logits @ np.array(self.readout)
         return spec.probabilities(spec.scores(logits) * self.slopes + self.offsets)
 
-    def calls(self, spec: TaskSpec, probabilities: np.ndarray) -> np.ndarray:
+    def predicted_labels(self, spec: TaskSpec, probabilities: np.ndarray) -> np.ndarray:
         judged = np.array([finding not in self.unjudged for finding in spec.findings])
         if spec.exclusive:
             margins = np.where(judged, probabilities / self.thresholds, -np.inf)

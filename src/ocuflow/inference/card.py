@@ -1,7 +1,7 @@
 """model.json: all that a model needs besides its network, and where it came from."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ from ocuflow.core.task_spec import TaskSpec
 from ocuflow.inference.calibration import Calibration
 from ocuflow.inference.preprocessing import Preprocessing
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,6 @@ class Card:
     options: dict[str, Any]
     caveats: tuple[str, ...]
     lineage: dict[str, Any]
-    runtime: str  # the name of the package's copy of this code
     format: int = FORMAT
     precision: str = "fp32"  # of network.onnx
 
@@ -34,13 +33,16 @@ class Card:
         """Of the network, which may have been trained for another task."""
         return len(self.calibration.readout) if self.calibration.readout else self.spec.outputs
 
-    def as_json(self) -> dict[str, Any]:
-        return {"question" if name == "spec" else name: value for name, value in vars(self).items()}
+    def write(self, folder: Path) -> None:
+        """Write model.json. Call this after network.onnx is in the folder, and again if that changes."""
+        content = {"question" if name == "spec" else name: value for name, value in asdict(self).items()}
+        (folder / "model.json").write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         given = _tuples(json.loads((folder / "model.json").read_bytes()))
         given["spec"] = given.pop("question")
+        given.pop("runtime", None)
         parts = {"spec": TaskSpec, "preprocessing": Preprocessing, "calibration": Calibration}
         return cls(**given | {name: part(**_tuples(given[name])) for name, part in parts.items()})
 

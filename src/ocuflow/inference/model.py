@@ -30,11 +30,11 @@ UNJUDGED = "the model cannot judge this finding"
 
 
 @dataclass(frozen=True)
-class Reading:
+class ImageResult:
     status: str
     reason: str = ""
     logits: np.ndarray | None = None
-    evidence: tuple[np.ndarray, ...] = ()
+    activation_maps: tuple[np.ndarray, ...] = ()
     framed: Framed | None = None
 
 
@@ -60,18 +60,20 @@ class Model:
     def network_input(self, framed: Framed) -> np.ndarray:
         return resize(self.card.preprocessing.enhance(framed.pixels), self.card.image_size)
 
-    def read(self, source: ImageSource) -> Reading:
+    def read(self, source: ImageSource) -> ImageResult:
         try:
             framed = self.frame(source)
         except UnreadableImage as error:
-            return Reading("unreadable", str(error))
+            return ImageResult("unreadable", str(error))
         refusal = assess(framed.pixels, self.card.preprocessing.modality).refusal(self.card.traits)
-        return Reading("ungradable" if refusal else "ok", refusal, *self.network(self.network_input(framed)), framed)
+        return ImageResult(
+            "ungradable" if refusal else "ok", refusal, *self.network(self.network_input(framed)), framed
+        )
 
-    def read_all(self, sources: Iterable[ImageSource]) -> Iterator[Reading]:
+    def read_all(self, sources: Iterable[ImageSource]) -> Iterator[ImageResult]:
         return parallel_map(self.read, sources)
 
-    def table(self, names: Sequence[str], readings: Iterable[Reading]) -> pd.DataFrame:
+    def table(self, names: Sequence[str], readings: Iterable[ImageResult]) -> pd.DataFrame:
         caveat = " ".join((*self.card.caveats, *self.card.calibration.caveats))
         rows: list[dict[str, object]] = []
         for name, reading in zip(names, readings, strict=True):
@@ -87,7 +89,7 @@ class Model:
         spec = self.card.spec
         calibration = self.card.calibration
         probabilities = calibration.probabilities(spec, logits[None])
-        calls = calibration.calls(spec, probabilities)
+        calls = calibration.predicted_labels(spec, probabilities)
         for column, finding in enumerate(spec.findings):
             if finding in calibration.unjudged:
                 yield {"finding": finding, "reason": UNJUDGED}

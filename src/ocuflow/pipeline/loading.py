@@ -12,6 +12,14 @@ from ocuflow.registry.database import DATABASE
 
 if TYPE_CHECKING:
     from ocuflow.inference.model import Model
+    from ocuflow.registry.store import Registry
+
+
+def open_registry(workspace: Workspace) -> "Registry":
+    """Return the workspace's registry: the MLflow server that it names, or else its own folder."""
+    from ocuflow.registry.store import Registry  # slow to import
+
+    return Registry(workspace.server or workspace.registry, workspace.cache / "models")
 
 
 def load_model(name: str) -> "Model":
@@ -49,9 +57,9 @@ def _memory(workspace: Workspace, name: str) -> Path | None:
 
 
 def _look_up(workspace: Workspace, task: str, which: str | None) -> tuple[Path, str]:
-    from ocuflow.registry.store import CHAMPION, Registry
+    from ocuflow.registry.store import CHAMPION
 
-    registry = Registry(workspace)
+    registry = open_registry(workspace)
     version = registry.version(task, which or CHAMPION)
     return registry.package(version), f"{version.name}/{version.version}"
 

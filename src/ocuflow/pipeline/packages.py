@@ -25,7 +25,6 @@ from ocuflow.explain.scores import score_heatmaps
 from ocuflow.inference.calibration import Calibration
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
-from ocuflow.packaging.bundle import bundle_name, write_bundle
 from ocuflow.packaging.seen_images import SeenImages
 from ocuflow.pipeline.logits import stored_logits
 from ocuflow.pipeline.workspace import Workspace
@@ -69,11 +68,9 @@ def complete(workspace: Workspace, name: str, data: TaskData, candidate: Candida
         traits=info.traits,
         calibration=calibration,
         caveats=info.caveats,
-        runtime=bundle_name(),
         **{key: getattr(candidate, key) for key in ("architecture", "options", "image_size", "precision", "lineage")},
     )
-    write_bundle(package / card.runtime)
-    write_json(package / "model.json", card.as_json())
+    card.write(package)
     digests = data.split("test").digest
     SeenImages(np.array(candidate.seen, "S32"), np.array(digests, "S32"), test.probabilities).write(package)
 

@@ -21,6 +21,7 @@ from ocuflow.data.targets import select, targets_of
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
+from ocuflow.packaging.bundle import bundle_name
 from ocuflow.packaging.seen_images import SeenImages
 from ocuflow.pipeline.datasets.records import read_identities
 from ocuflow.pipeline.loading import open_package
@@ -65,7 +66,7 @@ class Contender:
         """The answers for every image, so that refusing hard ones gains nothing; and which it would refuse."""
         card = self.card
         # By all that decides an answer, so that versions which share a network are run once.
-        key = fingerprint(self._network_digest, card.runtime, card.preprocessing, card.image_size, card.traits)
+        key = fingerprint(self._network_digest, bundle_name(), card.preprocessing, card.image_size, card.traits)
         memory = self.workspace.cache / "scores" / f"{key}.parquet"
         found = cached_rows(memory, cohort.images, partial(self._read, cohort.root)).reindex(
             columns=["status", "logits"]

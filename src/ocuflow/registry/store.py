@@ -16,7 +16,6 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from ocuflow.core.errors import OcuflowError, suggest
-from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.database import DATABASE, LOCATION, follow_move, recover_misplaced, sqlite_uri
 
 CHAMPION = "champion"
@@ -28,13 +27,15 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "4")  # half a minute; 
 
 
 class Registry:
-    def __init__(self, workspace: Workspace) -> None:
-        self.downloads = workspace.cache / "models"
+    def __init__(self, location: str | Path, downloads: Path) -> None:
+        self.downloads = downloads
         self.artifacts: str | None = None  # a server chooses its own place
-        if uri := workspace.server:
-            self.uri, self.client = uri, MlflowClient(uri, uri)
+        if isinstance(location, str):
+            self.uri = location
+            self.client = MlflowClient(location, location)
         else:
-            (folder := workspace.registry).mkdir(exist_ok=True)
+            folder = location
+            folder.mkdir(exist_ok=True)
             self.uri = sqlite_uri(folder / DATABASE)
             self.artifacts = (folder / "artifacts").as_uri()
             with FileLock(folder / ".lock"):  # two processes must not both create the tables

@@ -5,6 +5,7 @@ import time
 import warnings
 from importlib.metadata import version as library_version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow
@@ -20,6 +21,7 @@ from ocuflow.evaluation.summary import Evaluation
 from ocuflow.inference import REQUIREMENTS
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import COLUMNS
+from ocuflow.packaging.bundle import bundle_name, write_bundle
 from ocuflow.registry.lock import locked
 from ocuflow.registry.store import Registry
 
@@ -95,14 +97,17 @@ def _log_run(
         for name in "figures", "heatmaps":
             client.log_artifacts(run_id, str(folder / name), name)
         client.log_artifact(run_id, str(package / "README.md"))
-        logged = mlflow.pyfunc.log_model(
-            name="model",
-            loader_module=f"{card.runtime}.inference.pyfunc",
-            data_path=str(package),
-            code_paths=[str(package / card.runtime)],
-            signature=SIGNATURE,
-            pip_requirements=[f"{name}=={library_version(name)}" for name in ("mlflow", *REQUIREMENTS)],
-        )
+        with TemporaryDirectory() as scratch:
+            bundle = Path(scratch) / bundle_name()
+            write_bundle(bundle)
+            logged = mlflow.pyfunc.log_model(
+                name="model",
+                loader_module=f"{bundle.name}.inference.pyfunc",
+                data_path=str(package),
+                code_paths=[str(bundle)],
+                signature=SIGNATURE,
+                pip_requirements=[f"{name}=={library_version(name)}" for name in ("mlflow", *REQUIREMENTS)],
+            )
         client.log_batch(run_id, metrics=_metrics(evaluation))
     return run_id, logged.model_id
 

@@ -8,6 +8,7 @@ from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.storage import fingerprint
 from ocuflow.evaluation.metrics import estimate
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.promotion import consult
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.allowlist import allow_named_files
@@ -45,7 +46,7 @@ def run_study(workspace: Workspace, name: str, study: Study, overrides: dict[str
     if only_estimate:
         return
 
-    registry = Registry(workspace)
+    registry = open_registry(workspace)
     parent = _run_for(registry, f"{name} on {task}", fingerprint(name, [cell.key for cell in cells]))
     for place, cell in enumerate(cells, 1):
         if not cell.path.exists():

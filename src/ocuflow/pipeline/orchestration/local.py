@@ -11,12 +11,12 @@ from contextlib import ExitStack, suppress
 
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.orchestration.processes import stop_tree
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.dvc import environment
 from ocuflow.pipeline.workspace.git import ask
 from ocuflow.registry.database import SQLITE, sqlite_uri
-from ocuflow.registry.store import Registry
 
 HOST = "127.0.0.1"
 START_LIMIT = 180  # seconds
@@ -37,7 +37,7 @@ def prefect_settings(workspace: Workspace) -> dict[str, str]:
 
 def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
     """Run until interrupted."""
-    registry, prefect_url = Registry(workspace), f"http://{HOST}:{prefect_port}"
+    registry, prefect_url = open_registry(workspace), f"http://{HOST}:{prefect_port}"
     mlflow_url = f"http://{HOST}:{mlflow_port}" if registry.artifacts else registry.uri
     for port in [prefect_port] + [mlflow_port] * bool(registry.artifacts):
         with socket.socket() as probe:

@@ -12,9 +12,9 @@ from ocuflow.data.task import TaskData
 from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, drift, image_statistics
 from ocuflow.explain.cams import embeddings
 from ocuflow.explain.explainer import Explainer
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.scoring import contender
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.registry.store import Registry
 from ocuflow.training.hardware import choose_hardware
 
 MAX_PATIENTS = 300
@@ -27,7 +27,7 @@ def run(workspace: Workspace, name: str) -> None:
 
 
 def _compare(workspace: Workspace, name: str) -> tuple[str, list[dict[str, object]]]:
-    registry, data = Registry(workspace), TaskData.read(workspace.task(name))
+    registry, data = open_registry(workspace), TaskData.read(workspace.task(name))
     if not (registry.find(name) and registry.champion(name)):
         return "no champion to compare new images with.", []
     champion = contender(workspace, registry, registry.version(name, "champion"))

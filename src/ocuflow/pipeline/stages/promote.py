@@ -4,15 +4,15 @@ import os
 
 from ocuflow.core.storage import write_json
 from ocuflow.evaluation.summary import best_on_validation
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.promotion import promote
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.registry.store import Registry
 from ocuflow.registry.tracking import register
 from ocuflow.reporting.verdicts import print_verdict
 
 
 def run(workspace: Workspace, name: str) -> None:
-    registry, experiment = Registry(workspace), os.environ.get("DVC_EXP_NAME")
+    registry, experiment = open_registry(workspace), os.environ.get("DVC_EXP_NAME")
     runs = workspace.config.runs_of(name)
     versions = {run: register(registry, workspace.model(run), experiment) for run in runs}
     for version in versions.values():

@@ -4,13 +4,13 @@ import shlex
 
 from ocuflow.core.console import out
 from ocuflow.core.storage import read_json
+from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace_report import write_report
-from ocuflow.registry.store import Registry
 
 
 def run(workspace: Workspace, name: str = "") -> None:
-    registry = Registry(workspace)
+    registry = open_registry(workspace)
     write_report(workspace, registry)
     out.print()
     for task in workspace.config.tasks:
