@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance
 from support import fundus, oct_scan, ocuflow, read_csv, save, save_dicom
 
 from ocuflow.data.audit import shortcuts
-from ocuflow.data.intake import build_manifest
+from ocuflow.data.ingestion import build_manifest
 from ocuflow.data.sample import generate
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source

@@ -8,7 +8,7 @@ from support import ocuflow, run_stages
 from ocuflow.core.parallel import parallel_map
 from ocuflow.data import manifest as m
 from ocuflow.data.audit import copy_pairs
-from ocuflow.data.intake import build_manifest
+from ocuflow.data.ingestion import build_manifest
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
 from ocuflow.inference.decoding.images import decode

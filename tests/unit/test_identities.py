@@ -8,7 +8,7 @@ from exports import ENCODINGS, photos, splits_by_picture, write_export
 from support import fundus, save_dicom
 
 from ocuflow.data.identities import Identities
-from ocuflow.data.intake import build_manifest
+from ocuflow.data.ingestion import build_manifest
 from ocuflow.data.settings import Layout, SplitRule
 from ocuflow.data.sources import read_source
 from ocuflow.data.split import RANKS

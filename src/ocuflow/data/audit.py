@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ocuflow.data import manifest as m
-from ocuflow.data.intake import Intake
+from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.evaluation.rates import auc
 
 SHORTCUT_AUC = 0.7
@@ -27,18 +27,18 @@ class Audit:
     shortcuts: dict[str, dict[str, float]]  # by attribute, then by the finding that it predicts
 
 
-def audit(intake: Intake) -> Audit:
-    manifest, usable = intake.manifest, m.usable(intake.manifest)
+def audit(ingested: IngestedDataset) -> Audit:
+    manifest, usable = ingested.manifest, m.usable(ingested.manifest)
     present = manifest[m.causes(manifest) != m.MISSING]
     places = [*m.SPLITS, "left_out"]
     counts = m.indicators(present.labels).groupby(present.split.replace("", "left_out")).sum()
-    pairs = copy_pairs(intake)
+    pairs = copy_pairs(ingested)
     return Audit(
         images=usable.split.value_counts().reindex(m.SPLITS, fill_value=0).to_dict(),
         patients=usable.groupby("split").patient.nunique().reindex(m.SPLITS, fill_value=0).to_dict(),
         findings=counts.reindex(places, fill_value=0).to_dict(),
         left_out=m.causes(manifest[manifest.status != m.OK]).value_counts().sort_index().to_dict(),
-        unlisted=len(intake.source.unlisted),
+        unlisted=len(ingested.source.unlisted),
         copies=len(pairs),
         copies_between_patients=int((pairs.patient != pairs.other_patient).sum()),
         copies_with_other_labels=int((pairs.labels != pairs.other_labels).sum()),
@@ -46,10 +46,10 @@ def audit(intake: Intake) -> Audit:
     )
 
 
-def copy_pairs(intake: Intake) -> pd.DataFrame:
+def copy_pairs(ingested: IngestedDataset) -> pd.DataFrame:
     one, other = (
-        intake.manifest.loc[rows, ["image", "patient", "labels", "split"]].reset_index(drop=True)
-        for rows in intake.copies.T
+        ingested.manifest.loc[rows, ["image", "patient", "labels", "split"]].reset_index(drop=True)
+        for rows in ingested.copies.T
     )
     pairs = one.join(other.add_prefix("other_"))
     return pairs.iloc[np.argsort(pairs.patient == pairs.other_patient, kind="stable")]  # between patients first

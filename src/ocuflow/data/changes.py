@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ocuflow.data import manifest as m
-from ocuflow.data.intake import Intake
+from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.data.split import RANKS
 from ocuflow.inference.people import patient_key
 
@@ -40,7 +40,7 @@ class Changes:
         return lines
 
 
-def compare(before: Intake, after: Intake) -> Changes:
+def compare(before: IngestedDataset, after: IngestedDataset) -> Changes:
     old = _pictures(before)
     new = _pictures(after)
     is_kept = kept_pictures(before, after)[old.index]
@@ -70,7 +70,7 @@ def compare(before: Intake, after: Intake) -> Changes:
     )
 
 
-def kept_pictures(before: Intake, after: Intake) -> pd.Series:
+def kept_pictures(before: IngestedDataset, after: IngestedDataset) -> pd.Series:
     """Return which rows of the earlier manifest show a picture that the later one has too, or a copy of one."""
     is_kept = before.pictures.isin(after.pictures).to_numpy(copy=True)
     for _ in range(2):  # among three copies, two may be paired only with the third
@@ -79,13 +79,13 @@ def kept_pictures(before: Intake, after: Intake) -> pd.Series:
     return pd.Series(is_kept, before.pictures.index)
 
 
-def _pictures(intake: Intake) -> pd.DataFrame:
+def _pictures(ingested: IngestedDataset) -> pd.DataFrame:
     """Return the rows that show a picture."""
-    manifest = intake.manifest
+    manifest = ingested.manifest
     rows = manifest.assign(
-        picture=intake.pictures,
+        picture=ingested.pictures,
         # An image that stands for a patient is named after its file, which may change.
-        patient=manifest.patient.map(patient_key).mask(manifest.identifier.str.startswith("image-"), intake.pictures),
+        patient=manifest.patient.map(patient_key).mask(manifest.identifier.str.startswith("image-"), ingested.pictures),
         is_labelled=m.causes(manifest) != m.UNLABELLED,
     )
     return rows[rows.picture != ""]

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data.audit import Audit, audit
-from ocuflow.data.intake import Intake
+from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.data.settings import Limits
 from ocuflow.data.validation import Outcome, validate
 
 
 @dataclass(frozen=True)
-class Checked:
-    intake: Intake
+class CheckResult:
+    ingested: IngestedDataset
     audit: Audit
     outcomes: list[Outcome]
 
@@ -21,5 +21,5 @@ class Checked:
             raise OcuflowError(f"the data failed validation: {reasons}", private=False)
 
 
-def check(intake: Intake, limits: Limits) -> Checked:
-    return Checked(intake, audit(intake), validate(intake, limits))
+def check(ingested: IngestedDataset, limits: Limits) -> CheckResult:
+    return CheckResult(ingested, audit(ingested), validate(ingested, limits))

@@ -10,7 +10,7 @@ import pandas as pd
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from ocuflow.data import manifest as m
-from ocuflow.data.intake import Intake
+from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.data.settings import Limits
 
 logging.getLogger("great_expectations").setLevel(logging.ERROR)
@@ -35,9 +35,9 @@ class Rule:
     required: bool = True
 
 
-def validate(intake: Intake, limits: Limits) -> list[Outcome]:
-    manifest = intake.manifest.assign(cause=m.causes(intake.manifest))
-    usable = m.usable(intake.manifest)
+def validate(ingested: IngestedDataset, limits: Limits) -> list[Outcome]:
+    manifest = ingested.manifest.assign(cause=m.causes(ingested.manifest))
+    usable = m.usable(ingested.manifest)
     counts = m.indicators(usable.labels).groupby(usable.split).sum().reindex(m.SPLITS, fill_value=0)
     splits = usable.groupby("split").labels.agg(["size", "nunique"]).reindex(m.SPLITS, fill_value=0)
     tables = {
@@ -50,7 +50,7 @@ def validate(intake: Intake, limits: Limits) -> list[Outcome]:
         "sizes": splits[["size"]].T,
         "classes": splits[["nunique"]].T,
     }
-    rules = list(_rules(intake, limits, tables))
+    rules = list(_rules(ingested, limits, tables))
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     batches = context.data_sources.add_pandas("data").add_dataframe_asset("table").add_batch_definition_whole_dataframe
@@ -64,7 +64,7 @@ def validate(intake: Intake, limits: Limits) -> list[Outcome]:
     return outcomes
 
 
-def _rules(intake: Intake, limits: Limits, tables: dict[str, pd.DataFrame]) -> Iterator[Rule]:
+def _rules(ingested: IngestedDataset, limits: Limits, tables: dict[str, pd.DataFrame]) -> Iterator[Rule]:
     listed, present, usable = tables["listed"], tables["present"], tables["usable"]
     schema = gxe.ExpectTableColumnsToMatchOrderedList(column_list=m.COLUMNS)
     yield Rule("usable", schema, "the manifest's columns", f"{usable.shape[1]} columns")
@@ -88,7 +88,7 @@ def _rules(intake: Intake, limits: Limits, tables: dict[str, pd.DataFrame]) -> I
     yield Rule("usable", gxe.ExpectColumnValuesToBeUnique(column="image"), "each image once")
     yield Rule("usable", gxe.ExpectColumnValuesToNotBeNull(column="patient"), "a patient for each image")
     yield Rule("patients", gxe.ExpectColumnValuesToBeUnique(column="patient"), "each patient in one split")
-    known = sorted({name for q in intake.source.specs.values() for name in (*q.findings, q.against or "")})
+    known = sorted({name for q in ingested.source.specs.values() for name in (*q.findings, q.against or "")})
     yield Rule("findings", gxe.ExpectColumnValuesToBeInSet(column="finding", value_set=known), "known labels only")
     for split in m.SPLITS:
         for table, least, text in ("sizes", 1, "images"), ("classes", 2, "two or more classes"):

@@ -9,7 +9,7 @@ from typing import Any
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.storage import atomic
-from ocuflow.data.intake import Intake, build_manifest
+from ocuflow.data.ingestion import IngestedDataset, build_manifest
 from ocuflow.data.settings import Origin, SplitRule
 from ocuflow.data.sources import read_source
 from ocuflow.pipeline.config import NAME_PATTERN, read_yaml
@@ -50,9 +50,9 @@ def add_dataset(workspace: Workspace, name: str, export: Export, options: AddOpt
         before = read_present_version(workspace, name, options.replace)
         identities = read_identities(workspace, name, known.split if known else SplitRule())
         checked = export.check(source, identities, workspace.inspections(name), is_new=not known)
-        approve(update, before, checked.intake, options.replace, options.new_labels)
+        approve(update, before, checked.ingested, options.replace, options.new_labels)
         checked.require_valid()
-        params, new_tasks = _edited_params(workspace, name, export, checked.intake, options)
+        params, new_tasks = _edited_params(workspace, name, export, checked.ingested, options)
 
         # A dataset that exists changes with its settings. A new one is named in params.yaml only once it is whole.
         if not update.is_empty:
@@ -60,7 +60,7 @@ def add_dataset(workspace: Workspace, name: str, export: Export, options: AddOpt
         repo.add(str(folder_of(workspace, name)), relink=False)
         with atomic(workspace.params) as partial:
             partial.write_bytes(params)
-        cache_identities(workspace, checked.intake.identities)
+        cache_identities(workspace, checked.ingested.identities)
     return new_tasks
 
 
@@ -83,33 +83,33 @@ def refresh_dataset(workspace: Workspace, name: str, root: Path) -> None:
 
 
 def _edited_params(
-    workspace: Workspace, name: str, export: Export, intake: Intake, options: AddOptions
+    workspace: Workspace, name: str, export: Export, ingested: IngestedDataset, options: AddOptions
 ) -> tuple[bytes, list[str]]:
     """Return params.yaml as it is to be, and the names of the tasks that it gains."""
-    if intake.generated != name.startswith("sample"):  # the name is how users tell such a model from a real one
+    if ingested.generated != name.startswith("sample"):  # the name is how users tell such a model from a real one
         raise OcuflowError(f"{name!r}: the names of generated datasets, and only those, start with 'sample'")
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(shutil.copy(workspace.params, folder))
         with editing(draft) as params:
-            if options.tasks and not intake.generated:
+            if options.tasks and not ingested.generated:
                 remove_datasets(params, list(workspace.config.samples))
             is_new = name not in params["datasets"]
             entry = params["datasets"].setdefault(name, {"path": f"data/{name}"})
-            entry.update(modality=intake.modality, format=export.format)
+            entry.update(modality=ingested.modality, format=export.format)
             sections: dict[str, Any] = {"origin": options.origin, "layout": export.layout, "limits": export.limits}
             if is_new:
-                sections["split"] = intake.identities.rule
+                sections["split"] = ingested.identities.rule
             for key, section in sections.items():
                 if section and (section.model_dump(exclude_defaults=True) or key in entry):
                     entry[key] = section.model_dump(mode="json", exclude_defaults=True)
-            entry.setdefault("preprocess", {"size": default_size(intake), "clahe": False})
-            new_tasks = _add_default_tasks(workspace, params, name, intake) if options.tasks and is_new else []
+            entry.setdefault("preprocess", {"size": default_size(ingested), "clahe": False})
+            new_tasks = _add_default_tasks(workspace, params, name, ingested) if options.tasks and is_new else []
         return draft.read_bytes(), new_tasks
 
 
-def _add_default_tasks(workspace: Workspace, params: Any, name: str, intake: Intake) -> list[str]:
+def _add_default_tasks(workspace: Workspace, params: Any, name: str, ingested: IngestedDataset) -> list[str]:
     dataset = params["datasets"][name]
-    new = default_entries(name, intake, dataset["format"], dataset["preprocess"]["size"])
+    new = default_entries(name, ingested, dataset["format"], dataset["preprocess"]["size"])
     if (new["blends"] or new["shares"]) and "blend" not in read_yaml(workspace.root / "dvc.yaml")["stages"]:
         raise OcuflowError("this workspace is from an earlier release; run `ocuflow init . --upgrade` first")
     for section, entries in new.items():

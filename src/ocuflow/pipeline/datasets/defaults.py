@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ocuflow.data.intake import Intake
+from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.data.manifest import usable
 
 BACKBONE = "resnet18.a1_in1k"
@@ -17,16 +17,16 @@ FINETUNING_STEPS = 800  # small datasets get more epochs to reach this many
 FEW_STEPS = 50  # in an epoch; a head then needs more epochs than its recipe has
 
 
-def default_size(intake: Intake) -> int:
+def default_size(ingested: IngestedDataset) -> int:
     """No larger than the images are."""
-    sides = usable(intake.manifest)[["width", "height"]].astype(int).max(axis=1)
-    return min(SIZES[intake.modality], int(sides.median()))
+    sides = usable(ingested.manifest)[["width", "height"]].astype(int).max(axis=1)
+    return min(SIZES[ingested.modality], int(sides.median()))
 
 
-def default_entries(name: str, intake: Intake, format: str, size: int) -> dict[str, dict[str, Any]]:
+def default_entries(name: str, ingested: IngestedDataset, format: str, size: int) -> dict[str, dict[str, Any]]:
     """The entries for `tasks`, `runs`, `blends` and `shares`."""
     new: dict[str, dict[str, Any]] = {"tasks": {}, "runs": {}, "blends": {}, "shares": {}}
-    for number, (suffix, spec) in enumerate(sorted(intake.source.specs.items())):
+    for number, (suffix, spec) in enumerate(sorted(ingested.source.specs.items())):
         task = f"{name}-{'-'.join(re.findall('[a-z0-9]+', suffix))[:30] or number}" if suffix else name
         if task in new["tasks"]:  # two columns' names begin alike
             task = f"{task}-{number}"
@@ -40,19 +40,19 @@ def default_entries(name: str, intake: Intake, format: str, size: int) -> dict[s
         elif size <= SMALL_IMAGE:  # a stem for small images has no pretrained weights
             runs = {"pcrnet18": {"model": "pcrnet18", "recipe": "scratch", "epochs": 10, "lr": 0.002}}
         else:
-            runs = _pretrained_runs(intake, size)
+            runs = _pretrained_runs(ingested, size)
             new["blends"][f"{task}-blend"] = {"task": task, "runs": [f"{task}-{alias}" for alias in runs]}
         new["runs"] |= {f"{task}-{alias}": {"task": task, **run} for alias, run in runs.items()}
     return new
 
 
-def _pretrained_runs(intake: Intake, size: int) -> dict[str, dict[str, Any]]:
-    steps = max(1, (intake.manifest.split == "train").sum() // 32)  # in an epoch
+def _pretrained_runs(ingested: IngestedDataset, size: int) -> dict[str, dict[str, Any]]:
+    steps = max(1, (ingested.manifest.split == "train").sum() // 32)  # in an epoch
     epochs = min(max(round(FINETUNING_STEPS / steps), 5), 15)
-    pcrnet = {"model": "pcrnet18", "weights": BACKBONE, "recipe": intake.modality, "epochs": epochs, "lr": 0.002}
+    pcrnet = {"model": "pcrnet18", "weights": BACKBONE, "recipe": ingested.modality, "epochs": epochs, "lr": 0.002}
     pcrnet["image_size"] = min(size, PCRNET_SIZE)
     if size >= 2 * GROWN_FROM:
         pcrnet["start_size"] = GROWN_FROM
-    options = {"field": "round" if "round" in intake.traits else "square"}
+    options = {"field": "round" if "round" in ingested.traits else "square"}
     foundation = {"model": "foundation", "weights": FOUNDATION, "recipe": "frozen", "options": options}
     return {"pcrnet18": pcrnet, "dinov2": foundation | ({"epochs": 30} if steps < FEW_STEPS else {})}

@@ -10,8 +10,8 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.core.frames import write_csv
 from ocuflow.data.fetching import delivered
 from ocuflow.data.identities import Identities
+from ocuflow.data.ingestion import IngestedDataset, build_manifest
 from ocuflow.data.inspection import detect_modality
-from ocuflow.data.intake import Intake, build_manifest
 from ocuflow.data.manifest import SPLITS, usable
 from ocuflow.data.settings import Dataset, Format, Layout, Limits, Modality, SplitRule
 from ocuflow.data.sources import MODALITIES, Source, read_source
@@ -20,7 +20,7 @@ from ocuflow.pipeline.outputs import check_outputs
 from ocuflow.pipeline.workspace import Workspace
 
 if TYPE_CHECKING:
-    from ocuflow.data.checking import Checked
+    from ocuflow.data.checking import CheckResult
 
 # Among few images, chance may leave a split with one class. A new dataset then takes another seed.
 SMALL = 500
@@ -60,7 +60,7 @@ class Export:
             raise OcuflowError("\n".join(source.doubts), private=False)
         return source
 
-    def check(self, source: Source, identities: Identities, cache: Path, is_new: bool) -> "Checked":
+    def check(self, source: Source, identities: Identities, cache: Path, is_new: bool) -> "CheckResult":
         """Open every image, split, validate, and print the audit."""
         from ocuflow.data.checking import check  # slow to import, and a faulty table is to be reported at once
         from ocuflow.reporting.audit import print_audit
@@ -68,22 +68,22 @@ class Export:
         modality = self.modality or MODALITIES.get(self.format)
         modality = modality or detect_modality(self.root, usable(source.manifest).image.tolist())
 
-        def split_by(rule: SplitRule) -> Intake:
+        def split_by(rule: SplitRule) -> IngestedDataset:
             return build_manifest(source, modality, self.layout.patient_pattern, replace(identities, rule=rule), cache)
 
-        intake = split_by(identities.rule)
-        if is_new and not _splits_have_classes(intake) and len(intake.manifest) <= SMALL:
+        ingested = split_by(identities.rule)
+        if is_new and not _splits_have_classes(ingested) and len(ingested.manifest) <= SMALL:
             reseeded = (split_by(SplitRule(seed=seed)) for seed in range(1, SEEDS))
-            intake = replace(next(filter(_splits_have_classes, reseeded), intake), decoded=intake.decoded)
-            if seed := intake.identities.rule.seed:
+            ingested = replace(next(filter(_splits_have_classes, reseeded), ingested), decoded=ingested.decoded)
+            if seed := ingested.identities.rule.seed:
                 out.print(f"Split: seed {seed}, the first that puts two classes in every split of so few patients.")
-        checked = check(intake, self.limits)
+        checked = check(ingested, self.limits)
         print_audit(checked)
         return checked
 
 
-def _splits_have_classes(intake: Intake) -> bool:
-    classes = usable(intake.manifest).groupby("split").labels.nunique()
+def _splits_have_classes(ingested: IngestedDataset) -> bool:
+    classes = usable(ingested.manifest).groupby("split").labels.nunique()
     return bool((classes.reindex(SPLITS, fill_value=0) >= 2).all())
 
 
@@ -100,7 +100,7 @@ def check_export(export: Export, manifest: str | None, report: str | None, endpo
         checked = export.check(source, identities, Path(cache), is_new=True)
     if manifest:
         with delivered(manifest, endpoint_url) as path:
-            write_csv(checked.intake.manifest, path)
+            write_csv(checked.ingested.manifest, path)
     if report:
         with delivered(report, endpoint_url) as path:
             write_audit_page(checked, export.root.resolve().name, path)

@@ -14,7 +14,7 @@ import pandas as pd
 from ocuflow.core.console import out
 from ocuflow.core.frames import write_parquet
 from ocuflow.data.identities import Identities, union
-from ocuflow.data.intake import Intake, build_manifest
+from ocuflow.data.ingestion import IngestedDataset, build_manifest
 from ocuflow.data.manifest import OK
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.sources import read_source
@@ -22,7 +22,7 @@ from ocuflow.data.split import split_of
 from ocuflow.pipeline.workspace import Workspace
 
 
-def read_dataset(workspace: Workspace, name: str) -> Intake:
+def read_dataset(workspace: Workspace, name: str) -> IngestedDataset:
     """Return the manifest of one of the workspace's datasets, from its files as they are now."""
     dataset = workspace.config.datasets[name]
     source = read_source(workspace.root / dataset.path, dataset.format, dataset.layout)

@@ -10,7 +10,7 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.data.archives import file_of
 from ocuflow.data.changes import compare, kept_pictures
 from ocuflow.data.digests import content_digests
-from ocuflow.data.intake import Intake
+from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.data.manifest import MISSING, causes
 from ocuflow.data.sample import GENERATED_MARK
 from ocuflow.data.sources import Source
@@ -67,7 +67,7 @@ def plan_update(workspace: Workspace, name: str, source: Source) -> Update:
     return Update(workspace, name, content_digests(target, list_files(target), cache), wanted)
 
 
-def read_present_version(workspace: Workspace, name: str, replace: bool) -> Intake | None:
+def read_present_version(workspace: Workspace, name: str, replace: bool) -> IngestedDataset | None:
     """Return the dataset as it is before a change, and put it on record. It is None for a new dataset."""
     if name not in workspace.config.datasets:
         return None
@@ -86,7 +86,9 @@ def read_present_version(workspace: Workspace, name: str, replace: bool) -> Inta
     return present
 
 
-def approve(update: Update, before: Intake | None, after: Intake, replace: bool, new_labels: bool) -> None:
+def approve(
+    update: Update, before: IngestedDataset | None, after: IngestedDataset, replace: bool, new_labels: bool
+) -> None:
     """Print what changes. Raise an error if that loses a picture or brings a label, unless the user has allowed it."""
     changes = before and compare(before, after)
     if changes:
@@ -112,7 +114,7 @@ def approve(update: Update, before: Intake | None, after: Intake, replace: bool,
         )
 
 
-def _lost_files(update: Update, before: Intake | None, after: Intake) -> list[str]:
+def _lost_files(update: Update, before: IngestedDataset | None, after: IngestedDataset) -> list[str]:
     """Return the files whose content would be in the dataset no longer, in any form."""
     contents = set(update.wanted.values())
     replaced = [name for name, digest in update.held.items() if digest not in contents]

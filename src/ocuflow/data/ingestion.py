@@ -26,7 +26,7 @@ DOUBTFUL = f"Patients are guessed from names that may count images or visits: {M
 
 
 @dataclass(frozen=True)
-class Intake:
+class IngestedDataset:
     source: Source
     modality: Modality
     manifest: pd.DataFrame
@@ -53,7 +53,7 @@ def build_manifest(
     pattern: str | None = None,
     identities: Identities | None = None,
     cache: Path | None = None,
-) -> Intake:
+) -> IngestedDataset:
     """Open every image, tell whose it is, and split. `identities` has the split rule and all that went before."""
     identities = identities or Identities()
     manifest = source.manifest.copy()
@@ -82,7 +82,7 @@ def build_manifest(
     manifest["group"] = manifest.patient.map(people.patient_key).groupby(persons).transform("first")
     images = images.assign(person=persons, split=splits, used=manifest.status == m.OK)
 
-    return Intake(
+    return IngestedDataset(
         source=source,
         modality=modality,
         manifest=manifest,
