@@ -1,12 +1,9 @@
-# `ocuflow up` applies this file on one machine, and `ocuflow deploy` on a shared Prefect server.
+# When and where ocuflow's flows run. `ocuflow up` applies this file on one machine, and `ocuflow deploy` on a shared
+# Prefect server. Both take each flow from the installed package, by the deployment's name.
 name: ocuflow
-
-pull:
-  - ocuflow.pipeline.orchestration.clone.fetch_flows: {} # from the worker's OCUFLOW_REPOSITORY
 
 deployments:
   - name: retrain
-    entrypoint: flows/retrain.py:retrain
     schedules:
       - cron: "0 2 * * *"
         timezone: UTC
@@ -20,11 +17,9 @@ deployments:
 
   # Started by `retrain`, once for each run. Under `ocuflow up`, `retrain` trains by itself.
   - name: train
-    entrypoint: flows/retrain.py:train
     work_pool:
       name: gpu
 
   - name: score
-    entrypoint: flows/score.py:score
     work_pool:
       name: cpu

@@ -1,7 +1,6 @@
 """Commands that involve Prefect."""
 
 import os
-import runpy
 from typing import Annotated
 
 import typer
@@ -23,7 +22,9 @@ def flow() -> None:
 
     workspace = Workspace.here()
     os.environ.update(prefect_settings(workspace) | dict(os.environ))
-    runpy.run_path(str(workspace.root / "flows" / "pipeline.py"))["pipeline"](workspace.root)
+    from ocuflow.flows.pipeline import pipeline  # Prefect reads its settings on import
+
+    pipeline(workspace.root)
 
 
 @app.command()

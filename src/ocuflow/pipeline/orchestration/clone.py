@@ -32,14 +32,6 @@ def repository() -> str:
     return url
 
 
-def fetch_flows() -> dict[str, str]:
-    """The pull step of prefect.yaml."""
-    branch = os.environ.get("OCUFLOW_BRANCH")
-    git(Path.cwd(), "clone", "--depth=1", *(["--branch", branch] if branch else []), repository(), "workspace")
-    os.chdir("workspace")
-    return {"directory": str(Path.cwd())}
-
-
 @dataclass(frozen=True)
 class Clone:
     root: Path

@@ -94,10 +94,8 @@ def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
 
         schedules = deploy(workspace.root)
         start("worker", "prefect", "worker", "start", "--pool=cpu", "--type=process", "--install-policy=never")
-        if ask(workspace.root, "status", "--porcelain", "--", "params.yaml", "data", "flows"):
-            out.print(
-                "Scheduled runs use what is committed, and params.yaml, data/ or flows/ has changes that are not."
-            )
+        if ask(workspace.root, "status", "--porcelain", "--", "params.yaml", "data"):
+            out.print("Scheduled runs use what is committed, and params.yaml or data/ has changes that are not.")
         out.print(
             f"MLflow:   {mlflow_url}", f"Prefect:  {prefect_url}", *(f"Schedule: {s}" for s in schedules), sep="\n"
         )
