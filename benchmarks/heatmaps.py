@@ -14,9 +14,9 @@ import numpy as np
 from ocuflow import load
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
-from ocuflow.explain.cases import Cases
+from ocuflow.explain.explained_images import ExplainedImages
 from ocuflow.explain.explainer import Explainer
-from ocuflow.explain.heat import places
+from ocuflow.explain.heatmaps import peak_and_boxes
 from ocuflow.explain.scores import score_heatmaps
 from ocuflow.pipeline.logits import stored_logits
 from ocuflow.pipeline.workspace import Workspace
@@ -31,7 +31,7 @@ def near_lesions(explainer: Explainer, folder: Path) -> str:
         boxes, framed = np.loadtxt(path.with_suffix(".txt"), ndmin=2), model.frame(path)
         if len(boxes := boxes[np.isin(boxes[:, 0], LESIONS), 1:] * np.tile(framed.size, 2)):
             heat = explainer(model.network_input(framed))[model.card.spec.findings.index("diabetes")]
-            gaps = (np.abs(boxes[:, :2] - (places(heat, framed)[0] or np.inf)) - boxes[:, 2:] / 2).clip(min=0)
+            gaps = (np.abs(boxes[:, :2] - (peak_and_boxes(heat, framed)[0] or np.inf)) - boxes[:, 2:] / 2).clip(min=0)
             hits.append(np.hypot(*gaps.T).min() <= NEAR)
     return f"{sum(hits)} of {len(hits)}"
 
@@ -53,7 +53,7 @@ if __name__ == "__main__":
     images = open_store(workspace.images(data.info.dataset), data.info.store, val.digest)
     for method in options.methods:
         start, explainer = time.perf_counter(), Explainer(model, method)
-        figures = score_heatmaps(Cases(explainer, images, predictions), {}).figures
+        figures = score_heatmaps(ExplainedImages(explainer, images, predictions), {}).figures
         shown = [f"{name} {value:.3f}" for name, value in figures.items() if "/" not in name]
         shown += [f"IDRiD {near_lesions(explainer, options.idrid)}"] if options.idrid else []
         print(f"{method:12}{', '.join(shown)} ({time.perf_counter() - start:.0f} s)", flush=True)

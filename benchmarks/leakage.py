@@ -24,7 +24,7 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.studies.cells import plan
 from ocuflow.studies.settings import SHIPPED, Study
 from ocuflow.training.augmentation import Augmentation
-from ocuflow.training.batches import Examples
+from ocuflow.training.batches import ImageDataset
 from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.loop import fit
@@ -43,9 +43,9 @@ def leaky(job: Job) -> dict[str, float]:
     pixels += [augment(pixels[row], (recipe.seed, number)) for number, row in enumerate(copied)]
     targets = np.concatenate([targets, targets[copied]])
     parts = np.split(rng.permutation(len(targets)), [int(share * len(targets)) for share in (0.73, 0.9)])
-    train, val, test = (Examples([pixels[row] for row in part], targets[part], job.size) for part in parts)
+    train, val, test = (ImageDataset([pixels[row] for row in part], targets[part], job.size) for part in parts)
 
-    def predictions(examples: Examples, logits: np.ndarray, val_logits: np.ndarray) -> dict[str, float]:
+    def predictions(examples: ImageDataset, logits: np.ndarray, val_logits: np.ndarray) -> dict[str, float]:
         calibration = calibrate(spec, val_logits, val.targets)
         return estimate(Predictions.of(spec, calibration, np.arange(len(logits)), examples.targets, logits), METRICS)
 

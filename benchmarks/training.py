@@ -24,7 +24,7 @@ from ocuflow.core.task_spec import TaskSpec
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.models import create_model
 from ocuflow.training.augmentation import Augmentation
-from ocuflow.training.batches import Batches, Examples
+from ocuflow.training.batches import Batches, ImageDataset
 from ocuflow.training.hardware import choose_hardware, native_precision
 from ocuflow.training.input_cache import cache_inputs
 from ocuflow.training.losses import Loss
@@ -70,7 +70,7 @@ def ours(model: str, size: int, count: int, folder: Path) -> Work:
     stored = images if size == 28 else list(map(Preprocessing("fundus", size), images[:count]))
     targets = (np.arange(len(stored)) % 2).astype(np.int8)[:, None]
     augment = Augmentation({"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-15, 15], "p": 1}})
-    examples = cache_inputs(network, Examples(stored, targets, size), augment, hardware, None)
+    examples = cache_inputs(network, ImageDataset(stored, targets, size), augment, hardware, None)
     batches = Batches(examples, np.random.default_rng(0).permutation(len(stored))[:count], BATCH, augment)
     trainer = Trainer(network, Recipe(), hardware, steps=10**6)
     loss = Loss(TaskSpec("binary", ("a",)), torch.from_numpy(targets)).to(hardware.device)

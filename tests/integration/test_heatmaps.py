@@ -16,8 +16,8 @@ from ocuflow.data.sample import RADIUS, SIDE
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
 from ocuflow.explain.cams import heatmaps
-from ocuflow.explain.heat import combine, places
-from ocuflow.explain.layers import choose_taps
+from ocuflow.explain.heatmaps import combine_maps, peak_and_boxes
+from ocuflow.explain.layers import choose_target_layers
 from ocuflow.inference.preprocessing import GRID, Framed, Preprocessing, resize
 from ocuflow.models import create_model
 from ocuflow.models.inputs import Normalise
@@ -48,11 +48,11 @@ def test_each_method_is_the_librarys_on_the_whole_network(method):
 @pytest.mark.parametrize(("size", "layer"), [(384, "layer4"), (224, "layer3"), (96, "layer2")])
 def test_the_layer_is_the_deepest_that_is_fine_enough(size, layer):
     network = create_model("pcrnet18", 2, size)
-    assert [tap.layer for tap in choose_taps(network, size)] == [network.get_submodule(layer)]
+    assert [tap.layer for tap in choose_target_layers(network, size)] == [network.get_submodule(layer)]
 
 
 def test_a_resnets_feature_is_drawn_where_it_looks():
-    [tap], features = choose_taps(create_model("resnet18", 2, 384), 384), torch.zeros(1, 1, 12, 12)
+    [tap], features = choose_target_layers(create_model("resnet18", 2, 384), 384), torch.zeros(1, 1, 12, 12)
     features[0, 0, 6, 6] = 1  # centred on pixel 6 x 32, the middle of the image
     assert torch.equal(tap.grid(features), tap.grid(features).flip(2, 3))
 
@@ -62,15 +62,15 @@ def test_a_map_without_evidence_is_finite_and_has_no_peak():
     network.head[-1].weight.data.zero_()
     heat = heatmaps(network, np.eye(2), np.zeros((1, 32, 32, 3), np.uint8), "hirescam")[0, 0]
     assert not heat.any()
-    assert not combine([np.full((1, 4, 4), np.nan)]).any()
-    assert places(heat, Framed(heat, (0, 0, 32, 32), (32, 32))) == (None, [])
+    assert not combine_maps([np.full((1, 4, 4), np.nan)]).any()
+    assert peak_and_boxes(heat, Framed(heat, (0, 0, 32, 32), (32, 32))) == (None, [])
 
 
 @given(st.integers(0, 15), st.integers(3, 12), st.integers(0, 900), st.integers(200, 3000))
 def test_a_hot_cell_is_placed_in_the_original(column, row, left, side):
     heat, top = np.zeros((16, 16), np.float32), -side / 8  # the circle is cut off at the top and bottom
     heat[row, column] = 1
-    (x, y), [box] = places(heat, Framed(heat, (left, top, side, side), (2 * left + side, int(0.75 * side))))
+    (x, y), [box] = peak_and_boxes(heat, Framed(heat, (left, top, side, side), (2 * left + side, int(0.75 * side))))
     assert (x, y) == pytest.approx((left + (column + 0.5) * side / 16, top + (row + 0.5) * side / 16), abs=side / 30)
     assert box[0] <= x <= box[2] < box[0] + side / 8
     assert box[1] <= y <= box[3] < box[1] + side / 8

@@ -17,7 +17,7 @@ from ocuflow.models import CLASSICAL, MODELS, create_model, restore_model
 from ocuflow.models.attention import ATTENTION
 from ocuflow.packaging.graphs import export_onnx
 from ocuflow.pipeline.workspace.params import editing
-from ocuflow.training.batches import Examples
+from ocuflow.training.batches import ImageDataset
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.loop import fit
 from ocuflow.training.recipe import Recipe
@@ -56,7 +56,7 @@ class Forgetful:
 def test_a_step_a_package_and_a_heatmap(tmp_path, name, options):
     torch.manual_seed(0)
     size = 64 if "patch" in name or name in ("resmlp_12_224", "mixer_s16_224", "pvt_v2_b1") else SIZE
-    network, examples = create_model(name, 2, size, **options), Examples(PIXELS, TARGETS, size)
+    network, examples = create_model(name, 2, size, **options), ImageDataset(PIXELS, TARGETS, size)
     before = {key: value.clone() for key, value in network.state_dict().items()}
     recipe = Recipe(epochs=1, batch_size=2, lr=1e-4, schedule="constant", device="cpu")
     fit(network, BINARY, examples, examples, recipe, lambda logits: 0.0, Forgetful())
@@ -88,7 +88,7 @@ def test_every_attention_block_trains_and_exports(tmp_path):
     blocks = [make(64, 12) for make in ATTENTION.values()]
     head = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(64, 2)
     network = torch.nn.Sequential(torch.nn.Conv2d(3, 64, 4, 4), *blocks, *head)
-    examples, before = Examples(PIXELS, TARGETS, 48), [copy.deepcopy(list(block.parameters())) for block in blocks]
+    examples, before = ImageDataset(PIXELS, TARGETS, 48), [copy.deepcopy(list(block.parameters())) for block in blocks]
     recipe = Recipe(epochs=1, batch_size=2, schedule="constant", device="cpu")
     fit(network, BINARY, examples, examples, recipe, lambda logits: 0.0, Forgetful())
     assert not any(all(map(torch.equal, old, block.parameters())) for old, block in zip(before, blocks, strict=True))

@@ -12,7 +12,7 @@ from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.sample import draw_eye
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
-from ocuflow.explain.overlays import jpeg
+from ocuflow.explain.overlays import encode_jpeg
 from ocuflow.inference.files import HEATMAP_MARK
 from ocuflow.inference.patients import per_patient
 from ocuflow.pipeline.loading import open_registry
@@ -278,7 +278,7 @@ def test_an_overlay_replaces_only_an_overlay(exported, grade, tmp_path):
     save(tmp_path / "1_left.png", fundus(2))
     grade("--heatmaps", "maps")
     [overlay] = (tmp_path / "maps").iterdir()
-    overlay.write_bytes(jpeg(np.asarray(Image.open(overlay))))  # without the mark, as 0.2.1 wrote it
+    overlay.write_bytes(encode_jpeg(np.asarray(Image.open(overlay))))  # without the mark, as 0.2.1 wrote it
     grade("--heatmaps", "maps")
     assert read_csv(tmp_path / "results.csv").image.tolist() == ["1_left.png"]
     assert Image.open(overlay).info["comment"] == HEATMAP_MARK

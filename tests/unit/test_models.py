@@ -16,7 +16,7 @@ from support import save
 from ocuflow.core.errors import OcuflowError
 from ocuflow.models import CLASSICAL, create_model
 from ocuflow.models.attention import ATTENTION, RIR
-from ocuflow.models.cost import cost
+from ocuflow.models.cost import count_parameters_and_macs
 from ocuflow.models.pcr import EPGA, PRM, PCRUnit, Variant, context, expert_prior, percentile
 from ocuflow.models.pretrained import create_pretrained, load_pretrained, weights_file
 
@@ -101,7 +101,7 @@ def test_each_variant_by_hand(options, gates):
     ],
 )
 def test_what_each_variant_adds_to_resnet18(options, more):
-    assert cost(create_model("pcrnet18", 4, 28, **options), 28)[0] == 11_170_884 + more
+    assert count_parameters_and_macs(create_model("pcrnet18", 4, 28, **options), 28)[0] == 11_170_884 + more
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_what_each_variant_adds_to_resnet18(options, more):
     [("pcrnet18", 11.175, 0.458), ("resnet18+se", 11.260, 0.458), ("resnet18+srm", 11.178, 0.458)],
 )
 def test_costs_beside_table_7(name, millions, billions):
-    parameters, multiply_adds = cost(create_model(name, 4, 28), 28)
+    parameters, multiply_adds = count_parameters_and_macs(create_model(name, 4, 28), 28)
     assert (parameters / 1e6, multiply_adds / 1e9) == pytest.approx((millions, billions), abs=0.002)
 
 

@@ -12,7 +12,7 @@ from ocuflow.models import create_model
 from ocuflow.models.inputs import on_pixels
 from ocuflow.pipeline.config import read_yaml
 from ocuflow.training.augmentation import Augmentation
-from ocuflow.training.batches import Batches, Examples, epoch_order
+from ocuflow.training.batches import Batches, ImageDataset, epoch_order
 from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.distributed import DistributedContext
 from ocuflow.training.hardware import choose_hardware
@@ -26,7 +26,7 @@ from ocuflow.training.warps import warp
 
 AUGMENT = {"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-20, 20], "p": 1}}
 TARGETS = (np.arange(40) % 2).astype(np.int8)[:, None]
-EXAMPLES = Examples([fundus(i, *["exudates"] * t) for i, t in enumerate(TARGETS[:, 0])], TARGETS, 32)
+EXAMPLES = ImageDataset([fundus(i, *["exudates"] * t) for i, t in enumerate(TARGETS[:, 0])], TARGETS, 32)
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
@@ -122,7 +122,9 @@ def test_a_mistaken_augmentation_is_an_error(settings, message):
 
 def test_an_epoch_sees_every_image_once_or_every_class_equally():
     targets = (np.arange(3001) < 150).astype(np.int8)[:, None]
-    batches = Batches(Examples(np.zeros((3001, 4, 4, 3), np.uint8), targets, 4), epoch_order(targets, 0, 0, False), 30)
+    batches = Batches(
+        ImageDataset(np.zeros((3001, 4, 4, 3), np.uint8), targets, 4), epoch_order(targets, 0, 0, False), 30
+    )
     assert sorted(batches.order) == list(range(3001))
     assert sorted({len(batches[i][0]) for i in range(len(batches))}) == [30, 31]
     assert targets[epoch_order(targets, 0, 0, balance=True)].mean() == pytest.approx(0.5, abs=0.03)
@@ -153,7 +155,7 @@ def test_images_grow_to_their_full_size(tmp_path):
     assert [grown_size(160, 384, epoch, 7) for epoch in range(7)] == [160, 192, 224, 288, 320, 384, 384]
     network, sides = create_model("pcrnet18", 2, 160), []
     network.conv1.register_forward_pre_hook(lambda module, x: sides.append(x[0].shape[-1]) if module.training else None)
-    examples = Examples(EXAMPLES.images, TARGETS[:4], 160)
+    examples = ImageDataset(EXAMPLES.images, TARGETS[:4], 160)
     recipe = Recipe(epochs=2, start_size=96, device="cpu", schedule="constant")
     history = fit(
         network, BINARY, examples, examples, recipe, lambda logits: -len(sides), Checkpoint(tmp_path / "c.pt", "a")

@@ -53,12 +53,12 @@ def models(
     """List networks, with parameters and multiply-adds an image."""
     from ocuflow.core.console import progress
     from ocuflow.models import MODELS, create_model
-    from ocuflow.models.cost import cost
+    from ocuflow.models.cost import count_parameters_and_macs
     from ocuflow.reporting.tables import print_table
 
     def sizes(name: str) -> tuple[str, ...]:
         try:
-            found = cost(create_model(name, classes, image_size), image_size)
+            found = count_parameters_and_macs(create_model(name, classes, image_size), image_size)
         except (RuntimeError, AssertionError):
             return ("images too small", "")
         return (f"{found[0]:,}", f"{found[1] / 1e9:.3f}") if found else ("by its data", "")

@@ -15,8 +15,8 @@ from scipy.special import softmax
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocuflow.explain.heat import combine
-from ocuflow.explain.layers import Tap, as_input, forward_tapped, gradient
+from ocuflow.explain.heatmaps import combine_maps
+from ocuflow.explain.layers import TargetLayer, as_input, forward_tapped, gradient
 from ocuflow.explain.methods import Method
 
 FORMULAS = {"grad-cam": GradCAM, "grad-cam++": GradCAMPlusPlus, "hirescam": HiResCAM}
@@ -40,7 +40,7 @@ def heatmaps(network: nn.Module, contrasts: np.ndarray, pixels: np.ndarray, meth
             maps = gaussian_filter(maps.clip(min=0), 1, axes=(2, 3))
         maps = maps * grid[0, 0].size  # per area, so that layers of any fineness can be added
         evidence.append(_padded(maps, x.shape[-1]) if getattr(network, "unpadded", False) else maps)
-    return np.stack([combine(parts) for parts in zip(*evidence, strict=True)])
+    return np.stack([combine_maps(parts) for parts in zip(*evidence, strict=True)])
 
 
 def embeddings(network: nn.Module, pixels: np.ndarray) -> np.ndarray:
@@ -72,5 +72,5 @@ def _padded(maps: np.ndarray, image_size: int) -> np.ndarray:
     return F.pad(F.interpolate(torch.from_numpy(maps), scale_factor=2, mode="bilinear"), (lost,) * 4).numpy()
 
 
-def _array(tap: Tap, features: Tensor) -> np.ndarray:
+def _array(tap: TargetLayer, features: Tensor) -> np.ndarray:
     return tap.grid(features).detach().float().cpu().numpy()

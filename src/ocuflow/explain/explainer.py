@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ocuflow.explain.heat import combine
+from ocuflow.explain.heatmaps import combine_maps
 from ocuflow.explain.methods import Method
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Explainer:
         """Findings x h x w, for a network's input and, if it has been run already, the evidence that it gave."""
         if self.packaged:
             parts = evidence or self.model.network(pixels)[1]
-            return combine([np.tensordot(self.contrasts.T, part, 1) for part in parts])
+            return combine_maps([np.tensordot(self.contrasts.T, part, 1) for part in parts])
         from ocuflow.explain.cams import heatmaps
 
         with self._turn:

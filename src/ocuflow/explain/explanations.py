@@ -14,8 +14,8 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.core.parallel import parallel_map
 from ocuflow.core.storage import fingerprint
 from ocuflow.explain.explainer import Explainer
-from ocuflow.explain.heat import places
-from ocuflow.explain.overlays import colours, fitted, is_overlay, jpeg, on_original, overlay, overlay_jpeg
+from ocuflow.explain.heatmaps import peak_and_boxes
+from ocuflow.explain.overlays import colours, encode_jpeg, is_overlay, on_original, overlay, overlay_jpeg, shrink_to_fit
 from ocuflow.inference.decoding.images import UnreadableImage, decode
 from ocuflow.inference.files import HEATMAP_NAME
 from ocuflow.inference.listing import as_text
@@ -37,7 +37,7 @@ class Explanations:
     for_page: bool
     rows: list[tuple[object, ...]] = field(default_factory=list)
     photos: dict[str, bytes] = field(default_factory=dict)  # for the page, by image
-    heats: dict[tuple[str, str], bytes] = field(default_factory=dict)  # likewise, by image and finding
+    heatmaps: dict[tuple[str, str], bytes] = field(default_factory=dict)  # likewise, by image and finding
 
     def read_all(self, files: Mapping[str, Path]) -> Iterator["ImageResult"]:
         """Return a reading of each file, and keep its explanation under the file's key."""
@@ -58,7 +58,7 @@ class Explanations:
         except UnreadableImage:  # an older model reads with its own code, and its answer stands without a picture
             return reading
         if self.for_page:
-            self.photos[image] = jpeg(fitted(original, PAGE_SIDE), 70)
+            self.photos[image] = encode_jpeg(shrink_to_fit(original, PAGE_SIDE), 70)
         if reading.status == "ok":
             self._explain(image, original, reading)
         return reading
@@ -75,7 +75,7 @@ class Explanations:
         for column, (finding, heat) in enumerate(zip(card.spec.findings, maps, strict=True)):
             if finding in card.calibration.unjudged:
                 continue
-            peak, boxes = places(heat, framed)
+            peak, boxes = peak_and_boxes(heat, framed)
             moved = on_original(heat, framed)
             file = ""
             if self.folder:
@@ -83,7 +83,7 @@ class Explanations:
                 target.write_bytes(overlay_jpeg(overlay(original, moved)))
                 file = as_text(target)
             if self.for_page and calls[column] and peak and column in card.spec.marked:
-                self.heats[image, finding] = jpeg(colours(moved), 70)
+                self.heatmaps[image, finding] = encode_jpeg(colours(moved), 70)
             listed = ";".join(" ".join(map(str, box)) for box in boxes) or EMPTY
             self.rows.append((image, finding, *(peak or (None, None)), listed, file))
 

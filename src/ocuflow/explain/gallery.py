@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ocuflow.core.storage import write_json
-from ocuflow.explain.cases import Cases
-from ocuflow.explain.heat import smooth
-from ocuflow.explain.overlays import colours, jpeg, overlay
+from ocuflow.explain.explained_images import ExplainedImages
+from ocuflow.explain.heatmaps import smooth
+from ocuflow.explain.overlays import colours, encode_jpeg, overlay
 from ocuflow.inference.preprocessing import resize
 
 OUTCOMES = {"True positive": (1, 1), "False negative": (1, 0), "False positive": (0, 1), "True negative": (0, 0)}
@@ -20,7 +20,7 @@ CAPTION = 20
 PAGE_SIDE = 320
 
 
-def write_gallery(cases: Cases, folder: Path) -> None:
+def write_gallery(cases: ExplainedImages, folder: Path) -> None:
     """A sheet per disease, with a row per outcome, most confident first; and the same cases for the report."""
     folder.mkdir(parents=True, exist_ok=True)
     predictions, entries = cases.predictions, []
@@ -38,7 +38,7 @@ def write_gallery(cases: Cases, folder: Path) -> None:
                 sheet.paste(Image.fromarray(np.hstack([picture, overlay(picture, heat)])), (left, top + CAPTION))
                 pen.text((left + TILE + 4, top + 3), f"probability {probabilities[row]:.2f}", "black", font_size=13)
                 layers = resize(cases.images[row], min(PAGE_SIDE, len(cases.images[row]))), colours(heat)
-                photo, colour = (base64.b64encode(jpeg(layer)).decode() for layer in layers)
+                photo, colour = (base64.b64encode(encode_jpeg(layer)).decode() for layer in layers)
                 entries.append(
                     {"finding": finding, "outcome": outcome, "probability": float(probabilities[row]), "of": len(rows)}
                     | {"photo": photo, "heat": colour if heat.any() else ""}

@@ -31,7 +31,7 @@ def _centred(features: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Tap:
+class TargetLayer:
     """A layer, and how its output lies on the image."""
 
     layer: nn.Module
@@ -51,17 +51,17 @@ def gradient(score: Tensor, features: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=4)
-def choose_taps(network: nn.Module, image_size: int) -> list[Tap]:
+def choose_target_layers(network: nn.Module, image_size: int) -> list[TargetLayer]:
     """The deepest stage or block that is fine enough and reaches the logits; in a blend, one for each member."""
     if hasattr(network, "members"):
-        return [tap for member in network.members for tap in choose_taps(*member.sized)]  # type: ignore[union-attr]
+        return [tap for member in network.members for tap in choose_target_layers(*member.sized)]  # type: ignore[union-attr]
     if hasattr(network, "explained_at"):
-        return [Tap(*network.explained_at)]  # type: ignore[misc]
+        return [TargetLayer(*network.explained_at)]  # type: ignore[misc]
     sides = dict(_reaching(network.eval(), image_size))
     fine = [layer for layer, side in sides.items() if side >= min(FINE, max(sides.values()))]
     if fine and isinstance(network, ResNet):
-        return [Tap(fine[0], _centred, strided=fine[0] is not network.layer4)]
-    return [Tap(layer) for layer in fine[:1]]
+        return [TargetLayer(fine[0], _centred, strided=fine[0] is not network.layer4)]
+    return [TargetLayer(layer) for layer in fine[:1]]
 
 
 def _reaching(network: nn.Module, image_size: int) -> Iterator[tuple[nn.Module, int]]:
@@ -84,7 +84,7 @@ def _has_positions(grid: Tensor) -> bool:
     return grid.ndim == 4 and grid.shape[2] == grid.shape[3] > 1
 
 
-def exact_taps(network: nn.Module, image_size: int) -> list[tuple[Tap, Tensor]]:
+def constant_cam_weights(network: nn.Module, image_size: int) -> list[tuple[TargetLayer, Tensor]]:
     """Each tap with Grad-CAM's weights, outputs x channels, if those are the same for every image; else none."""
     tapped, logits = forward_tapped(network, _noise(network, 2, image_size))
     found = []
@@ -93,14 +93,14 @@ def exact_taps(network: nn.Module, image_size: int) -> list[tuple[Tap, Tensor]]:
         if not weights.any() or (weights[0] - weights[1]).abs().max() > 1e-4 * weights.abs().max():
             return []
         found.append((tap, weights[0]))
-    return found if choose_taps(network, image_size) else []
+    return found if choose_target_layers(network, image_size) else []
 
 
-def forward_tapped(network: nn.Module, x: Tensor) -> tuple[list[tuple[Tap, Tensor]], Tensor]:
+def forward_tapped(network: nn.Module, x: Tensor) -> tuple[list[tuple[TargetLayer, Tensor]], Tensor]:
     """One pass, with gradients recorded from the taps on. A network without a feature map gives its input."""
     network.eval().requires_grad_(False)
-    if not (taps := choose_taps(network, x.shape[-1])):
-        return [(Tap(nn.Identity()), x)], network(x.requires_grad_())
+    if not (taps := choose_target_layers(network, x.shape[-1])):
+        return [(TargetLayer(nn.Identity()), x)], network(x.requires_grad_())
     kept: dict[nn.Module, Tensor] = {}
 
     def keep(module: nn.Module, _inputs: object, output: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ocuflow.explain.heat import smooth
+from ocuflow.explain.heatmaps import smooth
 from ocuflow.inference.files import HEATMAP_MARK
 from ocuflow.inference.preprocessing import GRID, Framed
 
@@ -36,20 +36,20 @@ def on_original(heat: np.ndarray, framed: Framed) -> np.ndarray:
     )
 
 
-def fitted(pixels: np.ndarray, side: int) -> np.ndarray:
+def shrink_to_fit(pixels: np.ndarray, side: int) -> np.ndarray:
     """No larger than `side`, in its own proportions."""
     scale = min(1, side / max(pixels.shape[:2]))
     return cv2.resize(pixels, [max(1, round(scale * n)) for n in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
 
 
-def jpeg(pixels: np.ndarray, quality: int = 80) -> bytes:
+def encode_jpeg(pixels: np.ndarray, quality: int = 80) -> bytes:
     bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
 def overlay_jpeg(pixels: np.ndarray) -> bytes:
     """Return a JPEG with the comment that keeps it from being taken for a photograph."""
-    content = jpeg(pixels)
+    content = encode_jpeg(pixels)
     comment = b"\xff\xfe" + (len(HEATMAP_MARK) + 2).to_bytes(2) + HEATMAP_MARK
     return content[:JFIF_LENGTH] + comment + content[JFIF_LENGTH:]
 
@@ -61,4 +61,4 @@ def is_overlay(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(TABLES_LENGTH)
     pixel = np.zeros((1, 1, 3), np.uint8)
-    return head in (overlay_jpeg(pixel)[:TABLES_LENGTH], jpeg(pixel)[:TABLES_LENGTH])
+    return head in (overlay_jpeg(pixel)[:TABLES_LENGTH], encode_jpeg(pixel)[:TABLES_LENGTH])

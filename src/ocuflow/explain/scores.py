@@ -9,8 +9,8 @@ from scipy.stats import rankdata
 
 from ocuflow.core.parallel import parallel_map
 from ocuflow.evaluation.summary import HeatScores, Located
-from ocuflow.explain.cases import Cases
-from ocuflow.explain.heat import HOT, smooth
+from ocuflow.explain.explained_images import ExplainedImages
+from ocuflow.explain.heatmaps import HOT, smooth
 from ocuflow.inference.card import Card
 from ocuflow.inference.preprocessing import GRID, brightest_channel, resize
 
@@ -22,7 +22,7 @@ RIM = 0.1  # of the radius
 MARKED_IMAGES = 100  # of each finding
 
 
-def score_heatmaps(cases: Cases, marks: dict[str, dict[int, np.ndarray]]) -> HeatScores:
+def score_heatmaps(cases: ExplainedImages, marks: dict[str, dict[int, np.ndarray]]) -> HeatScores:
     spec = cases.predictions.spec
     each = math.ceil(REMOVAL_IMAGES / len(spec.marked))
     pairs = [(row, column) for column in spec.marked for row in cases.diseased(column, each)]
@@ -35,7 +35,7 @@ def score_heatmaps(cases: Cases, marks: dict[str, dict[int, np.ndarray]]) -> Hea
     return HeatScores(cases.explainer.method, faithfulness(cases, pairs), sanity(cases, few), shortcuts(cases), located)
 
 
-def faithfulness(cases: Cases, pairs: list[tuple[int, int]]) -> float:
+def faithfulness(cases: ExplainedImages, pairs: list[tuple[int, int]]) -> float:
     """How much further the probability falls when the hottest regions are blurred away than when random ones are."""
     model, card = cases.explainer.model, cases.explainer.card
 
@@ -62,7 +62,7 @@ def _blur(image: np.ndarray) -> np.ndarray:
     return cv2.resize(small, image.shape[1::-1])
 
 
-def sanity(cases: Cases, pairs: list[tuple[int, int]]) -> float:
+def sanity(cases: ExplainedImages, pairs: list[tuple[int, int]]) -> float:
     """How little the maps agree, by rank, with those of the same network with each layer's weights shuffled."""
     import torch
 
@@ -84,7 +84,7 @@ def sanity(cases: Cases, pairs: list[tuple[int, int]]) -> float:
     return _mean(changes)
 
 
-def shortcuts(cases: Cases) -> dict[str, float]:
+def shortcuts(cases: ExplainedImages) -> dict[str, float]:
     """For each finding, the share of the hot regions' heat that lies outside the fundus or on its rim."""
     shares = {}
     for column in cases.predictions.spec.marked:
@@ -107,7 +107,7 @@ def interior(pixels: np.ndarray, card: Card) -> np.ndarray:
     return (np.hypot(x, y) < 1 - RIM) & (rows >= top + margin) & (rows < top + height - margin)
 
 
-def localisation(cases: Cases, column: int, marks: dict[int, np.ndarray]) -> Located:
+def localisation(cases: ExplainedImages, column: int, marks: dict[int, np.ndarray]) -> Located:
     """How often the peak lands on a mark, and how often a random point of the interior would. An empty map misses."""
     hits, chances = [], []
     for (row, marked), heat in zip(marks.items(), map(smooth, cases.maps(marks, column)), strict=True):

@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from ocuflow.models.classical import Classical
 
 
-def cost(network: nn.Module, image_size: int) -> tuple[int, int] | None:
+def count_parameters_and_macs(network: nn.Module, image_size: int) -> tuple[int, int] | None:
     """Parameters, and multiply-adds for one image. None for a classical learner, whose size depends on its data."""
     if isinstance(network, Classical):
         return None

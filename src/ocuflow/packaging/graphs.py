@@ -10,14 +10,14 @@ import torch
 from onnx import compose, helper
 from torch import Tensor, nn
 
-from ocuflow.explain.layers import Tap, exact_taps
+from ocuflow.explain.layers import TargetLayer, constant_cam_weights
 from ocuflow.models.inputs import on_pixels
 
 
 class WithEvidence(nn.Module):
     """Behind a linear head, Grad-CAM's weights are constants, and its maps cost the network one small product."""
 
-    def __init__(self, model: nn.Module, taps: list[tuple[Tap, Tensor]]) -> None:
+    def __init__(self, model: nn.Module, taps: list[tuple[TargetLayer, Tensor]]) -> None:
         super().__init__()
         self.model, self.taps = model, taps
 
@@ -38,7 +38,7 @@ def export_onnx(network: nn.Module, image_size: int, path: Path) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     example = torch.zeros(2, image_size, image_size, 3, dtype=torch.uint8)  # one image would freeze the batch size
     model = on_pixels(network).to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-    taps = exact_taps(network, image_size)
+    taps = constant_cam_weights(network, image_size)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             WithEvidence(model, taps).eval(),

@@ -66,12 +66,12 @@ def _shortcuts(challenger: Contender, cohort: Cohort, predictions: Predictions) 
     """As measured when the version was packaged; for a package of format 1, now."""
     if measured := Evaluation.read(challenger.package).heatmaps:
         return measured.shortcuts
-    from ocuflow.explain.cases import Cases
+    from ocuflow.explain.explained_images import ExplainedImages
     from ocuflow.explain.explainer import Explainer
     from ocuflow.explain.scores import shortcuts
 
     images = Files(cohort.root, cohort.images.image.tolist(), challenger.model.card.preprocessing)
-    return shortcuts(Cases(Explainer(challenger.model), images, predictions))
+    return shortcuts(ExplainedImages(Explainer(challenger.model), images, predictions))
 
 
 def _agreement(challenger: Contender, cohort: Cohort, predictions: Predictions) -> Check:

@@ -7,7 +7,7 @@ import numpy as np
 from ocuflow.core.task_spec import UNKNOWN
 from ocuflow.data.archives import locate
 from ocuflow.evaluation.bootstrap import Interval, resample
-from ocuflow.explain.overlays import jpeg
+from ocuflow.explain.overlays import encode_jpeg
 from ocuflow.inference.preprocessing import resize
 from ocuflow.pipeline.scoring import contender, unseen_test
 from ocuflow.pipeline.workspace import Workspace
@@ -44,7 +44,9 @@ def compare_to_champion(
         "metrics": {n: [Interval.of(draws) for draws in (ours[n], theirs[n], ours[n] - theirs[n])] for n in names},
         "cases": [
             {
-                "photo": jpeg(resize(pair[0].model.frame(locate(cohort.root, cohort.images.image[row])).pixels, SIDE)),
+                "photo": encode_jpeg(
+                    resize(pair[0].model.frame(locate(cohort.root, cohort.images.image[row])).pixels, SIDE)
+                ),
                 "finding": new.spec.findings[column],
                 "truth": new.targets[row, column] == 1,
                 "won": won[row, column],

@@ -19,11 +19,11 @@ from ocuflow.models.pretrained import create_pretrained, weights_file
 from ocuflow.pipeline.config import Config
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.inputs import named_files, own_modules
-from ocuflow.training.batches import Examples
+from ocuflow.training.batches import ImageDataset
 from ocuflow.training.checkpoint import Checkpoint
-from ocuflow.training.distributed import SOLO, DistributedContext
+from ocuflow.training.distributed import SINGLE_PROCESS, DistributedContext
 from ocuflow.training.hardware import choose_hardware
-from ocuflow.training.loop import Epoch, fit
+from ocuflow.training.loop import EpochMetrics, fit
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.trainer import predict_logits
 
@@ -67,10 +67,10 @@ class Job:
             self.data.info, self.parameters, code_fingerprint("models/*.py", "training/*.py", "pipeline/jobs.py")
         )
 
-    def examples(self, split: str) -> Examples:
+    def examples(self, split: str) -> ImageDataset:
         info = self.data.info
         images = open_store(self.workspace.images(info.dataset), info.store, self.data.split(split).digest)
-        return Examples(images, self.data.targets(split), self.size)
+        return ImageDataset(images, self.data.targets(split), self.size)
 
     def network(self) -> nn.Module:
         """As training starts."""
@@ -85,7 +85,9 @@ class Job:
                 _check_shapes(network, name, outputs, size)
         return network
 
-    def train(self, checkpoint_name: str, team: DistributedContext = SOLO) -> tuple[nn.Module, list[Epoch]]:
+    def train(
+        self, checkpoint_name: str, distributed: DistributedContext = SINGLE_PROCESS
+    ) -> tuple[nn.Module, list[EpochMetrics]]:
         """The test split is not opened."""
         checkpoint = Checkpoint(self.workspace.cache / "checkpoints" / f"{checkpoint_name}.pt", self.fingerprint)
         if os.environ.get("OCUFLOW_SHARE_CHECKPOINTS"):
@@ -95,13 +97,13 @@ class Job:
         network, train, val = self.network(), self.examples("train"), self.examples("val")
         (scratch := self.workspace.cache).mkdir(parents=True, exist_ok=True)
         spec = self.data.info.spec
-        return network, fit(network, spec, train, val, self.recipe, self.score, checkpoint, team, scratch)
+        return network, fit(network, spec, train, val, self.recipe, self.score, checkpoint, distributed, scratch)
 
     def score(self, val_logits: np.ndarray) -> float:
         return selection_score(self.data.validated(val_logits), self.data.info.metric)
 
     def tested(
-        self, network: nn.Module, sensitivity: float | None = None, test: tuple[Examples, np.ndarray] | None = None
+        self, network: nn.Module, sensitivity: float | None = None, test: tuple[ImageDataset, np.ndarray] | None = None
     ) -> Predictions:
         """Calibrate on the validation split. Score the test split, or other examples with their patients."""
         hardware = choose_hardware(precision="fp32")  # as the packaged model computes

@@ -18,7 +18,7 @@ from ocuflow.evaluation.bootstrap import intervals
 from ocuflow.evaluation.metrics import estimate, selection_score
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.summary import Evaluation, case_counts, slice_results
-from ocuflow.explain.cases import Cases
+from ocuflow.explain.explained_images import ExplainedImages
 from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.gallery import write_gallery
 from ocuflow.explain.scores import score_heatmaps
@@ -74,7 +74,9 @@ def complete(workspace: Workspace, name: str, data: TaskData, candidate: Candida
     digests = data.split("test").digest
     SeenImages(np.array(candidate.seen, "S32"), np.array(digests, "S32"), test.probabilities).write(package)
 
-    cases = Cases(Explainer(Model(package)), open_store(workspace.images(info.dataset), info.store, digests), test)
+    cases = ExplainedImages(
+        Explainer(Model(package)), open_store(workspace.images(info.dataset), info.store, digests), test
+    )
     evaluation = Evaluation(
         metric=info.metric,
         selection=selection_score(val, info.metric),

@@ -8,7 +8,7 @@ from torch import nn
 from ocuflow.core.console import out
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.metrics import selection_score
-from ocuflow.models.cost import cost
+from ocuflow.models.cost import count_parameters_and_macs
 from ocuflow.packaging.graphs import export_onnx
 from ocuflow.pipeline.jobs import Job
 from ocuflow.pipeline.logits import stored_logits
@@ -23,7 +23,7 @@ MAX_SHIFT = 0.01  # of a probability, on average
 def write_network(job: Job, network: nn.Module, path: Path, allow_int8: bool) -> str:
     """Write the quickest form that answers the validation split as the exact one does, and return its precision."""
     export_onnx(network, job.size, path)
-    if not allow_int8 or (cost(network, job.size) or (0, 0))[1] < WORTHWHILE:
+    if not allow_int8 or (count_parameters_and_macs(network, job.size) or (0, 0))[1] < WORTHWHILE:
         return "fp32"
     from ocuflow.packaging.int8 import quantised  # slow to import
 

@@ -9,7 +9,7 @@ from ocuflow.data.archives import locate
 from ocuflow.data.audit import copy_pairs
 from ocuflow.data.checking import CheckResult
 from ocuflow.data.manifest import BAD, MISSING, OK, SPLITS, causes
-from ocuflow.explain.overlays import fitted, jpeg
+from ocuflow.explain.overlays import encode_jpeg, shrink_to_fit
 from ocuflow.inference.decoding.images import UnreadableImage, decode
 from ocuflow.reporting.counts import count_rows, findings_of
 from ocuflow.reporting.pages import data_uri, write_page
@@ -60,7 +60,7 @@ def write_audit_page(checked: CheckResult, name: str, path: Path) -> None:
             pixels = decode(locate(ingested.source.root, image), THUMBNAIL).pixels
         except UnreadableImage:
             return ""
-        return data_uri(jpeg(fitted(pixels, THUMBNAIL)))
+        return data_uri(encode_jpeg(shrink_to_fit(pixels, THUMBNAIL)))
 
     write_page(
         path,

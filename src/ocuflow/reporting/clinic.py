@@ -67,7 +67,7 @@ def _images(table: pd.DataFrame, people: pd.DataFrame, diseases: list[str], expl
             "eye": eyes.get(name, ""),
             "photo": explained.photos.get(name),
             "answers": answers,
-            "heats": {key[1]: explained.heats[key] for key in keys if key in explained.heats},
+            "heats": {key[1]: explained.heatmaps[key] for key in keys if key in explained.heatmaps},
         }
     return images
 

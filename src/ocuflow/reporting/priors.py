@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ocuflow.explain.cases import Cases
+from ocuflow.explain.explained_images import ExplainedImages
 from ocuflow.explain.layers import as_input
 from ocuflow.models.pcr import GATES, PCRUnit
 from ocuflow.reporting.figures import panels
@@ -32,7 +32,7 @@ def pcr_maps(network: nn.Module, pixels: np.ndarray) -> dict[str, dict[str, np.n
     return maps
 
 
-def write_priors(cases: Cases, folder: Path) -> None:
+def write_priors(cases: ExplainedImages, folder: Path) -> None:
     if not cases.explainer.card.architecture.startswith("pcrnet"):
         return
     if not any(isinstance(module, PCRUnit) for module in cases.explainer.network.modules()):

@@ -22,7 +22,7 @@ from ocuflow.pipeline.jobs import Job
 from ocuflow.pipeline.stages.label import require_two_classes, task_data
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.studies.settings import Study
-from ocuflow.training.batches import Examples
+from ocuflow.training.batches import ImageDataset
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Cell:
         if self.outside:
             root, images = self.outside
             files = Files(root, images.image.tolist(), info.preprocessing)
-            test = Examples(files, targets_of(images, info.spec), job.size), images.group.to_numpy()
+            test = ImageDataset(files, targets_of(images, info.spec), job.size), images.group.to_numpy()
         predictions = job.tested(job.train(f"study-{self.key}")[0], self.sensitivity, test)
         with atomic(self.path) as partial, partial.open("wb") as file:
             np.savez(

@@ -12,7 +12,7 @@ import pandas as pd
 from ocuflow.core.frames import write_csv
 from ocuflow.evaluation.metrics import estimate
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.models.cost import cost
+from ocuflow.models.cost import count_parameters_and_macs
 from ocuflow.reporting.pages import number, write_page
 from ocuflow.studies.cells import Cell
 from ocuflow.studies.settings import Study
@@ -41,7 +41,10 @@ def summarise(study: Study, cells: Sequence[Cell]) -> pd.DataFrame:
         for metric in metrics:
             record |= {metric: figures[metric].mean(skipna=False), f"{metric}_sd": figures[metric].std(skipna=False)}
             record |= {f"{metric}_paper": paper[metric]} if metric in paper else {}
-        record["parameters"], record["multiply_adds"] = cost(job.network(), job.size) or (np.nan, np.nan)
+        record["parameters"], record["multiply_adds"] = count_parameters_and_macs(job.network(), job.size) or (
+            np.nan,
+            np.nan,
+        )
         if name != cells[0].row and job.data.info.spec == first.spec:
             gain, record["p"] = paired_difference(_by_seed(group), reference, first.metric)
             record |= {"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high}

@@ -40,7 +40,7 @@ class DistributedContext:
         return DistributedDataParallel(model)
 
 
-SOLO = DistributedContext()
+SINGLE_PROCESS = DistributedContext()
 
 
 def launched() -> bool:
@@ -48,9 +48,9 @@ def launched() -> bool:
 
 
 @contextmanager
-def join_team(device: torch.device) -> Iterator[DistributedContext]:
+def init_distributed(device: torch.device) -> Iterator[DistributedContext]:
     if not launched():
-        yield SOLO
+        yield SINGLE_PROCESS
         return
     if device.type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))

@@ -13,7 +13,7 @@ from ocuflow.core.console import progress
 from ocuflow.models.foundation import Foundation
 from ocuflow.models.resnet import SMALL_IMAGE
 from ocuflow.training.augmentation import Augmentation
-from ocuflow.training.batches import Examples
+from ocuflow.training.batches import ImageDataset
 from ocuflow.training.hardware import DTYPES, Hardware
 from ocuflow.training.trainer import outputs
 
@@ -21,8 +21,8 @@ ROOM = 0.4  # of a GPU's or a disk's free space
 
 
 def cache_inputs(
-    network: nn.Module, examples: Examples, augment: Augmentation | None, hardware: Hardware, scratch: Path | None
-) -> Examples:
+    network: nn.Module, examples: ImageDataset, augment: Augmentation | None, hardware: Hardware, scratch: Path | None
+) -> ImageDataset:
     """`examples` as they are, if holding them would gain nothing or they do not fit."""
     if isinstance(network, Foundation) and not augment:
         return _encoded(network.frozen, examples, hardware, scratch)
@@ -38,7 +38,7 @@ def cache_inputs(
     return replace(examples, held=held)
 
 
-def _encoded(frozen: nn.Module, examples: Examples, hardware: Hardware, scratch: Path | None) -> Examples:
+def _encoded(frozen: nn.Module, examples: ImageDataset, hardware: Hardware, scratch: Path | None) -> ImageDataset:
     rows = (row for batch in outputs(frozen, examples, hardware) for row in batch)
     first = next(rows)
     held = _allocate((len(examples), *first.shape), DTYPES[hardware.precision], hardware.device, scratch)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.models.inputs import on_pixels
-from ocuflow.training.batches import Batches, Examples
-from ocuflow.training.distributed import SOLO, DistributedContext
+from ocuflow.training.batches import Batches, ImageDataset
+from ocuflow.training.distributed import SINGLE_PROCESS, DistributedContext
 from ocuflow.training.hardware import Hardware
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import lr_factor
@@ -26,13 +26,13 @@ class Trainer:
         recipe: Recipe,
         hardware: Hardware,
         steps: int,
-        team: DistributedContext = SOLO,
+        distributed: DistributedContext = SINGLE_PROCESS,
         encoded: bool = False,
     ) -> None:
-        self.network, self.hardware, self.team, self.frozen = network, hardware, team, recipe.freeze
+        self.network, self.hardware, self.distributed, self.frozen = network, hardware, distributed, recipe.freeze
         for name in self.frozen:
             _submodule(network, name).requires_grad_(False)
-        self.model = team.share(_placed(network, hardware, encoded), hardware.device)
+        self.model = distributed.share(_placed(network, hardware, encoded), hardware.device)
         self.optimizer = _optimizer(network, recipe)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
             self.optimizer, lambda step: lr_factor(recipe.schedule, (step + 0.5) / steps * recipe.epochs, recipe.epochs)
@@ -49,17 +49,22 @@ class Trainer:
             with self.hardware.autocast():
                 logits = self.model(pixels)
             loss = criterion(logits, targets)
-            if self.team.size > 1:  # members' gradients are averaged, and their parts may differ by an image
-                loss = loss * len(targets) * self.team.size / self.team.total(torch.full_like(total, len(targets)))
+            if self.distributed.size > 1:  # members' gradients are averaged, and their parts may differ by an image
+                loss = (
+                    loss
+                    * len(targets)
+                    * self.distributed.size
+                    / self.distributed.total(torch.full_like(total, len(targets)))
+                )
             self.scaler.scale(loss).backward()
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.optimizer.zero_grad()
             self.schedule.step()
             total += loss.detach()
-            if step % FINITE_CHECK_STEPS == 0 and not self.team.total(total).isfinite():
+            if step % FINITE_CHECK_STEPS == 0 and not self.distributed.total(total).isfinite():
                 break
-        return self.team.total(total).item() / self.team.size / step
+        return self.distributed.total(total).item() / self.distributed.size / step
 
     @property
     def _stateful(self) -> dict[str, Any]:
@@ -74,11 +79,11 @@ class Trainer:
                 part.load_state_dict(state[name])
 
 
-def predict_logits(network: nn.Module, examples: Examples, hardware: Hardware) -> np.ndarray:
+def predict_logits(network: nn.Module, examples: ImageDataset, hardware: Hardware) -> np.ndarray:
     return torch.cat(list(outputs(network, examples, hardware))).float().cpu().numpy()
 
 
-def outputs(network: nn.Module, examples: Examples, hardware: Hardware) -> Iterator[Tensor]:
+def outputs(network: nn.Module, examples: ImageDataset, hardware: Hardware) -> Iterator[Tensor]:
     """Batch by batch, in order."""
     model = _placed(network, hardware, examples.encoded).eval()
     # On a CPU, batches whose feature maps stay in the cache are the quickest.

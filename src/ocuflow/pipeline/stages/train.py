@@ -14,7 +14,7 @@ from ocuflow.packaging.lineage import lineage
 from ocuflow.pipeline.jobs import Job
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.inputs import link_inputs
-from ocuflow.training.distributed import DistributedContext, join_team, launched
+from ocuflow.training.distributed import DistributedContext, init_distributed, launched
 from ocuflow.training.gpus import claim_gpus
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.loop import best_epoch
@@ -29,8 +29,8 @@ def run(workspace: Workspace, name: str) -> None:
         if recipe.processes > 1 and not launched():
             _launch(name, recipe.processes)
         else:
-            with join_team(device) as team:
-                _train(workspace, name, team)
+            with init_distributed(device) as distributed:
+                _train(workspace, name, distributed)
 
 
 def _launch(name: str, processes: int) -> None:
@@ -42,13 +42,13 @@ def _launch(name: str, processes: int) -> None:
         raise TransientError(f"one of the {processes} training processes failed")
 
 
-def _train(workspace: Workspace, name: str, team: DistributedContext) -> None:
+def _train(workspace: Workspace, name: str, distributed: DistributedContext) -> None:
     data = TaskData.read(workspace.task(workspace.config.runs[name].task))
     job = Job.of(workspace, data, workspace.config, name)
     hardware = str(choose_hardware(job.recipe.device, job.recipe.precision))
     origin = lineage(workspace, data, job.parameters, hardware)
-    network, history = job.train(name, team)
-    if team.is_primary:
+    network, history = job.train(name, distributed)
+    if distributed.is_primary:
         with atomic(workspace.weights(name) / "weights.safetensors") as partial:
             save_file(
                 {key: value.to("cpu", copy=True).contiguous() for key, value in network.state_dict().items()}, partial

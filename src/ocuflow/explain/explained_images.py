@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Cases:
+class ExplainedImages:
     explainer: Explainer
     images: "Images"  # preprocessed
     predictions: Predictions

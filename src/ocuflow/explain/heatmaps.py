@@ -13,7 +13,7 @@ MAX_BOXES = 5
 Box = tuple[int, int, int, int]
 
 
-def combine(evidence: Sequence[np.ndarray]) -> np.ndarray:
+def combine_maps(evidence: Sequence[np.ndarray]) -> np.ndarray:
     """Layers' findings x h x w evidence, added up and scaled from 0 to 1. A map with no evidence is all zero."""
     side = max(part.shape[-1] for part in evidence)
     total = np.sum([[smooth(layer, side) for layer in part] for part in evidence], axis=0)
@@ -25,7 +25,7 @@ def smooth(heat: np.ndarray, side: int = GRID) -> np.ndarray:
     return cv2.resize(heat.astype(np.float32), (side, side), interpolation=cv2.INTER_CUBIC)
 
 
-def places(heat: np.ndarray, framed: Framed) -> tuple[tuple[int, int] | None, list[Box]]:
+def peak_and_boxes(heat: np.ndarray, framed: Framed) -> tuple[tuple[int, int] | None, list[Box]]:
     """The peak and the boxes of the hot regions, hottest first, in the original's pixels. An empty map has neither."""
     left, top, width, height = framed.box
     xs, ys = (start + np.arange(GRID + 1) * extent / GRID for start, extent in ((left, width), (top, height)))
