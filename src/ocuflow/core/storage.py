@@ -58,6 +58,6 @@ def fingerprint(*values: Any) -> str:
     return hashlib.sha256(pydantic_core.to_json(values)).hexdigest()[:16]
 
 
-def code_fingerprint(*patterns: str) -> str:
-    """A digest of this package's source files, so that no cache outlives the code that filled it."""
+def source_digest(*patterns: str) -> str:
+    """Return a digest of the very bytes of this package's source files. For a cache's key, use `behaviour`."""
     return fingerprint([file_digest(path) for glob in patterns for path in sorted(PACKAGE.glob(glob))])

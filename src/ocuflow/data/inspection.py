@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ocuflow.core.behaviour import behaviour
 from ocuflow.core.console import progress
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.frames import write_parquet
 from ocuflow.core.parallel import parallel_map
-from ocuflow.core.storage import code_fingerprint, fingerprint
+from ocuflow.core.storage import fingerprint
 from ocuflow.data import duplicates
 from ocuflow.data.archives import locate
 from ocuflow.data.digests import content_digests
@@ -24,8 +25,6 @@ from ocuflow.inference.decoding.images import UnreadableImage
 from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.preprocessing import Preprocessing
 
-# What is cached holds only for this code.
-CODE = ("inference/**/*.py", "data/duplicates.py", "data/inspection.py")
 MODALITY_SAMPLE = 25
 
 
@@ -56,7 +55,7 @@ def inspect_images(root: Path, images: list[str], modality: Modality, cache: Pat
     # A file that cannot be opened has no digest, and has a reason of its own.
     wanted = pd.DataFrame({"image": images, "digest": [digests[image] or image for image in images]}, dtype=str)
     distinct = wanted.drop_duplicates("digest")
-    cached = cache and cache / f"facts-{fingerprint(modality, code_fingerprint(*CODE))}.parquet"
+    cached = cache and cache / f"facts-{fingerprint(modality, behaviour(inspect_images))}.parquet"
     known = distinct.iloc[:0].reindex(columns=["image", "digest", *FACTS])
     if cached and cached.exists():
         known = distinct.merge(pd.read_parquet(cached))

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from ocuflow.core.behaviour import behaviour
 from ocuflow.core.console import progress
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.parallel import parallel_map
-from ocuflow.core.storage import atomic, code_fingerprint, fingerprint
+from ocuflow.core.storage import atomic, fingerprint
 from ocuflow.inference.preprocessing import Preprocessing
 
 SHARD_BYTES = 256 * 2**20
 
 
 def store_version(preprocessing: Preprocessing) -> str:
-    return fingerprint(preprocessing, code_fingerprint("inference/**/*.py"))
+    return fingerprint(preprocessing, behaviour(Preprocessing.__call__))
 
 
 def update_store(

@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
-from ocuflow.core.storage import PACKAGE, code_fingerprint
+from ocuflow.core.storage import PACKAGE, source_digest
 
 SOURCES = ("core/__init__.py", "core/parallel.py", "core/task_spec.py", "inference/**/*.py")
 
 
 def bundle_name() -> str:
     """Return a name by content, since Python would run the first of two same-named packages for both models."""
-    return f"ocuflow_runtime_{code_fingerprint(*SOURCES)}"
+    return f"ocuflow_runtime_{source_digest(*SOURCES)}"
 
 
 def write_bundle(folder: Path) -> None:

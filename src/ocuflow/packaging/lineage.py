@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-from ocuflow.core.storage import code_fingerprint
+from ocuflow.core.storage import source_digest
 from ocuflow.data.task import TaskData
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.git import ask
@@ -17,7 +17,7 @@ def lineage(workspace: Workspace, data: TaskData, parameters: dict[str, Any], ha
     return {
         "git_commit": ask(workspace.root, "rev-parse", "--verify", "HEAD"),
         "git_uncommitted": bool(changes),
-        "code_hash": code_fingerprint("**/*.py"),
+        "code_hash": source_digest("**/*.py"),
         "dataset": data.info.dataset,
         "data_hash": data.info.data_hash,
         "split": data.info.split,

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from ocuflow.core.behaviour import behaviour
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.storage import code_fingerprint, file_digest, fingerprint
+from ocuflow.core.storage import file_digest, fingerprint
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.metrics import selection_score
@@ -63,9 +64,7 @@ class Job:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(
-            self.data.info, self.parameters, code_fingerprint("models/*.py", "training/*.py", "pipeline/jobs.py")
-        )
+        return fingerprint(self.data.info, self.parameters, behaviour(Job.train))
 
     def examples(self, split: str) -> ImageDataset:
         info = self.data.info

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ocuflow.core.behaviour import behaviour
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.schema import parse
-from ocuflow.core.storage import atomic, code_fingerprint, fingerprint
+from ocuflow.core.storage import atomic, fingerprint
 from ocuflow.data.archives import Files
 from ocuflow.data.split import fold_of
 from ocuflow.data.targets import targets_of
@@ -42,9 +43,7 @@ class Cell:
     def key(self) -> str:
         """Equal cells of different studies are trained once."""
         scored_on = self.outside and self.outside[1][["digest", "labels", "unknown"]].to_numpy().tolist()
-        return fingerprint(
-            self.job.fingerprint, self.sensitivity, scored_on, code_fingerprint("evaluation/calibration.py")
-        )
+        return fingerprint(self.job.fingerprint, self.sensitivity, scored_on, behaviour(Job.tested))
 
     @property
     def path(self) -> Path:
