@@ -47,7 +47,8 @@ def leaky(job: Job) -> dict[str, float]:
 
     def predictions(examples: ImageDataset, logits: np.ndarray, val_logits: np.ndarray) -> dict[str, float]:
         calibration = calibrate(spec, val_logits, val.targets)
-        return estimate(Predictions.of(spec, calibration, np.arange(len(logits)), examples.targets, logits), METRICS)
+        images = pd.DataFrame({"group": np.arange(len(logits))})
+        return estimate(Predictions.from_logits(spec, calibration, images, examples.targets, logits), METRICS)
 
     epochs = max(1, round(recipe.epochs * len(splits[0]) / len(train)))  # as many steps as the honest run
     network, recipe = job.network(), recipe.model_copy(update={"balance": False, "augment": {}, "epochs": epochs})

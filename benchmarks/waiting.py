@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from turns import command, ocuflow, photographs, show, take_turns
 
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
@@ -18,7 +19,8 @@ def answers(images: int) -> Predictions:
     targets = (rng.random((images, 8)) < 0.2).astype(np.int8)
     probabilities = (targets + 2 * rng.random(targets.shape)) / 3
     spec = TaskSpec("multilabel", ODIR_FINDINGS, "normal")
-    return Predictions(spec, np.arange(images) // 2, targets, probabilities, probabilities > 0.5)
+    rows = pd.DataFrame({"group": np.arange(images) // 2})
+    return Predictions(spec, rows, np.full(images, "ok"), probabilities, targets, probabilities, probabilities > 0.5)
 
 
 if __name__ == "__main__":

@@ -148,13 +148,22 @@ def read_csv(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
-def make_predictions(truth, probabilities, patients=None, spec=BINARY, threshold=0.5):
-    targets = np.asarray(truth, np.int8).reshape(len(truth), -1)
-    probabilities = np.asarray(probabilities, float).reshape(targets.shape)
-    calls = probabilities == probabilities.max(1, keepdims=True) if spec.exclusive else probabilities >= threshold
-    return Predictions(
-        spec, np.arange(len(targets)) if patients is None else np.asarray(patients), targets, probabilities, calls
-    )
+def make_predictions(truth, probabilities, patients=None, spec=BINARY, threshold=0.5, **columns):
+    """Return a table of predictions. An image whose probabilities are all NaN was refused.
+
+    `columns` are those of the images, such as `site`.
+    """
+    y_true = np.asarray(truth, np.int8).reshape(len(truth), len(spec.findings))
+    probabilities = np.asarray(probabilities, float).reshape(y_true.shape)
+    if spec.exclusive:
+        threshold = probabilities.max(axis=1, keepdims=True)
+    if patients is None:
+        patients = np.arange(len(y_true))
+    blank = dict.fromkeys(("image", "digest", "split", "site", "eye", "age", "sex"), "")
+    images = pd.DataFrame({"patient": patients, "group": patients} | blank | columns)
+    status = np.where(np.isnan(probabilities).all(axis=1), "ungradable", "ok")
+    logits = np.zeros((len(y_true), spec.outputs))
+    return Predictions(spec, images, status, logits, y_true, probabilities, probabilities >= threshold)
 
 
 def free_port():

@@ -16,7 +16,7 @@ from ocuflow.data.sample import generate
 from ocuflow.data.task import TaskData
 from ocuflow.pipeline.external import external_images
 from ocuflow.pipeline.loading import open_registry
-from ocuflow.pipeline.scoring import contender, unseen_test
+from ocuflow.pipeline.scoring import open_version, predict_images, unseen_test
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 from ocuflow.registry import lock
@@ -155,7 +155,7 @@ def test_two_models_meet_only_patients_that_neither_has_seen_each_with_its_own_p
     registry, space = registry_of(workspace), Workspace(workspace)
     assert verdict_of(workspace)["run"] == "cnn"  # the better on validation data
     assert registry.aliases("sample") == {"champion": 1, "cnn": 2, "weak": 3}
-    both = [contender(space, registry, registry.version("sample", number)) for number in (1, 2)]
+    both = [open_version(registry, registry.version("sample", number)) for number in (1, 2)]
     cohort = unseen_test(space, "sample", both)
     assert set(cohort.images.patient) == first_test & patients_in(workspace, "test")
     assert [(one.model.card.image_size, one.model.card.preprocessing.clahe) for one in both] == [
@@ -167,7 +167,7 @@ def test_two_models_meet_only_patients_that_neither_has_seen_each_with_its_own_p
 
 def test_a_champion_is_never_scored_on_what_it_saw_however_that_is_exported_again(workspace):
     space, registry = Workspace(workspace), registry_of(workspace)
-    champion = contender(space, registry, registry.version("sample", 1))
+    champion = open_version(registry, registry.version("sample", 1))
     tested = set(unseen_test(space, "sample", [champion]).images.image)
     for path in (workspace / "data/sample/images").iterdir():
         Image.open(path).save(path, quality=80)
@@ -191,9 +191,9 @@ def test_an_outside_dataset_loses_its_copies_of_training_images(workspace, tmp_p
         original.resize((160, 160)).save(tmp_path / f"elsewhere/images/{patient}_left.jpg", quality=80)
     ocuflow("data", "add", "sample-elsewhere", tmp_path / "elsewhere", "--format", "table", "--no-tasks", cwd=workspace)
     space, registry = Workspace(workspace), registry_of(workspace)
-    champion = contender(space, registry, registry.version("sample", 1))
-    seen = champion.evidence.seen.astype(str).tolist()
-    assert len(external_images(space, "sample-elsewhere", champion.card.spec, seen)[1]) == 100
+    champion = open_version(registry, registry.version("sample", 1))
+    seen = champion.seen_images.seen.astype(str).tolist()
+    assert len(external_images(space, "sample-elsewhere", champion.card.spec, seen).images) == 100
 
 
 def test_two_identifiers_that_share_a_picture_are_resampled_as_one(workspace):
@@ -202,10 +202,10 @@ def test_two_identifiers_that_share_a_picture_are_resampled_as_one(workspace):
     Image.open(images / f"{one}_left.jpg").save(images / f"{other}_left.jpg", quality=80)
     run_stages(workspace, "validate", "preprocess", "label")
     space, registry = Workspace(workspace), registry_of(workspace)
-    champion = contender(space, registry, registry.version("sample", 1))
+    champion = open_version(registry, registry.version("sample", 1))
     data = TaskData.read(space.task("sample"))
     packaged = data.predictions("test", champion.card.calibration, np.zeros((len(data.split("test")), 2)))
-    gated = champion.score(unseen_test(space, "sample", [champion]))[0]
+    gated = predict_images(champion.model, unseen_test(space, "sample", [champion]), space.cache)
     assert len(set(packaged.patients)) == len(set(gated.patients)) == len(patients_in(workspace, "test")) - 1
 
 

@@ -90,7 +90,7 @@ def test_better_overall_but_worse_on_one_finding_is_rejected():
     def joined(side):
         columns = {
             name: np.hstack([getattr(pair[side], name) for pair in pairs])
-            for name in ("targets", "probabilities", "calls")
+            for name in ("y_true", "probabilities", "y_pred")
         }
         return replace(pairs[0][side], spec=TaskSpec("multilabel", ("a", "b", "c")), **columns)
 

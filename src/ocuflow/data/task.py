@@ -48,8 +48,7 @@ class TaskData:
         return calibrate(self.info.spec, val_logits, self.targets("val"), sensitivity)
 
     def predictions(self, split: str, calibration: Calibration, logits: np.ndarray) -> Predictions:
-        patients = self.split(split).group.to_numpy()  # those who share a picture are resampled as one
-        return Predictions.of(self.info.spec, calibration, patients, self.targets(split), logits)
+        return Predictions.from_logits(self.info.spec, calibration, self.split(split), self.targets(split), logits)
 
     def validated(self, val_logits: np.ndarray) -> Predictions:
         """The validation split, under its own calibration."""

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ocuflow.core.schema import MetricValue
-from ocuflow.evaluation.metrics import Figures, measure
+from ocuflow.evaluation.metrics import Metrics, measure
 from ocuflow.evaluation.predictions import Predictions
 
 RESAMPLES = 2000
@@ -35,7 +35,7 @@ class Interval:
         return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})".replace("nan", "n/a")
 
 
-def resample(predictions: Predictions, only: Collection[str] | None = None, resamples: int = RESAMPLES) -> Figures:
+def resample(predictions: Predictions, only: Collection[str] | None = None, resamples: int = RESAMPLES) -> Metrics:
     """Each metric on the data as it is, then on each resample.
 
     The draws depend on the patients alone, so two models' figures for the same rows are paired.

@@ -1,4 +1,4 @@
-"""Every metric of a task."""
+"""Every metric of a task, computed from a table of predictions."""
 
 from collections.abc import Collection
 
@@ -10,60 +10,105 @@ from ocuflow.evaluation.names import LOWER_IS_BETTER, RATES, metric_names
 from ocuflow.evaluation.odir import challenge_score
 from ocuflow.evaluation.predictions import Predictions
 
-Figures = dict[str, np.ndarray]
+Metrics = dict[str, np.ndarray]  # by name, a value for each weighting of the images
+
+ACROSS_CLASSES = {"accuracy", "balanced_accuracy", "kappa", "quadratic_kappa"}
 
 
-def measure(predictions: Predictions, weights: np.ndarray, only: Collection[str] | None = None) -> Figures:
-    """Each metric for each row of `weights`; NaN where it cannot be computed. Means are over diseases."""
+def measure(predictions: Predictions, weights: np.ndarray, only: Collection[str] | None = None) -> Metrics:
+    """Return each metric for each row of `weights`, or NaN where it cannot be computed.
+
+    `name/finding` is one finding's metric. `name` alone is the mean over diseases, unless the task has its own.
+    """
     spec = predictions.spec
     names = [name for name in metric_names(spec) if only is None or name in only]
-    columns = [_one_finding(predictions, column, weights, names) for column in range(len(spec.findings))]
-    whole = {name: np.mean([columns[i][name] for i in spec.diseases], axis=0) for name in columns[spec.diseases[0]]}
-    if spec.exclusive and not set(names).isdisjoint(("accuracy", "balanced_accuracy", "kappa", "quadratic_kappa")):
-        counts = rates.confusion(
-            predictions.targets.argmax(1), predictions.calls.argmax(1), len(spec.findings), weights
-        )
-        whole |= {
-            "accuracy": rates.ratio(counts.trace(axis1=1, axis2=2), counts.sum(axis=(1, 2))),
-            "balanced_accuracy": rates.ratio(counts.diagonal(axis1=1, axis2=2), counts.sum(axis=2)).mean(axis=1),
-            "kappa": rates.kappa(counts),
-            "quadratic_kappa": rates.kappa(counts, quadratic=True),
-        }
+    by_finding = [_finding_metrics(predictions, column, weights, names) for column in range(len(spec.findings))]
+
+    by_disease = [by_finding[column] for column in spec.diseases]
+    overall = {}
+    for name in by_disease[0]:
+        overall[name] = np.mean([disease[name] for disease in by_disease], axis=0)
+    if spec.exclusive and ACROSS_CLASSES.intersection(names):
+        overall |= _multiclass_metrics(predictions, weights)
     if "challenge_score" in names:
-        whole["challenge_score"] = challenge_score(predictions, weights)
-    return {name: whole[name] for name in names} | {
-        f"{name}/{finding}": figures[name]
-        for name in names
-        for finding, figures in zip(spec.findings, columns, strict=True)
-        if name in figures
-    }
+        overall["challenge_score"] = challenge_score(predictions, weights)
+
+    metrics = {name: overall[name] for name in names}
+    for name in names:
+        for finding, finding_metrics in zip(spec.findings, by_finding, strict=True):
+            if name in finding_metrics:
+                metrics[f"{name}/{finding}"] = finding_metrics[name]
+    return metrics
 
 
 def estimate(predictions: Predictions, only: Collection[str] | None = None) -> dict[str, float]:
-    return {name: figure.item() for name, figure in measure(predictions, np.ones((1, len(predictions))), only).items()}
+    """Return each metric on the images as they are, without resampling."""
+    metrics = measure(predictions, np.ones((1, len(predictions))), only)
+    return {name: values.item() for name, values in metrics.items()}
 
 
 def selection_score(predictions: Predictions, metric: str) -> float:
-    """For choosing on validation data, where a finding too rare to be scored must not hide the others."""
-    figures = estimate(predictions, [metric])
-    parts = [figures.get(f"{metric}/{predictions.spec.findings[i]}", np.nan) for i in predictions.spec.diseases]
-    return figures[metric] if np.isfinite(figures[metric]) or np.isnan(parts).all() else float(np.nanmean(parts))
+    """Return the score by which epochs and runs are chosen on validation data.
+
+    If a finding is too rare to be scored, this is the mean over the other diseases.
+    """
+    spec = predictions.spec
+    metrics = estimate(predictions, [metric])
+    by_disease = [metrics.get(f"{metric}/{spec.findings[column]}", np.nan) for column in spec.diseases]
+    if np.isfinite(metrics[metric]) or np.isnan(by_disease).all():
+        return metrics[metric]
+    return float(np.nanmean(by_disease))
 
 
-def _one_finding(predictions: Predictions, column: int, weights: np.ndarray, names: list[str]) -> Figures:
-    truth, known = predictions.targets[:, column] == 1, predictions.targets[:, column] != UNKNOWN
-    probabilities, calls = predictions.probabilities[:, column], predictions.calls[:, column]
-    groups = {"": known}
-    if predictions.spec.kind == "multilabel" and (healthy := predictions.spec.healthy) not in (None, column):
-        groups["_vs_normal"] = truth | (known & (predictions.targets[:, healthy] == 1))
-    figures: Figures = {}
-    for suffix, rows in groups.items():
-        these = weights if rows.all() else weights[:, rows]
-        if f"auc{suffix}" in names:
-            figures[f"auc{suffix}"] = rates.auc(truth[rows], probabilities[rows], these)
-        if any(name + suffix in names for name in RATES):
-            found = rates.rates(rates.confusion(truth[rows], calls[rows], 2, these))
-            figures |= {name + suffix: figure for name, figure in found.items()}
-        if any(name + suffix in names for name in LOWER_IS_BETTER):
-            figures |= rates.calibration(truth[rows], probabilities[rows], these)
-    return figures
+def class_confusion(predictions: Predictions, weights: np.ndarray) -> np.ndarray:
+    """Return `rates.confusion` for a task whose classes exclude each other."""
+    y_true = predictions.y_true.argmax(axis=1)
+    y_pred = predictions.y_pred.argmax(axis=1)
+    answered = predictions.y_pred.any(axis=1)
+    return rates.confusion(y_true, y_pred, answered, len(predictions.spec.findings), weights)
+
+
+def _multiclass_metrics(predictions: Predictions, weights: np.ndarray) -> Metrics:
+    counts = class_confusion(predictions, weights)
+    return {
+        "accuracy": rates.accuracy(counts),
+        "balanced_accuracy": rates.balanced_accuracy(counts),
+        "kappa": rates.kappa(counts),
+        "quadratic_kappa": rates.kappa(counts, quadratic=True),
+    }
+
+
+def _finding_metrics(predictions: Predictions, column: int, weights: np.ndarray, names: list[str]) -> Metrics:
+    """Return one finding's metrics against all other images and, if the task has them, against healthy ones."""
+    spec = predictions.spec
+    known = predictions.y_true[:, column] != UNKNOWN
+    metrics = _binary_metrics(predictions, column, known, weights, names)
+
+    wanted_vs_normal = [name.removesuffix("_vs_normal") for name in names if name.endswith("_vs_normal")]
+    if wanted_vs_normal and spec.healthy not in (None, column):
+        diseased = predictions.y_true[:, column] == 1
+        healthy = known & (predictions.y_true[:, spec.healthy] == 1)
+        vs_normal = _binary_metrics(predictions, column, diseased | healthy, weights, wanted_vs_normal)
+        metrics |= {f"{name}_vs_normal": values for name, values in vs_normal.items()}
+    return metrics
+
+
+def _binary_metrics(
+    predictions: Predictions, column: int, rows: np.ndarray, weights: np.ndarray, names: list[str]
+) -> Metrics:
+    """Return at least the named metrics of one finding, on the images that the mask `rows` selects."""
+    y_true = predictions.y_true[rows, column] == 1
+    y_score = predictions.y_score[rows, column]
+    y_pred = predictions.y_pred[rows, column]
+    answered = predictions.answered[rows, column]
+    if not rows.all():  # copying the weights is a bootstrap's largest cost
+        weights = weights[:, rows]
+
+    metrics: Metrics = {}
+    if "auc" in names:
+        metrics["auc"] = rates.auc(y_true, y_score, weights)
+    if any(name in names for name in RATES):
+        metrics |= rates.rates(rates.confusion(y_true, y_pred, answered, 2, weights))
+    if any(name in names for name in LOWER_IS_BETTER):
+        metrics |= rates.calibration(y_true, y_score, answered, weights)
+    return metrics

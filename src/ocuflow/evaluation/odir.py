@@ -1,13 +1,13 @@
-"""The ODIR-2019 challenge's view: a row per patient, eight findings."""
+"""The ODIR-2019 challenge's view of the predictions: a row per patient, with eight findings."""
 
 import numpy as np
 
+from ocuflow.evaluation import rates
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.evaluation.rates import auc, confusion, kappa, rates
 
 
 def by_patient(values: np.ndarray, codes: np.ndarray, healthy: int | None) -> np.ndarray:
-    """A patient has a disease if either eye has it, and is healthy only if both are."""
+    """Return a row per patient, who has a disease if either eye has it, and is healthy only if both are."""
     order = np.argsort(codes, kind="stable")
     starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
     patients = np.maximum.reduceat(values[order], starts)
@@ -17,11 +17,17 @@ def by_patient(values: np.ndarray, codes: np.ndarray, healthy: int | None) -> np
 
 
 def challenge_score(predictions: Predictions, weights: np.ndarray) -> np.ndarray:
-    """The mean of kappa, micro-F1 and AUC over the flattened matrix, calling above 0.5."""
-    _, first, codes = np.unique(predictions.patients, return_index=True, return_inverse=True)
-    truth = by_patient(predictions.targets == 1, codes, predictions.spec.healthy).ravel()
-    probabilities = by_patient(predictions.probabilities, codes, predictions.spec.healthy).ravel()
-    weights = weights[:, first].repeat(predictions.targets.shape[1], axis=1)
-    counts = confusion(truth, probabilities > 0.5, 2, weights)
-    micro_f1 = rates(counts)["accuracy"]  # averaged over both values of a flat vector, they are one figure
-    return (kappa(counts) + micro_f1 + auc(truth, probabilities, weights)) / 3
+    """Return the mean of kappa, micro-F1 and AUC over the flattened matrix, with a threshold of 0.5.
+
+    A patient has an answer only if each of their images has one.
+    """
+    healthy = predictions.spec.healthy
+    _, first_rows, codes = np.unique(predictions.patients, return_index=True, return_inverse=True)
+    y_true = by_patient(predictions.y_true == 1, codes, healthy).ravel()
+    answered = ~by_patient(~predictions.answered, codes, None).ravel()
+    y_score = np.where(answered, by_patient(predictions.y_score, codes, healthy).ravel(), ~y_true)
+
+    weights = weights[:, first_rows].repeat(len(predictions.spec.findings), axis=1)
+    counts = rates.confusion(y_true, y_score > 0.5, answered, 2, weights)
+    micro_f1 = rates.accuracy(counts)  # averaged over both values of a flat vector, the two are equal
+    return (rates.kappa(counts) + micro_f1 + rates.auc(y_true, y_score, weights)) / 3

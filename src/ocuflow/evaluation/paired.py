@@ -8,39 +8,47 @@ from ocuflow.evaluation.predictions import Predictions
 
 
 def mcnemar(one: Predictions, other: Predictions, column: int) -> float:
-    """Two-sided p for equal accuracy on a finding: the exact test, each patient counting once for whichever
-    model gets more of their images right."""
-    truth, known = one.targets[:, column] == 1, one.targets[:, column] != UNKNOWN
-    gain = ((one.calls[:, column] == truth).astype(int) - (other.calls[:, column] == truth)) * known
-    lead = np.bincount(np.unique(one.patients, return_inverse=True)[1], gain)
-    discordant = int(np.count_nonzero(lead))
-    return float(stats.binomtest(int((lead > 0).sum()), discordant).pvalue) if discordant else 1.0
+    """Return the two-sided p of McNemar's exact test for equal accuracy on a finding.
+
+    Each patient counts once, for whichever model gets more of their images right.
+    """
+    gain = one.correct[:, column].astype(int) - other.correct[:, column]
+    _, codes = np.unique(one.patients, return_inverse=True)
+    gain_by_patient = np.bincount(codes, gain)
+    discordant = int(np.count_nonzero(gain_by_patient))
+    if not discordant:
+        return 1.0
+    wins = int((gain_by_patient > 0).sum())
+    return float(stats.binomtest(wins, discordant).pvalue)
 
 
 def delong(one: Predictions, other: Predictions, column: int) -> float:
-    """Two-sided p for equal AUC on a finding: DeLong's test, with Obuchowski's variance for clustered data."""
-    known = one.targets[:, column] != UNKNOWN
-    one, other = one[known], other[known]
-    truth = one.targets[:, column] == 1
+    """Return the two-sided p of DeLong's test for equal AUC, with Obuchowski's variance for clustered data."""
     if min(one.patients_with(column, 1), one.patients_with(column, 0)) < 2:
         return np.nan
-    gaps = _placements(one.probabilities[:, column], truth) - _placements(other.probabilities[:, column], truth)
-    difference = gaps[truth].mean()
-    patients, codes = np.unique(one.patients, return_inverse=True)
-    sums, variance = [], 0.0
-    for side in truth, ~truth:
-        sums.append(np.bincount(codes[side], gaps[side] - difference, len(patients)) / side.sum())
+    known = one.y_true[:, column] != UNKNOWN
+    y_true = one.y_true[known, column] == 1
+    gaps = _placements(one.y_score[known, column], y_true) - _placements(other.y_score[known, column], y_true)
+    difference = gaps[y_true].mean()
+
+    patients, codes = np.unique(one.patients[known], return_inverse=True)
+    residuals = []  # by patient: of the positives, then of the negatives
+    variance = 0.0
+    for side in y_true, ~y_true:
+        residual = np.bincount(codes[side], gaps[side] - difference, len(patients)) / side.sum()
         clusters = len(set(codes[side]))
-        variance += clusters / (clusters - 1) * (sums[-1] ** 2).sum()
-    variance += 2 * len(patients) / (len(patients) - 1) * (sums[0] * sums[1]).sum()
+        variance += clusters / (clusters - 1) * (residual**2).sum()
+        residuals.append(residual)
+    variance += 2 * len(patients) / (len(patients) - 1) * (residuals[0] * residuals[1]).sum()
+
     if variance < 1e-18:
         return float(abs(difference) < 1e-12)
     return float(2 * stats.norm.sf(abs(difference) / np.sqrt(variance)))
 
 
-def _placements(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """For each image, the share of the other class that it is ranked correctly against."""
-    placements = stats.rankdata(scores)
-    placements[truth] = (placements[truth] - stats.rankdata(scores[truth])) / (~truth).sum()
-    placements[~truth] = 1 - (placements[~truth] - stats.rankdata(scores[~truth])) / truth.sum()
+def _placements(y_score: np.ndarray, y_true: np.ndarray) -> np.ndarray:
+    """Return, for each image, the share of the other class that it is ranked correctly against."""
+    placements = stats.rankdata(y_score)
+    placements[y_true] = (placements[y_true] - stats.rankdata(y_score[y_true])) / (~y_true).sum()
+    placements[~y_true] = 1 - (placements[~y_true] - stats.rankdata(y_score[~y_true])) / y_true.sum()
     return placements

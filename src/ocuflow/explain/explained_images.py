@@ -32,5 +32,5 @@ class ExplainedImages:
 
     def diseased(self, column: int, count: int) -> list[int]:
         """Images with a finding, those that the model called first, and otherwise in an order fixed by chance."""
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.predictions.targets[:, column] == 1))
-        return rows[np.argsort(~self.predictions.calls[rows, column], kind="stable")[:count]].tolist()
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.predictions.y_true[:, column] == 1))
+        return rows[np.argsort(~self.predictions.y_pred[rows, column], kind="stable")[:count]].tolist()

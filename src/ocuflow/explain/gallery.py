@@ -29,7 +29,8 @@ def write_gallery(cases: ExplainedImages, folder: Path) -> None:
         sheet = Image.new("RGB", (2 * EXAMPLES * TILE, len(OUTCOMES) * (TILE + CAPTION)), "white")
         pen = ImageDraw.Draw(sheet)
         for line, (outcome, (truth, call)) in enumerate(OUTCOMES.items()):
-            rows = np.flatnonzero((predictions.targets[:, column] == truth) & (predictions.calls[:, column] == call))
+            rows = np.flatnonzero((predictions.y_true[:, column] == truth) & (predictions.y_pred[:, column] == call))
+            rows = rows[predictions.answered[rows, column]]
             shown = rows[np.argsort(probabilities[rows] * (-1 if call else 1), kind="stable")[:EXAMPLES]].tolist()
             top = line * (TILE + CAPTION)
             pen.text((4, top + 3), f"{outcome}: {len(rows)} images", "black", font_size=13)

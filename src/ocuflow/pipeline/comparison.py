@@ -10,7 +10,7 @@ from ocuflow.core.storage import read_json
 from ocuflow.evaluation.bootstrap import Interval, resample
 from ocuflow.evaluation.paired import delong, mcnemar
 from ocuflow.pipeline.promotion import consult
-from ocuflow.pipeline.scoring import Contender, contender, unseen_test
+from ocuflow.pipeline.scoring import PackagedVersion, open_version, predict_images, unseen_test
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.history import Record, history
 from ocuflow.registry.store import Registry
@@ -48,8 +48,8 @@ def compare(workspace: Workspace, registry: Registry, task: str, wanted: list[st
     spec, champion = settings.spec, registry.champion(task)
     named = [int(registry.version(task, which).version) for which in wanted]
     numbers = sorted(set(named or [*list(registry.versions(task))[-NEWEST:], *filter(None, [champion])]))
-    contenders = {number: contender(workspace, registry, registry.version(task, number)) for number in numbers}
-    others = [number for number, one in contenders.items() if not one.answers(spec)]
+    contenders = {number: open_version(registry, registry.version(task, number)) for number in numbers}
+    others = [number for number, one in contenders.items() if one.card.spec != spec]
     if (named and others) or len(others) == len(numbers):
         raise OcuflowError(f"{task}: no version to compare answers the task's present findings, such as {others[:1]}")
     contenders = {number: one for number, one in contenders.items() if number not in others}
@@ -58,7 +58,7 @@ def compare(workspace: Workspace, registry: Registry, task: str, wanted: list[st
         raise OcuflowError(f"{task}: no test patient is new to all of versions {numbers}; name fewer")
 
     reference = champion if champion in contenders else min(contenders)
-    predictions = {number: one.score(cohort)[0] for number, one in contenders.items()}
+    predictions = {number: predict_images(one.model, cohort, workspace.cache) for number, one in contenders.items()}
     figures = {number: resample(answers) for number, answers in predictions.items()}
     metric = settings.gates.metric_for(spec)
 
@@ -89,8 +89,8 @@ def compare(workspace: Workspace, registry: Registry, task: str, wanted: list[st
     )
 
 
-def _differences(contenders: dict[int, Contender]) -> dict[str, dict[int, Any]]:
-    def settings(one: Contender) -> pd.Series:
+def _differences(contenders: dict[int, PackagedVersion]) -> dict[str, dict[int, Any]]:
+    def settings(one: PackagedVersion) -> pd.Series:
         card, images = one.model.card, read_json(one.package / "evaluation.json")["images"]
         return pd.json_normalize(card.lineage | {"preprocess": vars(card.preprocessing), "images": images}).iloc[0]
 

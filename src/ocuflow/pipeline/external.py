@@ -2,28 +2,34 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
-
-import pandas as pd
 
 from ocuflow.core.task_spec import TaskSpec
-from ocuflow.data.manifest import usable
+from ocuflow.data.manifest import OK, UNGRADABLE, UNREADABLE, causes
 from ocuflow.data.targets import select
 from ocuflow.pipeline.datasets.records import read_dataset
+from ocuflow.pipeline.scoring import ImageSet
 from ocuflow.pipeline.workspace import Workspace
 
 
-def external_images(
-    workspace: Workspace, name: str, spec: TaskSpec, seen: Collection[str]
-) -> tuple[Path, pd.DataFrame]:
-    """Return its folder, and its images less those of anybody in a `seen` file.
+def external_images(workspace: Workspace, name: str, spec: TaskSpec, seen: Collection[str]) -> ImageSet:
+    """Return a dataset's labelled images, less those of any patient who has a picture among the `seen` digests.
 
-    Findings that it never labels are unknown.
+    Ungradable and unreadable images stay, since a clinic would give them to the model too. Findings that the dataset
+    never labels are unknown.
     """
     intake = read_dataset(workspace, name)
-    source = intake.source
-    manifest = usable(intake.manifest[~intake.identities.seen(intake.manifest.digest, seen)])
-    labelled = {label for q in source.specs.values() for label in (*q.findings, q.against)}
-    if not spec.exclusive:  # a class that is absent is simply not any image's
-        manifest["unknown"] += "".join(f";{finding}" for finding in spec.findings if finding not in labelled)
-    return source.root, select(manifest, spec if spec.against in labelled else replace(spec, against=None))
+    manifest = intake.manifest
+    # An unreadable file may have no patient, and is then counted as one.
+    manifest = manifest.assign(group=manifest.group.mask(manifest.patient == "", manifest.image))
+    seen_groups = manifest.group[intake.identities.seen(manifest.digest, seen)]
+    manifest = manifest[~manifest.group.isin(seen_groups) & causes(manifest).isin([OK, UNGRADABLE, UNREADABLE])]
+
+    labelled: set[str | None] = set()
+    for source_spec in intake.source.specs.values():
+        labelled |= {*source_spec.findings, source_spec.against}
+    if not spec.exclusive:  # among exclusive classes, one that is absent is simply no image's
+        unlabelled = [finding for finding in spec.findings if finding not in labelled]
+        manifest = manifest.assign(unknown=manifest.unknown + "".join(f";{finding}" for finding in unlabelled))
+    if spec.against not in labelled:
+        spec = replace(spec, against=None)
+    return ImageSet(intake.source.root, select(manifest, spec))

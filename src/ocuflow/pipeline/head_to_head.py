@@ -9,7 +9,7 @@ from ocuflow.data.archives import locate
 from ocuflow.evaluation.bootstrap import Interval, resample
 from ocuflow.explain.overlays import encode_jpeg
 from ocuflow.inference.preprocessing import resize
-from ocuflow.pipeline.scoring import contender, unseen_test
+from ocuflow.pipeline.scoring import open_version, predict_images, unseen_test
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.store import Registry
 
@@ -22,17 +22,17 @@ def compare_to_champion(
 ) -> dict[str, Any] | None:
     """The comparison that the gates made, from the answers that they left. None if the two cannot be compared."""
     settings = workspace.config.tasks[task]
-    pair = [contender(workspace, registry, registry.version(task, number)) for number in (challenger, champion)]
-    if not all(one.answers(settings.spec) for one in pair):
+    pair = [open_version(registry, registry.version(task, number)) for number in (challenger, champion)]
+    if not all(one.card.spec == settings.spec for one in pair):
         return None
     if (cohort := unseen_test(workspace, task, pair)).images.empty:
         return None
-    new, old = (one.score(cohort)[0] for one in pair)
+    new, old = (predict_images(one.model, cohort, workspace.cache) for one in pair)
     names = dict.fromkeys([settings.gates.metric_for(new.spec), "sensitivity", "specificity"])
     ours, theirs = resample(new, names), resample(old, names)
-    differ = (new.calls != old.calls) & (new.targets != UNKNOWN)
+    differ = (new.y_pred != old.y_pred) & (new.y_true != UNKNOWN)
     differ[:, [column for column in range(differ.shape[1]) if column not in new.spec.diseases]] = False
-    won = differ & (new.calls == (new.targets == 1))
+    won = differ & (new.y_pred == (new.y_true == 1))
     widest = np.argsort(-np.abs(new.probabilities - old.probabilities)[differ], kind="stable")[:SHOWN]
     return {
         "challenger": challenger,
@@ -48,7 +48,7 @@ def compare_to_champion(
                     resize(pair[0].model.frame(locate(cohort.root, cohort.images.image[row])).pixels, SIDE)
                 ),
                 "finding": new.spec.findings[column],
-                "truth": new.targets[row, column] == 1,
+                "truth": new.y_true[row, column] == 1,
                 "won": won[row, column],
                 "new": new.probabilities[row, column],
                 "old": old.probabilities[row, column],

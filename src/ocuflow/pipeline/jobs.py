@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
@@ -102,14 +103,17 @@ class Job:
         return selection_score(self.data.validated(val_logits), self.data.info.metric)
 
     def tested(
-        self, network: nn.Module, sensitivity: float | None = None, test: tuple[ImageDataset, np.ndarray] | None = None
+        self,
+        network: nn.Module,
+        sensitivity: float | None = None,
+        test: tuple[ImageDataset, pd.DataFrame] | None = None,
     ) -> Predictions:
         """Calibrate on the validation split. Score the test split, or other examples with their patients."""
         hardware = choose_hardware(precision="fp32")  # as the packaged model computes
         calibration = self.data.calibrate(predict_logits(network, self.examples("val"), hardware), sensitivity)
-        examples, patients = test or (self.examples("test"), self.data.split("test").patient.to_numpy())
+        examples, images = test or (self.examples("test"), self.data.split("test"))
         logits = predict_logits(network, examples, hardware)
-        return Predictions.of(self.data.info.spec, calibration, patients, examples.targets, logits)
+        return Predictions.from_logits(self.data.info.spec, calibration, images, examples.targets, logits)
 
 
 @torch.no_grad()

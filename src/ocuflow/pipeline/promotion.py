@@ -6,7 +6,7 @@ from ocuflow.core.storage import read_json, to_json
 from ocuflow.evaluation.gates import holds
 from ocuflow.evaluation.verdict import Outcome, Verdict
 from ocuflow.pipeline.gating import run_gates
-from ocuflow.pipeline.scoring import Contender, contender, unseen_test
+from ocuflow.pipeline.scoring import PackagedVersion, open_version, unseen_test
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.history import ChampionChanged, move_champion, withdrawn
 from ocuflow.registry.lock import locked
@@ -26,14 +26,12 @@ def promote(
     experiment: bool = False,
 ) -> Verdict:
     """`force` overrules failed gates. An `automatic` promotion never undoes a rollback."""
-    challenger = contender(workspace, registry, registry.version(task, which))
+    challenger = open_version(registry, registry.version(task, which))
     number, card = int(challenger.version.version), challenger.model.card
     consulted = consult(workspace, registry, task)
     while True:
         holder = registry.champion(task)
-        champion = (
-            contender(workspace, registry, registry.version(task, holder)) if holder and holder != number else None
-        )
+        champion = open_version(registry, registry.version(task, holder)) if holder and holder != number else None
         checks = list(run_gates(workspace, task, challenger, champion))
         if automatic:
             versions = registry.versions(task)
@@ -69,7 +67,7 @@ def _outcome(verdict: Verdict, force: bool, experiment: bool) -> Outcome:
     return "would pass" if experiment else "promoted"
 
 
-def _record(registry: Registry, challenger: Contender, verdict: Verdict) -> None:
+def _record(registry: Registry, challenger: PackagedVersion, verdict: Verdict) -> None:
     client, version = registry.client, challenger.version
     client.log_text(str(version.run_id), to_json(verdict.as_metrics()), f"verdicts/{verdict.consulted:04d}.json")
     tags = {"verdict": verdict.outcome, "verdict.summary": verdict.summary, "verdict.consulted": verdict.consulted}

@@ -1,4 +1,4 @@
-"""Scoring registered versions as they are packaged, from the original files, on patients they have not seen."""
+"""Scoring labelled images with a model, by the path that `predict` uses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,9 +13,8 @@ from ocuflow.core.console import progress
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.frames import cached_rows
 from ocuflow.core.storage import file_digest, fingerprint
-from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.archives import locate
-from ocuflow.data.manifest import OK, usable
+from ocuflow.data.manifest import UNREADABLE, usable
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.targets import select, targets_of
 from ocuflow.evaluation.predictions import Predictions
@@ -30,16 +29,17 @@ from ocuflow.registry.store import Registry
 
 
 @dataclass(frozen=True)
-class Cohort:
-    """Images to score, and the folder that holds them."""
+class ImageSet:
+    """Rows of a manifest, and the folder that holds their files."""
 
     root: Path
     images: pd.DataFrame
 
 
 @dataclass(frozen=True)
-class Contender:
-    workspace: Workspace
+class PackagedVersion:
+    """A version in the registry, and the folder that holds its package."""
+
     version: ModelVersion
     package: Path
 
@@ -52,53 +52,51 @@ class Contender:
         return Card.read(self.package)
 
     @cached_property
-    def _network_digest(self) -> str:
-        return file_digest(self.package / "network.onnx")
-
-    @cached_property
-    def evidence(self) -> SeenImages:
+    def seen_images(self) -> SeenImages:
         return SeenImages.read(self.package)
 
-    def answers(self, spec: TaskSpec) -> bool:
-        return self.card.spec == spec
 
-    def score(self, cohort: Cohort) -> tuple[Predictions, np.ndarray]:
-        """The answers for every image, so that refusing hard ones gains nothing; and which it would refuse."""
-        card = self.card
-        # By all that decides an answer, so that versions which share a network are run once.
-        key = fingerprint(self._network_digest, bundle_name(), card.preprocessing, card.image_size, card.traits)
-        memory = self.workspace.cache / "scores" / f"{key}.parquet"
-        found = cached_rows(memory, cohort.images, partial(self._read, cohort.root)).reindex(
-            columns=["status", "logits"]
-        )
-        logits = np.array(found.logits.tolist()).reshape(-1, card.outputs)
-        targets, patients = targets_of(cohort.images, card.spec), cohort.images.group.to_numpy()
-        predictions = Predictions.of(card.spec, self.model.card.calibration, patients, targets, logits)
-        return predictions, (found.status != OK).to_numpy()
-
-    def _read(self, root: Path, images: pd.DataFrame) -> Iterator[dict[str, object]]:
-        readings = self.model.read_all(locate(root, image) for image in images.image)
-        for reading, image in zip(
-            progress(readings, f"Scoring {self.model.name}", len(images)), images.image, strict=True
-        ):
-            if reading.logits is None:
-                raise OcuflowError(f"{root / image}: {reading.reason}; run `dvc repro` or `dvc pull` first")
-            yield {"status": reading.status, "logits": reading.logits}
+def open_version(registry: Registry, version: ModelVersion) -> PackagedVersion:
+    return PackagedVersion(version, registry.package(version))
 
 
-def contender(workspace: Workspace, registry: Registry, version: ModelVersion) -> Contender:
-    return Contender(workspace, version, registry.package(version))
+def predict_images(model: Model, image_set: ImageSet, cache: Path) -> Predictions:
+    """Return what `predict` answers for each image, refused ones included. `cache` is a folder."""
+    card = model.card
+    images = image_set.images
+    key = fingerprint(
+        file_digest(model.folder / "network.onnx"), bundle_name(), card.preprocessing, card.image_size, card.traits
+    )
+    readable = (images.digest != "").to_numpy()
+    found = cached_rows(cache / "scores" / f"{key}.parquet", images[readable], partial(_read, model, image_set.root))
+    status = np.full(len(images), UNREADABLE, object)
+    logits = np.full((len(images), card.outputs), np.nan)
+    if readable.any():
+        status[readable] = found.status
+        logits[readable] = found.logits.tolist()
+    return Predictions.from_logits(card.spec, card.calibration, images, targets_of(images, card.spec), logits, status)
 
 
-def unseen_test(workspace: Workspace, task: str, contenders: Sequence[Contender]) -> Cohort:
-    """Today's test images of the patients whom none of `contenders` has trained or validated on."""
+def _read(model: Model, root: Path, images: pd.DataFrame) -> Iterator[dict[str, object]]:
+    readings = model.read_all(locate(root, image) for image in images.image)
+    for reading, image in zip(progress(readings, f"Scoring {model.name}", len(images)), images.image, strict=True):
+        if reading.logits is None:
+            raise OcuflowError(f"{root / image}: {reading.reason}; run `dvc repro` or `dvc pull` first")
+        yield {"status": reading.status, "logits": reading.logits}
+
+
+def unseen_test(workspace: Workspace, task: str, versions: Sequence[PackagedVersion]) -> ImageSet:
+    """Return today's test images of the patients whom none of `versions` has trained or validated on."""
     name = workspace.config.tasks[task].dataset
-    if not (path := workspace.dataset(name) / "manifest.parquet").exists():
+    dataset = workspace.config.datasets[name]
+    path = workspace.dataset(name) / "manifest.parquet"
+    if not path.exists():
         raise OcuflowError(f"{name} has not been validated here; run `dvc repro` or `dvc pull` first")
     manifest = pd.read_parquet(path)
-    identities = read_identities(workspace, name, workspace.config.datasets[name].split)
-    for one in contenders:
-        rule = one.model.card.lineage["split"]
-        manifest = manifest[~one.evidence.seen_patients(manifest, identities, rule and SplitRule(**rule))]
+    identities = read_identities(workspace, name, dataset.split)
+    for version in versions:
+        recorded = version.card.lineage["split"]
+        rule = SplitRule(**recorded) if recorded else None
+        manifest = manifest[~version.seen_images.seen_patients(manifest, identities, rule)]
     images = select(usable(manifest[manifest.split == "test"]), workspace.config.tasks[task].spec)
-    return Cohort(workspace.root / workspace.config.datasets[name].path, images)
+    return ImageSet(workspace.root / dataset.path, images)

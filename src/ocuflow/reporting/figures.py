@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
 
 from ocuflow.core.task_spec import UNKNOWN
+from ocuflow.evaluation.metrics import class_confusion
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.rates import confusion
 
@@ -68,32 +69,34 @@ def roc_points(predictions: Predictions) -> pd.DataFrame:
 
 def _diseases(predictions: Predictions) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     for column in predictions.spec.diseases:
-        known = predictions.targets[:, column] != UNKNOWN
-        if len(set(truth := predictions.targets[known, column])) == 2:
-            yield predictions.spec.findings[column], truth, predictions.probabilities[known, column]
+        known = predictions.y_true[:, column] != UNKNOWN
+        if len(set(truth := predictions.y_true[known, column])) == 2:
+            yield predictions.spec.findings[column], truth, predictions.y_score[known, column]
 
 
 def _confusions(predictions: Predictions) -> list[tuple[str, tuple[str, ...], np.ndarray]]:
     findings = predictions.spec.findings
     if predictions.spec.exclusive:
-        counts = confusion(
-            predictions.targets.argmax(1), predictions.calls.argmax(1), len(findings), np.ones((1, len(predictions)))
-        )
+        counts = class_confusion(predictions, np.ones((1, len(predictions))))
         return [("Confusion matrix", findings, counts[0])]
     return [
-        (finding, ("no", "yes"), confusion(targets == 1, calls, 2, (targets != UNKNOWN)[None])[0])
-        for finding, targets, calls in zip(findings, predictions.targets.T, predictions.calls.T, strict=True)
+        (finding, ("no", "yes"), confusion(y_true == 1, y_pred, answered, 2, (y_true != UNKNOWN)[None])[0])
+        for finding, y_true, y_pred, answered in zip(
+            findings, predictions.y_true.T, predictions.y_pred.T, predictions.answered.T, strict=True
+        )
     ]
 
 
 def _draw_confusion(axes: Axes, title: str, names: tuple[str, ...], counts: np.ndarray) -> None:
+    predicted = (*names, "no answer") if counts[:, -1].any() else names
+    counts = counts[:, : len(predicted)]
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts):
         axes.text(
             column, row, f"{count:.0f}", ha="center", va="center", color="w" if shares[row, column] > 0.6 else "k"
         )
-    axes.set_xticks(range(len(names)), names, rotation=30 * (len(names) > 2))
+    axes.set_xticks(range(len(predicted)), predicted, rotation=30 * (len(predicted) > 2))
     axes.set_yticks(range(len(names)), names)
     axes.set(title=title, xlabel="Called", ylabel="Truth")
 

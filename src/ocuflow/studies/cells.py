@@ -54,21 +54,24 @@ class Cell:
         if self.outside:
             root, images = self.outside
             files = Files(root, images.image.tolist(), info.preprocessing)
-            test = ImageDataset(files, targets_of(images, info.spec), job.size), images.group.to_numpy()
+            test = ImageDataset(files, targets_of(images, info.spec), job.size), images
         predictions = job.tested(job.train(f"study-{self.key}")[0], self.sensitivity, test)
         with atomic(self.path) as partial, partial.open("wb") as file:
             np.savez(
                 file,
                 predictions.patients.astype(str),
-                predictions.targets,
+                predictions.logits,
+                predictions.y_true,
                 predictions.probabilities,
-                predictions.calls,
+                predictions.y_pred,
             )
         (job.workspace.cache / "checkpoints" / f"study-{self.key}.pt").unlink(missing_ok=True)
 
     def result(self) -> Predictions:
         with np.load(self.path) as arrays:
-            return Predictions(self.job.data.info.spec, *arrays.values())
+            patients, *columns = arrays.values()
+        images = pd.DataFrame({"group": patients})
+        return Predictions(self.job.data.info.spec, images, np.full(len(images), "ok"), *columns)
 
 
 def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any]) -> list[Cell]:
@@ -101,7 +104,8 @@ def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any
 
 def _outside(workspace: Workspace, name: str, data: TaskData) -> tuple[Path, pd.DataFrame]:
     seen = data.images.digest[data.images.split != "test"].tolist()
-    root, images = external_images(workspace, name, data.info.spec, seen)
+    external = external_images(workspace, name, data.info.spec, seen)
+    root, images = external.root, external.images[external.images.status == "ok"]
     if images.empty:
         raise OcuflowError(f"{name} has no unseen image labelled for {', '.join(data.info.spec.findings)}")
     return root, images

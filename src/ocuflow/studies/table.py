@@ -59,12 +59,7 @@ def _by_seed(cells: Sequence[Cell]) -> list[Predictions]:
     """A seed's folds together answer for every patient once."""
     joined = []
     for _, folds in groupby(cells, lambda cell: cell.seed):
-        parts = [cell.result() for cell in folds]
-        arrays = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("patients", "targets", "probabilities", "calls")
-        )
-        joined.append(Predictions(parts[0].spec, *arrays))
+        joined.append(Predictions.concatenate([cell.result() for cell in folds]))
     return joined
 
 

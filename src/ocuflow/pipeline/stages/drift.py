@@ -13,7 +13,7 @@ from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, drift, image_statisti
 from ocuflow.explain.cams import embeddings
 from ocuflow.explain.explainer import Explainer
 from ocuflow.pipeline.loading import open_registry
-from ocuflow.pipeline.scoring import contender
+from ocuflow.pipeline.scoring import open_version
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.hardware import choose_hardware
 
@@ -30,9 +30,10 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[dict[str, objec
     registry, data = open_registry(workspace), TaskData.read(workspace.task(name))
     if not (registry.find(name) and registry.champion(name)):
         return "no champion to compare new images with.", []
-    champion = contender(workspace, registry, registry.version(name, "champion"))
+    champion = open_version(registry, registry.version(name, "champion"))
     seen, tested = (
-        data.images.digest.isin(digests.astype(str)) for digests in (champion.evidence.seen, champion.evidence.tested)
+        data.images.digest.isin(digests.astype(str))
+        for digests in (champion.seen_images.seen, champion.seen_images.tested)
     )
     old, new = (
         data.images[rows].sample(frac=1, random_state=0).drop_duplicates("patient").head(MAX_PATIENTS)
