@@ -1,6 +1,18 @@
 # The stage graph. Datasets, tasks and runs are listed in params.yaml; this file needs no edits.
-# Outside ocuflow's own checkout, src/ocuflow is a link to the installed package (`ocuflow init .` makes it).
+vars:
+  - workspace_format: 3 # `ocuflow init . --upgrade` renews this file
+
 stages:
+  # Fingerprints what each stage's code does, and each run's own weights, mask and modules.
+  # It runs every time, in about a second. Any other stage runs again only if its fingerprint or its inputs change.
+  watch:
+    cmd: ocuflow step watch
+    always_changed: true
+    outs:
+      - work/fingerprints:
+          cache: false
+          persist: true
+
   generate:
     foreach: ${samples}
     do:
@@ -8,7 +20,7 @@ stages:
       params:
         - samples.${key}
       deps:
-        - src/ocuflow/data/sample.py
+        - work/fingerprints/generate.json
       outs:
         - data/${key}
 
@@ -20,9 +32,7 @@ stages:
         - datasets.${key}
       deps:
         - ${item.path}
-        - src/ocuflow/data
-        - src/ocuflow/inference
-        - src/ocuflow/pipeline/stages/validate.py
+        - work/fingerprints/validate.json
       outs:
         - work/datasets/${key}
         - work/identities/${key}.parquet:
@@ -39,8 +49,7 @@ stages:
         - datasets.${key}
       deps:
         - work/datasets/${key}/manifest.parquet
-        - src/ocuflow/data/store.py
-        - src/ocuflow/inference
+        - work/fingerprints/preprocess.json
       outs:
         - work/images/${key}:
             persist: true # only new images are added
@@ -54,25 +63,10 @@ stages:
       deps:
         - work/datasets/${item.dataset}
         - work/images/${item.dataset}
-        - src/ocuflow/data
-        - src/ocuflow/pipeline/stages/label.py
+        - work/fingerprints/label.json
       outs:
         - work/tasks/${key}
         - work/tasks/${key}.json
-
-  # Links to a run's own weights, mask and modules, through which `train` depends on them.
-  watch:
-    foreach: ${runs}
-    do:
-      cmd: ocuflow step watch ${key}
-      params:
-        - runs.${key}
-      outs:
-        - work/inputs/${key}/0: &links
-            cache: false
-            persist: true # turns off the run cache, which would bring back copies instead of links
-        - work/inputs/${key}/1: *links
-        - work/inputs/${key}/2: *links
 
   train:
     foreach: ${runs}
@@ -83,11 +77,8 @@ stages:
         - recipes.${item.recipe}
       deps:
         - work/tasks/${item.task}
-        - work/inputs/${key}
-        - src/ocuflow/models
-        - src/ocuflow/training
-        - src/ocuflow/pipeline/jobs.py
-        - src/ocuflow/pipeline/stages/train.py
+        - work/fingerprints/runs/${key}.json
+        - work/fingerprints/train.json
       outs:
         - work/weights/${key}
 
@@ -99,15 +90,11 @@ stages:
         - work/weights/${key}
         - work/tasks/${item.task}
         - work/tasks/${item.task}.json
-        - src/ocuflow/evaluation
-        - src/ocuflow/explain
-        - src/ocuflow/inference
-        - src/ocuflow/packaging
-        - src/ocuflow/pipeline/packages.py
-        - src/ocuflow/pipeline/stages/evaluate.py
-      outs: &model
+        - work/fingerprints/evaluate.json
+      outs:
         - work/models/${item.task}/${key}/package
         - work/models/${item.task}/${key}/heatmaps
+        - work/digests/${item.task}/${key}.json
       metrics: &metrics
         - results/runs/${key}/metrics.json:
             cache: false
@@ -122,6 +109,20 @@ stages:
             x: false_positive_rate
             y: sensitivity
 
+  # DVC cannot turn a list of runs into dependencies. So this stage picks a blend's runs from the digests of all the
+  # task's packages, and `blend` runs again only if one of those has changed.
+  members:
+    foreach: ${blends}
+    do:
+      cmd: ocuflow step members ${key}
+      params:
+        - blends.${key}
+      deps:
+        - work/digests/${item.task}
+        - work/fingerprints/members.json
+      outs:
+        - work/members/${key}.json
+
   blend:
     foreach: ${blends}
     do:
@@ -129,14 +130,13 @@ stages:
       params:
         - blends.${key}
       deps:
-        - work/models/${item.task}/${item.runs[0]}/package
-        - work/models/${item.task}/${item.runs[1]}/package
+        - work/members/${key}.json
         - work/tasks/${item.task}
         - work/tasks/${item.task}.json
-        - src/ocuflow/packaging
-        - src/ocuflow/pipeline/packages.py
-        - src/ocuflow/pipeline/stages/blend.py
-      outs: *model
+        - work/fingerprints/blend.json
+      outs: &model
+        - work/models/${item.task}/${key}/package
+        - work/models/${item.task}/${key}/heatmaps
       metrics: *metrics
       plots: &plots
         - work/models/${item.task}/${key}/figures
@@ -155,9 +155,7 @@ stages:
         - work/models/${item.source}
         - work/tasks/${item.task}
         - work/tasks/${item.task}.json
-        - src/ocuflow/packaging
-        - src/ocuflow/pipeline/packages.py
-        - src/ocuflow/pipeline/stages/share.py
+        - work/fingerprints/share.json
       outs: *model
       metrics: *metrics
       plots: *plots
@@ -171,7 +169,7 @@ stages:
         - mlflow
       deps:
         - work/models/${key}
-        - src/ocuflow/registry
+        - work/fingerprints/promote.json
       metrics:
         - results/verdicts/${key}.json:
             cache: false
@@ -181,7 +179,7 @@ stages:
     cmd: ocuflow step report
     deps:
       - results
-      - src/ocuflow/reporting
+      - work/fingerprints/report.json
     outs:
       - work/report.html:
           cache: false

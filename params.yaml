@@ -1,7 +1,7 @@
 # A dataset is a folder of images with labels. `samples` are generated ones, which `ocuflow data add` removes.
 # A task is a question about a dataset. It is one registered model, with its own gates.
 # A task's runs compete for its champion. A run may override any key of its recipe.
-# A blend averages two runs of its task. A share answers a binary task with a multi-label task's best model.
+# A blend averages two or more runs of its task. A share answers a binary task with a multi-label task's best model.
 # Every key is described in ocuflow's docs/configuration.md.
 
 mlflow:

@@ -29,7 +29,7 @@ def retrain(patience: float = 300) -> None:
             get_run_logger().info("Nothing has changed.")
             return runner.finish()
 
-        runner.run(runner.stages("generate", "validate", "preprocess", "label", "watch"))
+        runner.run(runner.stages("watch", "generate", "validate", "preprocess", "label"))
         for name in (name for name in datasets if not runner.can_run(f"validate@{name}")):
             ask(clone.root, "checkout", "--", f"{datasets[name].path}.dvc")  # bad data becomes no version
         commit = as_task("record data", clone.publish, "Record the data for retraining")
@@ -42,7 +42,7 @@ def retrain(patience: float = 300) -> None:
             runs = [stage.partition("@")[2] for stage in filter(runner.can_run, runner.stages("train"))]
             in_parallel([partial(train_elsewhere, runner, clone, run, commit, patience) for run in runs])
 
-        runner.run(runner.stages("blend", "share"))
+        runner.run(runner.stages("members", "blend", "share"))
 
         # Before promotion, so that no champion ever lacks the commit that reproduces it.
         commit = as_task("record models", clone.publish, "Record the trained models")

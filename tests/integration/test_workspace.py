@@ -1,6 +1,5 @@
 """A workspace's files: how they are written, what git takes of them, and what DVC notices."""
 
-import json
 import re
 import shlex
 import shutil
@@ -250,6 +249,7 @@ def test_a_run_trains_again_when_its_own_files_change_and_only_then(tmp_path, mo
         return re.findall(r"Running stage 'train@(.+)'", shell(command, root).out)
 
     def stale_runs(folder=root):
+        ocuflow("step", "watch", cwd=folder)
         return {stage for stage in stale_stages(folder, "train", "watch") if stage.startswith("train@")}
 
     write(root, ["mine.py"], NETWORK.format(helper="helper"))
@@ -262,7 +262,7 @@ def test_a_run_trains_again_when_its_own_files_change_and_only_then(tmp_path, mo
         params["runs"] = {"plain": quick, "own": quick | own}
     shell("dvc add weights/start", root)
     assert sorted(trained()) == ["own", "plain"]
-    assert json.loads(shell("dvc status --json train watch", root).out) == {}
+    assert stale_stages(root, "train", "watch") == set()
 
     for change, before, after in (write_weights, 0.1, 0.2), (write_mask, 2, 3):
         change(after)

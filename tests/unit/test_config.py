@@ -47,10 +47,10 @@ def test_a_run_overrides_its_recipe(tmp_path):
 
 def test_init_overwrites_nothing(tmp_path):
     params = (sample_workspace(tmp_path / "ours") / "params.yaml").read_text()
-    (tmp_path / "ours/src/ocuflow").unlink()
+    (tmp_path / "ours/prefect.yaml").unlink()
     ocuflow("init", tmp_path / "ours")
     assert (tmp_path / "ours/params.yaml").read_text() == params
-    assert (tmp_path / "ours/src/ocuflow/cli").is_dir()
+    assert (tmp_path / "ours/prefect.yaml").is_file()
     (tmp_path / "dvc.yaml").write_text("theirs")
     assert "has its own dvc.yaml" in ocuflow("init", tmp_path, code=1).err
     assert "not in a workspace" in ocuflow("report", cwd=tmp_path, code=1).err

@@ -35,7 +35,7 @@ def options(version: Annotated[bool, typer.Option("--version", help="Show the ve
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    upgrade: Annotated[bool, typer.Option(help="Bring dvc.yaml, flows/ and .gitignore up to this release.")] = False,
+    upgrade: Annotated[bool, typer.Option(help="Bring a workspace of an earlier release up to this one.")] = False,
 ) -> None:
     """Make a workspace, or complete a clone of one."""
     from ocuflow.pipeline.workspace.create import create_workspace
@@ -55,9 +55,12 @@ app.add_typer(studies.app)
 def step(stage: str, name: Annotated[str, typer.Argument()] = "") -> None:
     """Run one stage of dvc.yaml."""
     from ocuflow.pipeline.workspace import Workspace
+    from ocuflow.pipeline.workspace.fingerprints import write_fingerprints_of
 
     try:
-        importlib.import_module(f"ocuflow.pipeline.stages.{stage}").run(Workspace.here(), name)
+        workspace = Workspace.here()
+        write_fingerprints_of(workspace, stage, name)
+        importlib.import_module(f"ocuflow.pipeline.stages.{stage}").run(workspace, name)
     except OcuflowError as error:
         error.private &= stage not in ("label", "train", "evaluate")  # these never see a file of the data
         raise

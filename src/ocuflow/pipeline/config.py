@@ -70,10 +70,10 @@ class Run(Recipe):
 
 
 class Blend(Section):
-    """The mean of two runs of its task."""
+    """The mean of two or more runs of its task."""
 
     task: str
-    runs: tuple[str, str]
+    runs: tuple[str, ...]
 
 
 class Share(Section):
@@ -119,8 +119,8 @@ class Config(Section):
             _expect(f"blends.{name}.task", blend.task, self.tasks)
             for run in blend.runs:
                 _expect(f"blends.{name}.runs", run, [key for key in self.runs if self.runs[key].task == blend.task])
-            if len(set(blend.runs)) < 2:
-                raise ValueError(f"blends.{name}.runs: expected two different runs")
+            if len(blend.runs) < 2 or len(set(blend.runs)) < len(blend.runs):
+                raise ValueError(f"blends.{name}.runs: expected two or more different runs, found {list(blend.runs)}")
         for name, share in self.shares.items():
             _expect(f"shares.{name}.task", share.task, [key for key in self.tasks if self.tasks[key].kind == "binary"])
             _expect(f"shares.{name}.source", share.source, self.sources_for(share.task))

@@ -36,7 +36,7 @@ def find_package(name: str) -> tuple[Path, str]:
     """
     if not (parts := re.fullmatch(r"([\w-]+)(?:@([\w-]+)|/(\d+))?", name)):
         raise OcuflowError(f"expected TASK, TASK@alias, TASK/version or an exported model's folder, found {name!r}")
-    workspace = Workspace.here()
+    workspace = Workspace.here(any_release=True)
     if (memory := _memory(workspace, name)) and memory.exists():
         folder, version = read_json(memory)
         return Path(folder), version

@@ -12,7 +12,7 @@ from ocuflow.core.storage import atomic
 from ocuflow.data.ingestion import IngestedDataset, build_manifest
 from ocuflow.data.settings import Origin, SplitRule
 from ocuflow.data.sources import read_source
-from ocuflow.pipeline.config import NAME_PATTERN, read_yaml
+from ocuflow.pipeline.config import NAME_PATTERN
 from ocuflow.pipeline.datasets.defaults import default_entries, default_size
 from ocuflow.pipeline.datasets.exports import Export
 from ocuflow.pipeline.datasets.records import cache_identities, read_identities
@@ -110,8 +110,6 @@ def _edited_params(
 def _add_default_tasks(workspace: Workspace, params: Any, name: str, ingested: IngestedDataset) -> list[str]:
     dataset = params["datasets"][name]
     new = default_entries(name, ingested, dataset["format"], dataset["preprocess"]["size"])
-    if (new["blends"] or new["shares"]) and "blend" not in read_yaml(workspace.root / "dvc.yaml")["stages"]:
-        raise OcuflowError("this workspace is from an earlier release; run `ocuflow init . --upgrade` first")
     for section, entries in new.items():
         if taken := sorted(entries.keys() & params[section].keys()):
             raise OcuflowError(f"params.yaml has a task or run {taken[0]!r} already; choose another name")

@@ -52,7 +52,6 @@ class Clone:
     def check_out(self, commit: str) -> None:
         git(self.root, "checkout", "--force", "--detach", commit)
         git(self.root, "clean", "--force", "-d")
-        self.workspace.link_code()
         if home := self.home:
             local = self.root / ".dvc" / "config.local"
             local.unlink(missing_ok=True)

@@ -25,7 +25,9 @@ def stage_graph(root: Path) -> dict[str, set[str]]:
 
 def stale_stages(root: Path, *stages: str) -> set[str]:
     with turn:
-        return set(json.loads(dvc(root, "status", "--json", *stages)))
+        reasons = json.loads(dvc(root, "status", "--json", *stages))
+    # `watch` counts only if the fingerprints, which a StageRunner writes first, are not those in dvc.lock.
+    return {stage for stage in reasons if (stage, reasons[stage]) != ("watch", ["always changed"])}
 
 
 def run_stage(root: Path, stage: str, log: Callable[[str], None], env: dict[str, str] | None = None) -> bool:

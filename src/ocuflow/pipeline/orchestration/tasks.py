@@ -17,7 +17,7 @@ from ocuflow.pipeline.orchestration.notices import announce_verdict, notify
 from ocuflow.pipeline.orchestration.processes import run_process
 from ocuflow.pipeline.orchestration.stages import run_stage, stage_graph, stale_stages
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.pipeline.workspace.inputs import link_all_inputs
+from ocuflow.pipeline.workspace.fingerprints import write_fingerprints
 
 RETRY_DELAYS = [float(seconds) for seconds in os.environ.get("OCUFLOW_RETRY_DELAYS", "10,60,300").split(",")]
 
@@ -63,7 +63,7 @@ class StageRunner:
     failures: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        link_all_inputs(Workspace(self.root))  # or DVC would take every run in a new clone for changed
+        write_fingerprints(Workspace(self.root))  # DVC cannot tell what is stale without them
         self.graph = stage_graph(self.root)
 
     def stages(self, *kinds: str) -> list[str]:

@@ -7,8 +7,8 @@ from ocuflow.data.task import TaskData
 from ocuflow.inference.card import Card
 from ocuflow.models import BLEND
 from ocuflow.packaging.graphs import average_onnx
-from ocuflow.packaging.lineage import lineage
 from ocuflow.packaging.seen_images import SeenImages
+from ocuflow.pipeline.lineage import lineage
 from ocuflow.pipeline.packages import NETWORK, WEIGHTS, Candidate, complete, new_package
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.gpus import claim_gpus
@@ -31,7 +31,7 @@ def run(workspace: Workspace, name: str) -> None:
         {"members": [{"name": c.architecture, "image_size": c.image_size, "options": c.options} for c in cards]},
         data.info.preprocessing.size,  # from which each member's input is made, as in its training
         "int8" if any(card.precision == "int8" for card in cards) else "fp32",
-        lineage(workspace, data, {c.run: c.lineage["parameters"] for c in cards}, cards[0].lineage["hardware"]),
+        lineage(workspace.root, data, {c.run: c.lineage["parameters"] for c in cards}, cards[0].lineage["hardware"]),
         np.unique(np.concatenate([SeenImages.read(member).seen for member in members])),
         members=networks,
     )

@@ -10,6 +10,7 @@ from ocuflow.pipeline.jobs import Job
 from ocuflow.pipeline.packages import NETWORK, WEIGHTS, Candidate, complete, new_package
 from ocuflow.pipeline.precision import write_network
 from ocuflow.pipeline.workspace import Workspace
+from ocuflow.pipeline.workspace.fingerprints import write_package_digest
 from ocuflow.training.gpus import claim_gpus
 
 
@@ -28,3 +29,4 @@ def run(workspace: Workspace, name: str) -> None:
     seen = data.images.digest[data.images.split != "test"].to_numpy()
     candidate = Candidate(model, options, job.size, precision, training["lineage"], seen, training["history"])
     complete(workspace, name, data, candidate)
+    write_package_digest(workspace, name)

@@ -8,8 +8,8 @@ from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.summary import best_on_validation
 from ocuflow.inference.card import Card
-from ocuflow.packaging.lineage import lineage
 from ocuflow.packaging.seen_images import SeenImages
+from ocuflow.pipeline.lineage import lineage
 from ocuflow.pipeline.packages import NETWORK, WEIGHTS, Candidate, complete, new_package
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.gpus import claim_gpus
@@ -32,7 +32,7 @@ def run(workspace: Workspace, name: str) -> None:
         card.options,
         card.image_size,
         card.precision,
-        lineage(workspace, data, parameters, card.lineage["hardware"]),
+        lineage(workspace.root, data, parameters, card.lineage["hardware"]),
         SeenImages.read(source).seen,
         readout=readout(card.spec, data.info.spec),
     )

@@ -10,10 +10,9 @@ from safetensors.torch import save_file
 from ocuflow.core.errors import TransientError
 from ocuflow.core.storage import atomic, write_json
 from ocuflow.data.task import TaskData
-from ocuflow.packaging.lineage import lineage
 from ocuflow.pipeline.jobs import Job
+from ocuflow.pipeline.lineage import lineage
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.pipeline.workspace.inputs import link_inputs
 from ocuflow.training.distributed import DistributedContext, init_distributed, launched
 from ocuflow.training.gpus import claim_gpus
 from ocuflow.training.hardware import choose_hardware
@@ -22,8 +21,6 @@ from ocuflow.training.loop import best_epoch
 
 def run(workspace: Workspace, name: str) -> None:
     recipe = workspace.config.recipe_of(name)
-    if not launched():
-        link_inputs(workspace, name)  # a file may have arrived since `watch` ran, and DVC must record it
     with nullcontext() if launched() else claim_gpus(recipe.processes, recipe.device):
         device = choose_hardware(recipe.device).device
         if recipe.processes > 1 and not launched():
@@ -46,7 +43,7 @@ def _train(workspace: Workspace, name: str, distributed: DistributedContext) -> 
     data = TaskData.read(workspace.task(workspace.config.runs[name].task))
     job = Job.of(workspace, data, workspace.config, name)
     hardware = str(choose_hardware(job.recipe.device, job.recipe.precision))
-    origin = lineage(workspace, data, job.parameters, hardware)
+    origin = lineage(workspace.root, data, job.parameters, hardware)
     network, history = job.train(name, distributed)
     if distributed.is_primary:
         with atomic(workspace.weights(name) / "weights.safetensors") as partial:

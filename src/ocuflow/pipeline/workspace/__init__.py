@@ -1,14 +1,16 @@
 """A folder with dvc.yaml and params.yaml, and where things are kept in it."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.storage import PACKAGE
 from ocuflow.pipeline.config import Config, load_config
+
+FORMAT = 3  # `workspace_format` in dvc.yaml, raised when the stages or their files change
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,25 @@ class Workspace:
         return None
 
     @classmethod
-    def here(cls) -> Self:
-        if (workspace := cls.find()) is None:
+    def here(cls, any_release: bool = False) -> Self:
+        """Return the workspace of the current folder. Using its registered models needs no upgrade: `any_release`."""
+        workspace = cls.find()
+        if workspace is None:
             raise OcuflowError(f"{Path.cwd()} is not in a workspace; make one with `ocuflow init DIR`")
-        workspace.link_code()
+        if not any_release:
+            workspace.require_upgraded()
         return workspace
 
-    def link_code(self) -> None:
-        """Stages depend on files under src/ocuflow. Outside the checkout, that is a link to the installed package."""
-        link = self.root / "src" / "ocuflow"
-        if link.resolve() != PACKAGE.resolve() and (link.is_symlink() or not link.exists()):
-            link.parent.mkdir(exist_ok=True)
-            link.unlink(missing_ok=True)
-            link.symlink_to(PACKAGE, target_is_directory=True)
+    def require_upgraded(self) -> None:
+        """Raise an error unless dvc.yaml has the stages of this release."""
+        text = (self.root / "dvc.yaml").read_text(encoding="utf-8")
+        stated = re.search(r"\bworkspace_format: (\d+)", text)
+        found = int(stated[1]) if stated else 0
+        if found < FORMAT:
+            message = "this workspace is from an earlier release; run `ocuflow init . --upgrade` in it, and commit"
+            raise OcuflowError(message, private=False)
+        if found > FORMAT:
+            raise OcuflowError("this workspace is from a later release; install that one", private=False)
 
     @cached_property
     def config(self) -> Config:
@@ -65,6 +73,11 @@ class Workspace:
     def report(self) -> Path:
         return self.root / "work" / "report.html"
 
+    @property
+    def fingerprints(self) -> Path:
+        """The folder through which stages depend on their code, and runs on their own files."""
+        return self.root / "work" / "fingerprints"
+
     def inspections(self, dataset: str) -> Path:
         return self.cache / "inspections" / dataset
 
@@ -90,6 +103,12 @@ class Workspace:
 
     def model(self, run: str) -> Path:
         return self.root / "work" / "models" / self.config.entries[run].task / run
+
+    def package_digest(self, run: str) -> Path:
+        return self.root / "work" / "digests" / self.config.runs[run].task / f"{run}.json"
+
+    def members(self, blend: str) -> Path:
+        return self.root / "work" / "members" / f"{blend}.json"
 
     def results(self, *parts: str) -> Path:
         """Metrics and plots. They go into git, so they never name a patient or an image."""

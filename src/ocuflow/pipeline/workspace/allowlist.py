@@ -8,7 +8,6 @@ from ocuflow.core.storage import TEMPLATE, atomic
 from ocuflow.pipeline.workspace.git import git
 
 BLOCK = re.compile(r"^# >>> ocuflow.*?^# <<< ocuflow$\n?", re.MULTILINE | re.DOTALL)
-LINK_RULES = ("# A link to the installed package", "/src/ocuflow")
 # Releases up to 0.2.1 listed what to ignore. Left below the list, these lines would outrank it.
 RETIRED = """\
 # Patient data, and what is derived from it
@@ -46,6 +45,8 @@ __pycache__/
 .*_cache/
 .hypothesis/
 /dist/
+# A link to the installed package
+/src/ocuflow
 """.splitlines()
 
 
@@ -62,8 +63,6 @@ def write_gitignore(root: Path) -> None:
     lines = BLOCK.sub("", text).splitlines()
     if not BLOCK.search(text):
         lines = [line for line in lines if line.rstrip() not in RETIRED]
-    if (root / "src" / "ocuflow").is_symlink() and LINK_RULES[-1] not in lines:
-        lines += LINK_RULES  # git stops at a link, but `dvc exp run` would stage the files behind it
     own = "\n".join(lines).strip("\n")
     _write(path, f"{rules()}\n{own}\n" if own else rules())
 

@@ -14,11 +14,17 @@ from ocuflow.pipeline.config import Config
 ENTRIES = ("runs", "blends", "shares")
 
 
+def round_trip_yaml() -> YAML:
+    """Return a reader and writer that keeps comments and order."""
+    yaml = YAML()
+    yaml.width = 120
+    return yaml
+
+
 @contextmanager
 def editing(path: Path) -> Iterator[Any]:
     """The file is replaced only if the block ends normally and the result is valid."""
-    yaml = YAML()
-    yaml.width = 120
+    yaml = round_trip_yaml()
     params = yaml.load(path)
     for section in "samples", "datasets", "tasks", *ENTRIES:
         params.setdefault(section, {})

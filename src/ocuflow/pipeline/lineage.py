@@ -2,20 +2,21 @@
 
 import platform
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from ocuflow.core.storage import source_digest
 from ocuflow.data.task import TaskData
-from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.git import ask
 
 LIBRARIES = ("ocuflow", "torch", "timm", "albumentations", "numpy", "opencv-python-headless", "pillow")
 
 
-def lineage(workspace: Workspace, data: TaskData, parameters: dict[str, Any], hardware: str) -> dict[str, Any]:
-    changes = ask(workspace.root, "status", "--porcelain", "--", "params.yaml", "dvc.yaml", "src", "data")
+def lineage(root: Path, data: TaskData, parameters: dict[str, Any], hardware: str) -> dict[str, Any]:
+    """Return the commit, code, data, settings and libraries behind a model made in the workspace at `root`."""
+    changes = ask(root, "status", "--porcelain", "--", "params.yaml", "dvc.yaml", "src", "data")
     return {
-        "git_commit": ask(workspace.root, "rev-parse", "--verify", "HEAD"),
+        "git_commit": ask(root, "rev-parse", "--verify", "HEAD"),
         "git_uncommitted": bool(changes),
         "code_hash": source_digest("**/*.py"),
         "dataset": data.info.dataset,

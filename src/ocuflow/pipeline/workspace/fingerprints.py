@@ -1,0 +1,80 @@
+"""The small files through which stages depend on code, and on files that dvc.yaml cannot name.
+
+They hold no path and no time, so the same code and the same files give the same hashes in dvc.lock on any machine.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from ocuflow.core.behaviour import behaviour
+from ocuflow.core.storage import file_digest, fingerprint, to_json, write_json
+from ocuflow.pipeline.workspace import Workspace
+from ocuflow.pipeline.workspace.inputs import named_files, own_modules
+
+STAGES = (
+    "generate",
+    "validate",
+    "preprocess",
+    "label",
+    "train",
+    "evaluate",
+    "members",
+    "blend",
+    "share",
+    "promote",
+    "report",
+)
+
+
+def write_fingerprints(workspace: Workspace) -> None:
+    """Bring the fingerprints of all stages and all runs up to date."""
+    workspace.require_upgraded()
+    for stage in STAGES:
+        _write_code_fingerprint(workspace, stage)
+    for run in workspace.config.runs:
+        _write_input_digests(workspace, run)
+    for path in workspace.fingerprints.glob("runs/*.json"):
+        if path.stem not in workspace.config.runs:
+            path.unlink(missing_ok=True)
+
+
+def write_fingerprints_of(workspace: Workspace, stage: str, name: str) -> None:
+    """Bring one stage's fingerprints up to date, so that DVC records what it ran with even if `watch` was skipped."""
+    if stage in STAGES:
+        _write_code_fingerprint(workspace, stage)
+    if stage == "train":
+        _write_input_digests(workspace, name)
+
+
+def write_package_digest(workspace: Workspace, run: str) -> None:
+    """Write the digest of a run's package, through which blends depend on it."""
+    package = workspace.model(run) / "package"
+    files = sorted(path for path in package.rglob("*") if path.is_file())
+    digests = {path.relative_to(package).as_posix(): file_digest(path) for path in files}
+    write_json(workspace.package_digest(run), fingerprint(digests))
+
+
+def _write_code_fingerprint(workspace: Workspace, stage: str) -> None:
+    _write_if_different(workspace.fingerprints / f"{stage}.json", behaviour(f"ocuflow.pipeline.stages.{stage}:run"))
+
+
+def _write_input_digests(workspace: Workspace, name: str) -> None:
+    run = workspace.config.runs[name]
+    modules = {module.name: file_digest(module.path) for module in own_modules(workspace.root, run)}
+    files = _cached_digests(workspace, named_files(workspace.root, run))
+    _write_if_different(workspace.fingerprints / "runs" / f"{name}.json", {"files": files, "modules": modules})
+
+
+def _cached_digests(workspace: Workspace, files: dict[str, Path]) -> dict[str, str]:
+    """Return each file's digest by its key. Weights are large, so a file is read again only if it was touched."""
+    if not files:
+        return {}
+    from ocuflow.data.digests import content_digests  # pandas is slow to import
+
+    digests = content_digests(workspace.root, map(str, files.values()), workspace.cache / "inputs")
+    return {key: digests[str(path)] for key, path in sorted(files.items())}
+
+
+def _write_if_different(path: Path, value: Any) -> None:
+    if not path.exists() or path.read_bytes() != to_json(value).encode():
+        write_json(path, value)
