@@ -6,80 +6,119 @@ from prefect import flow, get_run_logger
 
 from ocuflow.core.storage import read_json
 from ocuflow.pipeline.orchestration.clone import Clone, open_clone
-from ocuflow.pipeline.orchestration.notices import publish_table
-from ocuflow.pipeline.orchestration.pools import run_on_pool, signs_of_life
+from ocuflow.pipeline.orchestration.notices import publish_summary, report_failure
+from ocuflow.pipeline.orchestration.pools import submit, wait_for_run
 from ocuflow.pipeline.orchestration.stages import stale_stages, wait_for_dvc
-from ocuflow.pipeline.orchestration.tasks import StageRunner, as_task, command, in_parallel, report_failure
-from ocuflow.pipeline.workspace.git import ask
+from ocuflow.pipeline.orchestration.tasks import StageRunner, as_task, in_parallel, run_ocuflow
 from ocuflow.pipeline.workspace.inputs import dvc_files
+
+DATA_STAGES = ("generate", "validate", "preprocess", "label")
+GPU_STAGES = ("train", "evaluate")  # they need only the preprocessed images
 
 
 @flow(on_failure=[report_failure], on_crashed=[report_failure])
 def retrain(patience: float = 300) -> None:
-    """`patience` is how many seconds the gpu pool may have no worker, or a training run be silent."""
-    with signs_of_life(), open_clone() as clone:
-        if clone.home:
-            wait_for_dvc(clone.home, get_run_logger().info)
+    """Retrain on whatever has changed, and promote the models that pass the gates.
+
+    `patience` is how many seconds the gpu pool may have no worker, or a training run send no heartbeat.
+    """
+    with open_clone() as clone:
+        if clone.local_workspace:
+            wait_for_dvc(clone.local_workspace, get_run_logger().info)
         clone.check_out_latest()
         as_task("pull", clone.pull)
-        runner, datasets = StageRunner(clone.root), clone.workspace.config.datasets
-        for name in (name for name, dataset in datasets.items() if dataset.origin):
-            runner.attempt(f"fetch@{name}", command, clone.root, "step", "fetch", name, blame=f"validate@{name}")
-        if stale_stages(clone.root) <= {"report"}:
+        runner = StageRunner(clone.root)
+        fetch_datasets(runner, clone)
+        runner.find_stale(runner.stages())
+        if runner.stale - {"report"}:
+            commit = prepare_data(runner, clone)
+            train_models(runner, clone, commit, patience)
+            promote_models(runner, clone)
+        elif not runner.failures:
             get_run_logger().info("Nothing has changed.")
-            return runner.finish()
-
-        runner.run(runner.stages("watch", "generate", "validate", "preprocess", "label"))
-        for name in (name for name in datasets if not runner.can_run(f"validate@{name}")):
-            ask(clone.root, "checkout", "--", f"{datasets[name].path}.dvc")  # bad data becomes no version
-        commit = as_task("record data", clone.publish, "Record the data for retraining")
-        for stage in filter(runner.can_run, runner.stages("label")):
-            runner.attempt(stage.replace("label", "drift", 1), report_drift, clone, stage.partition("@")[2])
-
-        if clone.home:
-            runner.run(runner.stages("train", "evaluate"))
-        else:
-            runs = [stage.partition("@")[2] for stage in filter(runner.can_run, runner.stages("train"))]
-            in_parallel([partial(train_elsewhere, runner, clone, run, commit, patience) for run in runs])
-
-        runner.run(runner.stages("members", "blend", "share"))
-
-        # Before promotion, so that no champion ever lacks the commit that reproduces it.
-        commit = as_task("record models", clone.publish, "Record the trained models")
-        runner.run(runner.stages("promote", "report"), {"OCUFLOW_LOCK_COMMIT": commit})
-        as_task("record verdicts", clone.publish, "Record the verdicts")
-        runner.finish()
+            publish_summary("retrain", "Nothing has changed.")
+        runner.raise_failures()
 
 
 @flow
 def train(run: str, commit: str) -> None:
-    """One run's training and evaluation, on a worker that shares only git and the DVC remote."""
-    with signs_of_life(), open_clone() as clone:
+    """Train one run at a commit, on a worker that shares only git and the DVC remote with the others."""
+    with open_clone() as clone:
         clone.check_out(commit)
-        config, stages = clone.workspace.config, stages_of(run)
-        name = config.runs[run].task
-        data = f"preprocess@{config.tasks[name].dataset}", f"label@{name}"
-        as_task("pull", clone.pull, *data, *dvc_files(clone.root, config.runs[run]), *stages)
+        config = clone.workspace.config
+        task = config.runs[run].task
+        data = [f"preprocess@{config.tasks[task].dataset}", f"label@{task}", *dvc_files(clone.root, config.runs[run])]
+        stages = gpu_stages(run)
+        as_task("pull", clone.pull, *data, *stages)
         runner = StageRunner(clone.root)
+        runner.find_stale(stages)
         runner.run(stages, {"OCUFLOW_SHARE_CHECKPOINTS": "1"})
-        runner.finish()
-        as_task("record", clone.publish, f"Train {run}", f"ocuflow/runs/{run}", *stages)
+        runner.raise_failures()
+        as_task("record", clone.publish, f"Train {run}", run_branch(run), *stages)
 
 
-def stages_of(run: str) -> list[str]:
-    return [f"train@{run}", f"evaluate@{run}"]
+def fetch_datasets(runner: StageRunner, clone: Clone) -> None:
+    """Bring each watched dataset up to date with its origin. One that cannot be goes no further."""
+    for name, dataset in clone.workspace.config.datasets.items():
+        if dataset.origin:
+            task = f"fetch@{name}"
+            runner.attempt(task, run_ocuflow, clone.root, task, "step", "fetch", name, blame=f"validate@{name}")
 
 
-def train_elsewhere(runner: StageRunner, clone: Clone, run: str, commit: str, patience: float) -> None:
-    stages = stages_of(run)
-    if stale_stages(clone.root, *stages):
-        runner.attempt(stages[0], run_on_pool, "train/train", {"run": run, "commit": commit}, patience)
-        if runner.can_run(stages[0]):
-            runner.attempt(stages[1], clone.adopt, f"ocuflow/runs/{run}", stages, [f"results/runs/{run}"])
+def prepare_data(runner: StageRunner, clone: Clone) -> str:
+    """Run the data stages and look for drift, and return the commit that records the data."""
+    runner.run(runner.stages(*DATA_STAGES))
+    for name, dataset in clone.workspace.config.datasets.items():
+        if not runner.can_run(f"validate@{name}"):
+            clone.discard_changes(f"{dataset.path}.dvc")  # bad data becomes no version
+    commit = as_task("record data", clone.publish, "Record the data for retraining")
+    for task in runner.keys("label"):
+        runner.attempt(f"drift@{task}", report_drift, clone, task)
+    return commit
 
 
-def report_drift(clone: Clone, name: str) -> None:
-    command(clone.root, "step", "drift", name)
-    drift = read_json(clone.workspace.cache / "drift" / f"{name}.json")
+def report_drift(clone: Clone, task: str) -> None:
+    run_ocuflow(clone.root, f"drift@{task}", "step", "drift", task)
+    drift = read_json(clone.workspace.cache / "drift" / f"{task}.json")
     get_run_logger().info(drift["text"])
-    publish_table(f"drift-{name}", drift["text"], drift["rows"])
+    publish_summary(f"drift-{task}", drift["text"], drift["rows"])
+
+
+def train_models(runner: StageRunner, clone: Clone, commit: str, patience: float) -> None:
+    """Train here if the user's workspace is on this machine, and otherwise on the gpu pool."""
+    if clone.local_workspace:
+        runner.run(runner.stages(*GPU_STAGES))
+    else:
+        in_parallel([partial(train_on_pool, runner, clone, run, commit, patience) for run in runner.keys("train")])
+    runner.run(runner.stages("members", "blend", "share"))
+
+
+def train_on_pool(runner: StageRunner, clone: Clone, run: str, commit: str, patience: float) -> None:
+    """Have the gpu pool bring a run's stages up to date, and take their outputs."""
+    stages = gpu_stages(run)
+
+    def send_if_stale() -> bool:
+        # The data stages have run since the flow asked, and may have left this run's inputs as they were.
+        if not stale_stages(clone.root, *stages):
+            return False
+        wait_for_run(submit("train/train", {"run": run, "commit": commit}), patience)
+        return True
+
+    if runner.may_be_stale(stages[-1]) and runner.attempt(stages[0], send_if_stale):
+        results = [f"results/runs/{run}"]
+        runner.attempt(f"import@{run}", clone.import_stages, run_branch(run), stages, results, blame=stages[0])
+
+
+def promote_models(runner: StageRunner, clone: Clone) -> None:
+    # Before promotion, so that no champion ever lacks the commit that reproduces it.
+    commit = as_task("record models", clone.publish, "Record the trained models")
+    runner.run(runner.stages("promote", "report"), {"OCUFLOW_LOCK_COMMIT": commit})
+    as_task("record verdicts", clone.publish, "Record the verdicts")
+
+
+def gpu_stages(run: str) -> list[str]:
+    return [f"{kind}@{run}" for kind in GPU_STAGES]
+
+
+def run_branch(run: str) -> str:
+    return f"ocuflow/runs/{run}"

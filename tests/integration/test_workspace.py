@@ -24,7 +24,6 @@ from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.orchestration.clone import open_clone
 from ocuflow.pipeline.orchestration.local import prefect_settings
 from ocuflow.pipeline.orchestration.stages import stale_stages
-from ocuflow.pipeline.orchestration.tasks import StageRunner
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.inputs import dvc_files
 from ocuflow.pipeline.workspace.modules import find_modules
@@ -186,9 +185,9 @@ def test_a_registry_starts_at_any_path(tmp_path, monkeypatch):
 def test_prefects_database_is_in_the_workspace(tmp_path):
     root = tmp_path / AWKWARD
     code = "import prefect.settings as s; print(s.PREFECT_API_DATABASE_CONNECTION_URL.value())"
-    (root / "registry").mkdir(parents=True)
     url = shell(f'python -c "{code}"', tmp_path, prefect_settings(Workspace(root))).out.rstrip("\n")
     assert make_url(url).database == str(root / "registry/prefect/prefect.db")
+    assert (root / "registry/prefect").is_dir()
 
 
 @pytest.mark.parametrize(("name", "misplaced"), [("a%20b", "a b/registry/mlflow.db"), ("what?", "what")])
@@ -262,7 +261,7 @@ def test_a_run_trains_again_when_its_own_files_change_and_only_then(tmp_path, mo
         params["runs"] = {"plain": quick, "own": quick | own}
     shell("dvc add weights/start", root)
     assert sorted(trained()) == ["own", "plain"]
-    assert stale_stages(root, "train", "watch") == set()
+    assert stale_stages(root, "train") == set()
 
     for change, before, after in (write_weights, 0.1, 0.2), (write_mask, 2, 3):
         change(after)
@@ -285,8 +284,7 @@ def test_a_run_trains_again_when_its_own_files_change_and_only_then(tmp_path, mo
     with open_clone() as clone:
         clone.check_out_latest()
         clone.pull("label@sample", *dvc_files(clone.root, clone.workspace.config.runs["own"]), "train")
-        StageRunner(clone.root)
-        assert stale_stages(clone.root, "train", "watch") == set()
+        assert stale_runs(clone.root) == set()
 
     (root / "helper.py").rename(root / "sizes.py")
     write(root, ["mine.py"], NETWORK.format(helper="sizes"))

@@ -13,6 +13,7 @@ import typer
 from ocuflow.cli import data, flows, predict, registry, studies
 from ocuflow.core.console import out, private
 from ocuflow.core.errors import OcuflowError, TransientError
+from ocuflow.core.failures import record_failure
 
 app = typer.Typer(
     help="Versioned, gated and explained classifiers for fundus and OCT images. Not a medical device.",
@@ -74,7 +75,9 @@ def main() -> None:
     try:
         app()
     except Exception as error:
-        if (failure := _explained(error)) is None:
+        failure = _explained(error)
+        record_failure(failure or error)
+        if failure is None:
             raise
         (private if failure.private else out).print(f"Error: {failure}")
         sys.exit(os.EX_TEMPFAIL if isinstance(failure, TransientError) else 1)

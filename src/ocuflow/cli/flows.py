@@ -21,7 +21,8 @@ def flow() -> None:
     from ocuflow.pipeline.workspace import Workspace
 
     workspace = Workspace.here()
-    os.environ.update(prefect_settings(workspace) | dict(os.environ))
+    for name, value in prefect_settings(workspace).items():
+        os.environ.setdefault(name, value)
     from ocuflow.flows.pipeline import pipeline  # Prefect reads its settings on import
 
     pipeline(workspace.root)
@@ -44,23 +45,34 @@ def deploy() -> None:
     _connect()
     from ocuflow.pipeline.orchestration import deployment
 
-    out.print("Deployed.", *(f"Schedule: {text}" for text in deployment.deploy(Workspace.here().root)), sep="\n")
+    schedules = deployment.deploy(Workspace.here().root)
+    out.print("Deployed.")
+    for schedule in schedules:
+        out.print(f"Schedule: {schedule}")
 
 
 @app.command()
 def retrain(patience: Annotated[float, Option(help="Seconds for which the pool may have no worker.")] = 90) -> None:
-    """Start the retraining flow now, and wait for it. The server is at PREFECT_API_URL, or that of `ocuflow up`."""
+    """Retrain now, and print the drift and the verdicts. The server is at PREFECT_API_URL, or that of `ocuflow up`."""
     _connect()
-    from ocuflow.pipeline.orchestration.pools import run_on_pool
+    from ocuflow.pipeline.orchestration.notices import read_summaries
+    from ocuflow.pipeline.orchestration.pools import submit, wait_for_run
 
+    run_id = submit("retrain/retrain", {})
     out.print("Started; the Prefect UI shows its progress.")
-    run_on_pool("retrain/retrain", {}, patience)
+    try:
+        wait_for_run(run_id, patience)
+    finally:  # one task's failure stops no other's verdict
+        for summary in read_summaries(run_id):
+            out.print(summary)
     out.print("Finished. To compare on its data here, first merge the branch ocuflow/retrain and run `dvc checkout`.")
 
 
 def _connect() -> None:
+    """Choose the Prefect server and check that it answers. Prefect must not have been imported before."""
     url = os.environ.setdefault("PREFECT_API_URL", f"http://127.0.0.1:{LOCAL_PREFECT_PORT}/api")
     from prefect import get_client
 
-    if get_client(sync_client=True).api_healthcheck():
+    error = get_client(sync_client=True).api_healthcheck()
+    if error:
         raise OcuflowError(f"no Prefect server answers at {url}; run `ocuflow up`, or set PREFECT_API_URL")

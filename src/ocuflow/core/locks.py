@@ -1,4 +1,4 @@
-"""Taking turns at things that one process at a time may use."""
+"""File locks on resources that one process at a time may use, such as GPUs and a worker's clones."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from ocuflow.core.console import out
 
 @contextmanager
 def claim(folder: Path, names: Sequence[str], count: int = 1) -> Iterator[list[str]]:
-    """Hold `count` of `names`, waiting until that many are free at once. A killed process lets go."""
+    """Lock and yield `count` of `names`, once that many are free together. A killed process releases its locks."""
     folder.mkdir(parents=True, exist_ok=True)
     waited = False
     while True:

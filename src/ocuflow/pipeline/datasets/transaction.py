@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def exclusive(root: Path) -> Iterator["Repo"]:
+def exclusive(root: Path, log: Callable[[str], None] = out.print) -> Iterator["Repo"]:
     """Hold DVC's own lock on a workspace, after waiting for any `dvc repro` or `data add` in it to end."""
     from dvc.exceptions import DvcException  # slow to import
     from dvc.repo import Repo
@@ -27,7 +27,7 @@ def exclusive(root: Path) -> Iterator["Repo"]:
         with Repo(str(root)) as repo, ExitStack() as locks:
             repo.scm_context.quiet = True
             if not _try_lock(repo, locks):
-                out.print("Waiting for another command in the workspace to finish")
+                log("Waiting for another command in the workspace to finish")
                 while not _try_lock(repo, locks):
                     time.sleep(1)
             yield repo
@@ -36,7 +36,11 @@ def exclusive(root: Path) -> Iterator["Repo"]:
 
 
 def _try_lock(repo: "Repo", locks: ExitStack) -> bool:
-    """Add the repository's lock to `locks`, unless it is taken or a stage is running."""
+    """Add the repository's lock to `locks` and return True, unless it is taken or a stage is running.
+
+    A running `dvc repro` comes to no harm. It waits seconds for the repository's lock, which a failed try holds for an
+    instant. It would fail at once on a locked path, but it locks paths only while it has the repository's lock.
+    """
     from dvc.lock import LockError
     from dvc.repo import lock_repo
     from dvc.rwlock import rwlock

@@ -11,23 +11,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from dvc.config import Config as DvcConfig
 from ruamel.yaml import YAML
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.locks import claim
 from ocuflow.core.storage import atomic
-from ocuflow.pipeline.orchestration.processes import turn
+from ocuflow.pipeline.orchestration.processes import dvc_lock, run_dvc
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.allowlist import stage_listed
-from ocuflow.pipeline.workspace.dvc import dvc
 from ocuflow.pipeline.workspace.git import ask, git, identity
 
-STATE = "ocuflow/retrain"
-SLOTS = 16  # clones per worker, and so flow runs at once
+RETRAIN_BRANCH = "ocuflow/retrain"
+MAX_CLONES = 16  # per worker, and so the most flow runs that it takes at once
 
 
-def repository() -> str:
-    if not (url := os.environ.get("OCUFLOW_REPOSITORY")):
+def repository_url() -> str:
+    url = os.environ.get("OCUFLOW_REPOSITORY")
+    if not url:
         raise OcuflowError("set OCUFLOW_REPOSITORY on the worker to the workspace's git URL", private=False)
     return url
 
@@ -41,87 +42,109 @@ class Clone:
         return Workspace(self.root)
 
     @property
-    def home(self) -> Path | None:
+    def local_workspace(self) -> Path | None:
         """The user's workspace, if it is on this machine. The clone then shares its DVC cache."""
-        return Path(repository()) if (Path(repository()) / "params.yaml").is_file() else None
+        folder = Path(repository_url())
+        return folder if (folder / "params.yaml").is_file() else None
 
     @property
     def has_remote(self) -> bool:
-        return "(default)" in dvc(self.root, "remote", "list")
+        """Whether DVC has a default remote."""
+        return bool(DvcConfig(str(self.root / ".dvc"))["core"].get("remote"))
 
     def check_out(self, commit: str) -> None:
+        """Check out a commit, discarding whatever an earlier run left uncommitted."""
         git(self.root, "checkout", "--force", "--detach", commit)
         git(self.root, "clean", "--force", "-d")
-        if home := self.home:
-            local = self.root / ".dvc" / "config.local"
-            local.unlink(missing_ok=True)
-            if (home / ".dvc" / "config.local").exists():
-                shutil.copyfile(home / ".dvc" / "config.local", local)
-            shared = self.root / ".dvc" / "tmp" / "shared-cache"  # a link, since DVC's settings hold ASCII only
-            shared.parent.mkdir(exist_ok=True)
-            shared.unlink(missing_ok=True)
-            cache = Path(dvc(home, "cache", "dir").rstrip("\n"))
-            cache.mkdir(parents=True, exist_ok=True)
-            shared.symlink_to(cache, target_is_directory=True)
-            dvc(self.root, "cache", "dir", "--local", str(shared.relative_to(self.root)))
+        if self.local_workspace:
+            self._share_dvc_cache(self.local_workspace)
+
+    def _share_dvc_cache(self, workspace: Path) -> None:
+        """Use a workspace's DVC cache, and its uncommitted DVC settings."""
+        theirs = workspace / ".dvc" / "config.local"
+        ours = self.root / ".dvc" / "config.local"
+        ours.unlink(missing_ok=True)
+        if theirs.exists():
+            shutil.copyfile(theirs, ours)
+
+        cache = Path(DvcConfig(str(workspace / ".dvc"))["cache"].get("dir") or workspace / ".dvc" / "cache")
+        cache.mkdir(parents=True, exist_ok=True)
+        link = self.root / ".dvc" / "tmp" / "shared-cache"  # a link, since DVC's settings hold ASCII only
+        link.parent.mkdir(exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(cache, target_is_directory=True)
+        run_dvc(self.root, "cache", "dir", "--local", str(link.relative_to(self.root)))
 
     def check_out_latest(self) -> None:
-        """The user's branch, with what earlier runs produced wherever the user has not changed it since."""
+        """Check out the user's branch, with what earlier runs produced wherever the user has not changed it since."""
         git(self.root, "remote", "set-head", "origin", os.environ.get("OCUFLOW_BRANCH") or "--auto")
         self.check_out("origin/HEAD")
-        if not (base := ask(self.root, "merge-base", "HEAD", f"origin/{STATE}")):
+        earlier_runs = f"origin/{RETRAIN_BRANCH}"
+        base = ask(self.root, "merge-base", "HEAD", earlier_runs)
+        if not base:
             return
-        users, ours = (
-            set(git(self.root, "diff", "--name-only", "--no-renames", base, tip).splitlines())
-            for tip in ("HEAD", f"origin/{STATE}")
-        )
-        git(self.root, *identity(self.root), "merge", "--strategy=ours", "--no-ff", "--no-commit", f"origin/{STATE}")
-        if kept := sorted(ours - users):
-            git(self.root, "restore", f"--source=origin/{STATE}", "--staged", "--worktree", "--", *kept)
+        kept = self._changed_files(base, earlier_runs) - self._changed_files(base, "HEAD")
+        git(self.root, *identity(self.root), "merge", "--strategy=ours", "--no-ff", "--no-commit", earlier_runs)
+        if kept:
+            git(self.root, "restore", f"--source={earlier_runs}", "--staged", "--worktree", "--", *sorted(kept))
+
+    def _changed_files(self, base: str, tip: str) -> set[str]:
+        return set(git(self.root, "diff", "--name-only", "--no-renames", base, tip).splitlines())
+
+    def discard_changes(self, path: str) -> None:
+        """Put a file back as it was checked out."""
+        ask(self.root, "checkout", "--", path)
 
     def pull(self, *targets: str) -> None:
         """Bring what dvc.lock and the .dvc files name. Whatever is nowhere to be had is left to be computed."""
-        with turn:
+        with dvc_lock:
             if self.has_remote:
-                dvc(self.root, "fetch", *targets)
-            dvc(self.root, "checkout", "--force", "--allow-missing", *targets)
+                run_dvc(self.root, "fetch", *targets)
+            run_dvc(self.root, "checkout", "--force", "--allow-missing", *targets)
 
-    def publish(self, message: str, branch: str = STATE, *targets: str) -> str:
-        """Push data first and the commit after, so that no commit names data that cannot be had."""
-        with turn:
+    def publish(self, message: str, branch: str = RETRAIN_BRANCH, *targets: str) -> str:
+        """Commit and push what has changed, and return the commit.
+
+        Data is pushed first, so that no commit names data that cannot be had.
+        """
+        with dvc_lock:
             if self.has_remote:
-                dvc(self.root, "push", *targets)
+                run_dvc(self.root, "push", *targets)
             stage_listed(self.root)
-            staged = git(self.root, "diff", "--cached", "--name-only")
-            if staged or ask(self.root, "rev-parse", "--verify", "-q", "MERGE_HEAD"):
+            has_changes = git(self.root, "diff", "--cached", "--name-only")
+            is_merging = ask(self.root, "rev-parse", "--verify", "-q", "MERGE_HEAD")
+            if has_changes or is_merging:
                 git(self.root, *identity(self.root), "commit", "--allow-empty", f"--message={message}")
-            git(self.root, "push", "origin", f"{'' if branch == STATE else '+'}HEAD:refs/heads/{branch}")
+            force = [] if branch == RETRAIN_BRANCH else ["--force"]  # a run's branch holds only its latest result
+            git(self.root, "push", *force, "origin", f"HEAD:refs/heads/{branch}")
             return git(self.root, "rev-parse", "HEAD")
 
-    def adopt(self, branch: str, stages: list[str], paths: list[str]) -> None:
-        """Take over stages that another worker has run and published on `branch`."""
-        with turn:
+    def import_stages(self, branch: str, stages: list[str], paths: list[str]) -> None:
+        """Take the outputs of stages that another worker has published on `branch`. `paths` are those kept in git."""
+        with dvc_lock:
             git(self.root, "fetch", "origin", branch)
             yaml = YAML()
-            theirs, lock = yaml.load(git(self.root, "show", "FETCH_HEAD:dvc.lock")), yaml.load(self.root / "dvc.lock")
-            lock["stages"].update({stage: theirs["stages"][stage] for stage in stages})
+            theirs = yaml.load(git(self.root, "show", "FETCH_HEAD:dvc.lock"))
+            ours = yaml.load(self.root / "dvc.lock")
+            for stage in stages:
+                ours["stages"][stage] = theirs["stages"][stage]
             git(self.root, "checkout", "FETCH_HEAD", "--", *paths)
             with atomic(self.root / "dvc.lock") as partial:
-                yaml.dump(lock, partial)
-            dvc(self.root, "pull", "--force", *stages)
+                yaml.dump(ours, partial)
+            run_dvc(self.root, "pull", "--force", *stages)
 
 
 @contextmanager
 def open_clone() -> Iterator[Clone]:
-    """A clone that no other flow run is using, with everything fetched. It is kept, for its caches."""
+    """Yield a clone that no other flow run is using, with every branch fetched. It is kept, for its caches."""
     folder = Path(os.environ.get("OCUFLOW_WORKDIR") or Path.home() / "ocuflow-worker")
-    with claim(folder, [f"clone-{slot}" for slot in range(SLOTS)]) as [name]:
+    with claim(folder, [f"clone-{number}" for number in range(MAX_CLONES)]) as [name]:
         root = folder / name
         if not (root / ".git").exists():
             git(folder, "init", name)
         for lock in (root / ".git").glob("*.lock"):  # only a killed run can have left one
             lock.unlink()
-        git(root, "config", "remote.origin.url", repository())
+        git(root, "config", "remote.origin.url", repository_url())
         git(root, "config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
         git(root, "fetch", "--prune", "origin")
         yield Clone(root)

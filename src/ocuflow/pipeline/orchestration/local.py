@@ -8,6 +8,7 @@ import sys
 import time
 import urllib.request
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError
@@ -19,88 +20,112 @@ from ocuflow.pipeline.workspace.git import ask
 from ocuflow.registry.database import SQLITE, sqlite_uri
 
 HOST = "127.0.0.1"
-START_LIMIT = 180  # seconds
+STARTUP_SECONDS = 180
 
 
 def prefect_settings(workspace: Workspace) -> dict[str, str]:
+    """Return the environment in which Prefect keeps its database and settings in the workspace."""
     home = workspace.registry / "prefect"
+    home.mkdir(parents=True, exist_ok=True)  # Prefect makes no parent folder, and its server would never start
     return {
         "PREFECT_HOME": str(home),
         # Prefect would put its home into a URI unquoted.
         "PREFECT_SERVER_DATABASE_DRIVER": "sqlite+aiosqlite",
         "PREFECT_SERVER_DATABASE_NAME": sqlite_uri(home / "prefect.db").removeprefix(SQLITE),
         "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
-        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": str(START_LIMIT),
+        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": str(STARTUP_SECONDS),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
 
 
-def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
-    """Run until interrupted."""
-    registry, prefect_url = open_registry(workspace), f"http://{HOST}:{prefect_port}"
-    mlflow_url = f"http://{HOST}:{mlflow_port}" if registry.artifacts else registry.uri
-    for port in [prefect_port] + [mlflow_port] * bool(registry.artifacts):
-        with socket.socket() as probe:
-            if probe.connect_ex((HOST, port)) == 0:
-                raise OcuflowError(f"port {port} is in use; choose others with --mlflow-port and --prefect-port")
-    os.environ.update(
-        environment() | prefect_settings(workspace),
-        PREFECT_API_URL=f"{prefect_url}/api",
-        PREFECT_SERVER_CORS_ALLOWED_ORIGINS=prefect_url,  # or any page in the user's browser could start runs
-        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
-        MLFLOW_TRACKING_URI=mlflow_url,
-        OCUFLOW_REPOSITORY=str(workspace.root),
-        OCUFLOW_BRANCH=ask(workspace.root, "branch", "--show-current"),
-        OCUFLOW_WORKDIR=str(workspace.cache / "worker"),
-    )
-    logs = workspace.cache / "logs"
-    logs.mkdir(parents=True, exist_ok=True)
-    running: dict[str, subprocess.Popen[bytes]] = {}
+class Services(ExitStack):
+    """Background processes, each with a log file, which are stopped together."""
 
-    def check() -> None:
-        for name, process in running.items():
+    def __init__(self, logs: Path) -> None:
+        super().__init__()
+        logs.mkdir(parents=True, exist_ok=True)
+        self.logs = logs
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, module: str, *arguments: str) -> None:
+        log = self.enter_context((self.logs / f"{name}.log").open("w"))
+        command = [sys.executable, "-m", module, *arguments]
+        self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        self.callback(stop_tree, self.processes[name].pid)
+
+    def require_running(self) -> None:
+        for name, process in self.processes.items():
             if process.poll() is not None:
-                raise OcuflowError(f"{name} has stopped; see {logs / name}.log")
+                raise OcuflowError(f"{name} has stopped; see {self.logs / name}.log")
 
-    def wait_for(url: str) -> None:
-        direct, deadline = urllib.request.build_opener(urllib.request.ProxyHandler({})), time.monotonic() + START_LIMIT
+    def wait_for(self, url: str) -> None:
+        """Return once the address answers."""
+        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        deadline = time.monotonic() + STARTUP_SECONDS
         while time.monotonic() < deadline:
-            check()
-            with suppress(OSError):
-                return direct.open(url, timeout=5).close()
+            self.require_running()
+            with suppress(OSError), without_proxy.open(url, timeout=5):
+                return
             time.sleep(0.3)
-        raise OcuflowError(f"{url} did not answer within {START_LIMIT} s; see {logs}")
+        raise OcuflowError(f"{url} did not answer within {STARTUP_SECONDS} s; see {self.logs}")
 
+
+def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
+    """Run the servers and a worker until interrupted. MLflow is started only for the workspace's own registry."""
+    registry = open_registry(workspace)
+    _require_free(prefect_port)
+    prefect_url = f"http://{HOST}:{prefect_port}"
+    mlflow_url = registry.uri
+    if registry.artifacts:
+        _require_free(mlflow_port)
+        mlflow_url = f"http://{HOST}:{mlflow_port}"
+    os.environ.update(_service_environment(workspace, mlflow_url, prefect_url))
     for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:  # a script's background job would ignore the first
         signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
 
-        def start(name: str, *arguments: object) -> None:
-            log = stack.enter_context((logs / f"{name}.log").open("w"))
-            command = [sys.executable, "-m", *map(str, arguments)]
-            running[name] = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-            stack.callback(stop_tree, running[name].pid)
-
+    services = Services(workspace.cache / "logs")
+    with suppress(KeyboardInterrupt), services:
         out.print("Starting the servers")
-        start("prefect", "prefect", "server", "start", "--host", HOST, "--port", prefect_port)
+        services.start("prefect", "prefect", "server", "start", f"--host={HOST}", f"--port={prefect_port}")
         if registry.artifacts:
-            store = "--backend-store-uri", registry.uri, "--default-artifact-root", registry.artifacts
-            address = f"--host={HOST}", f"--port={mlflow_port}"
-            start("mlflow", "mlflow", "server", *store, "--no-serve-artifacts", "--workers=1", *address)
-            wait_for(f"{mlflow_url}/health")
-        wait_for(f"{prefect_url}/api/health")
+            store = ["--backend-store-uri", registry.uri, "--default-artifact-root", registry.artifacts]
+            options = ["--no-serve-artifacts", "--workers=1", f"--host={HOST}", f"--port={mlflow_port}"]
+            services.start("mlflow", "mlflow", "server", *store, *options)
+            services.wait_for(f"{mlflow_url}/health")
+        services.wait_for(f"{prefect_url}/api/health")
 
         from ocuflow.pipeline.orchestration.deployment import deploy  # Prefect reads its settings on import
 
         schedules = deploy(workspace.root)
-        start("worker", "prefect", "worker", "start", "--pool=cpu", "--type=process", "--install-policy=never")
+        services.start("worker", "prefect", "worker", "start", "--pool=cpu", "--type=process", "--install-policy=never")
         if ask(workspace.root, "status", "--porcelain", "--", "params.yaml", "data"):
             out.print("Scheduled runs use what is committed, and params.yaml or data/ has changes that are not.")
-        out.print(
-            f"MLflow:   {mlflow_url}", f"Prefect:  {prefect_url}", *(f"Schedule: {s}" for s in schedules), sep="\n"
-        )
+        out.print(f"MLflow:   {mlflow_url}")
+        out.print(f"Prefect:  {prefect_url}")
+        for schedule in schedules:
+            out.print(f"Schedule: {schedule}")
         out.print("Press Ctrl+C to stop.")
         while True:
             time.sleep(1)
-            check()
+            services.require_running()
     out.print("Stopped.")
+
+
+def _require_free(port: int) -> None:
+    with socket.socket() as probe:
+        if probe.connect_ex((HOST, port)) == 0:
+            raise OcuflowError(f"port {port} is in use; choose others with --mlflow-port and --prefect-port")
+
+
+def _service_environment(workspace: Workspace, mlflow_url: str, prefect_url: str) -> dict[str, str]:
+    return {
+        **environment(),
+        **prefect_settings(workspace),
+        "PREFECT_API_URL": f"{prefect_url}/api",
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": prefect_url,  # or any page in the user's browser could start runs
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_TRACKING_URI": mlflow_url,
+        "OCUFLOW_REPOSITORY": str(workspace.root),
+        "OCUFLOW_BRANCH": ask(workspace.root, "branch", "--show-current"),
+        "OCUFLOW_WORKDIR": str(workspace.cache / "worker"),
+    }

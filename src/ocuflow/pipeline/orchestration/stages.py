@@ -1,53 +1,56 @@
 """DVC's stages, one at a time. The graph is read from dvc.yaml and written nowhere else."""
 
 import json
-import os
-import time
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 from dvc.repo import Repo
 from networkx import descendants, lexicographical_topological_sort
 
-from ocuflow.pipeline.orchestration.processes import run_process, turn
-from ocuflow.pipeline.workspace import Workspace
-from ocuflow.pipeline.workspace.dvc import COMMAND, dvc
+from ocuflow.pipeline.datasets.transaction import exclusive
+from ocuflow.pipeline.orchestration import repro
+from ocuflow.pipeline.orchestration.processes import dvc_lock, run_dvc, run_process
 
 
-def stage_graph(root: Path) -> dict[str, set[str]]:
-    """Each stage with all that it needs, in an order that can be run."""
-    with turn, Repo(str(root)) as repo:
-        graph = repo.index.graph.subgraph(stage for stage in repo.index.stages if stage.cmd)  # not the .dvc files
-        order = lexicographical_topological_sort(graph.reverse(), key=lambda stage: stage.name)
-        return {stage.name: {s.name for s in descendants(graph, stage)} for stage in order}
+@dataclass(frozen=True)
+class Stage:
+    upstream: frozenset[str]  # every stage that it depends on, directly or not
+    always_changed: bool
+
+
+def stage_graph(root: Path) -> dict[str, Stage]:
+    """Return the stages by name, in an order in which they can run."""
+    with dvc_lock, Repo(str(root)) as repo:
+        with_command = [stage for stage in repo.index.stages if stage.cmd]  # the others are .dvc files
+        graph = repo.index.graph.subgraph(with_command)  # its edges point upstream
+        stages = {}
+        for stage in lexicographical_topological_sort(graph.reverse(), key=lambda stage: stage.name):
+            upstream = frozenset(other.name for other in descendants(graph, stage))
+            stages[stage.name] = Stage(upstream, stage.always_changed)
+        return stages
+
+
+def split_name(stage: str) -> tuple[str, str]:
+    """Return a stage's kind and key, as `train` and `cnn` for `train@cnn`."""
+    kind, _, key = stage.partition("@")
+    return kind, key
 
 
 def stale_stages(root: Path, *stages: str) -> set[str]:
-    with turn:
-        reasons = json.loads(dvc(root, "status", "--json", *stages))
-    # `watch` counts only if the fingerprints, which a StageRunner writes first, are not those in dvc.lock.
-    return {stage for stage in reasons if (stage, reasons[stage]) != ("watch", ["always changed"])}
+    """Return those of the given stages, or of all, whose own inputs or outputs have changed."""
+    return set(json.loads(run_dvc(root, "status", "--json", *stages)))
 
 
 def run_stage(root: Path, stage: str, log: Callable[[str], None], env: dict[str, str] | None = None) -> bool:
-    """Return whether it had to run."""
-    lines = run_process(root, stage, [*COMMAND, "repro", "--single-item", stage], log, env)
-    return not any("didn't change, skipping" in line for line in lines)
+    """Bring one stage up to date, and return whether it had to run."""
+    command = [sys.executable, "-P", "-m", repro.__name__, stage]  # -P: no file of the workspace may hide a library
+    status = run_process(root, stage, command, log, env, success=(0, repro.UP_TO_DATE))
+    return status != repro.UP_TO_DATE
 
 
 def wait_for_dvc(root: Path, log: Callable[[str], None]) -> None:
-    """Until nobody runs `dvc repro` or an experiment in a workspace. DVC's own lock cannot be waited on."""
-    if _busy(root):
-        log("Waiting for a DVC command in the workspace to finish")
-    while _busy(root):
-        time.sleep(1)
-
-
-def _busy(root: Path) -> bool:
-    for process in psutil.process_iter(["cmdline", "cwd"]):
-        words, folder = process.info["cmdline"] or [], process.info["cwd"]
-        is_dvc = "dvc" in map(os.path.basename, words[:3]) and ("repro" in words or {"exp", "run"} <= set(words))
-        if is_dvc and folder and Workspace.find(Path(folder)) == Workspace(root):  # and not a worker's clone below it
-            return True
-    return False
+    """Return once no DVC command or `data add` is running in a workspace."""
+    with exclusive(root, log):
+        pass
