@@ -1,18 +1,21 @@
 PYTHON ?= python3.11
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: run test pytest lint tools bench lock
+.PHONY: run check test lint tools bench lock
 
 run: .venv/installed
 	@.venv/bin/ocuflow init . >/dev/null
 	.venv/bin/dvc repro
 	@.venv/bin/ocuflow report --no-open
 
-test: lint pytest
-
 # One thread for each of two test processes is quicker than one process with two.
-pytest: .venv/installed
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadgroup
+PYTEST = OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadgroup
+
+check: lint
+	$(PYTEST) tests/unit
+
+test: lint
+	$(PYTEST)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
