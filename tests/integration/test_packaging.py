@@ -63,16 +63,20 @@ def test_two_versions_load_side_by_side_each_with_its_own_code(outside, bare_pyt
     other = shutil.copytree(outside / "model", outside / "other")  # as a release that refuses everything would write it
     renamed = (other / "code" / code.name).rename(other / "code/ocuflow_runtime_other")
     (other / "MLmodel").write_text((other / "MLmodel").read_text().replace(code.name, renamed.name))
-    with (renamed / "quality.py").open("a") as file:
+    for path in renamed.rglob("*.py"):
+        path.write_text(path.read_text().replace(code.name, renamed.name))
+    with (renamed / "inference/quality.py").open("a") as file:
         file.write("\ndef assess(*_): return Quality('refused')\n")
     (outside / "use.py").write_text(
-        "import importlib.util, mlflow, pandas, pathlib\n"
-        "assert not importlib.util.find_spec('ocuflow')\n"
+        "import importlib.util, mlflow, pandas, pathlib, pkgutil\n"
+        "assert not importlib.util.find_spec('ocuflow') and not importlib.util.find_spec('torch')\n"
         "images = pandas.DataFrame({'image': [p.read_bytes() for p in sorted(pathlib.Path('images').iterdir())]})\n"
         "for name, model in [(name, mlflow.pyfunc.load_model(name)) for name in ('other', 'model')]:\n"
         "    model.predict(images).to_csv(f'{name}.csv')\n"
+        f"for module in pkgutil.walk_packages(['model/code/{code.name}'], '{code.name}.'):\n"
+        "    importlib.import_module(module.name)\n"  # some decoders are imported only when a file needs them
     )
-    shell(f"{bare_python} use.py", outside)
+    shell(f"{bare_python} -E use.py", outside)
     assert set(read_csv(outside / "other.csv").reason) == {"refused"}
     assert_same(pd.read_csv(outside / "model.csv"), outside)
 
@@ -80,6 +84,7 @@ def test_two_versions_load_side_by_side_each_with_its_own_code(outside, bare_pyt
 def assert_same(found, outside):
     expected = pd.read_csv(outside / "expected.csv")
     assert found.status.tolist() == expected.status.tolist() == ["ok", "ok", "ungradable"]
+    assert set(found.model) == {"sample/1"}
     assert found.positive[:2].tolist() == expected.positive[:2].tolist() == [True, False]
     assert found.probability.tolist() == pytest.approx(expected.probability.tolist(), abs=1e-6, nan_ok=True)
 
@@ -106,9 +111,8 @@ def test_an_exported_folder_predicts_without_a_workspace(trained, outside, tmp_p
     assert_same(pd.read_csv(tmp_path / "results.csv"), outside)
     assert "## Limits" in (tmp_path / "model/README.md").read_text()
     assert str(Path(torch.__file__).parent).encode() not in (tmp_path / "model/network.onnx").read_bytes()
-    card = tmp_path / "model/model.json"
-    card.write_text(card.read_text().replace('"format": 2', '"format": 99'))
-    assert "has format 99" in ocuflow("predict", "model", outside / "images", cwd=tmp_path, code=1).err
+    assert not list((tmp_path / "model").rglob("*.py"))
+    assert not list((outside / "model/data").rglob("*.py"))
 
 
 def test_pcrnet_exports_with_its_percentile_for_any_batch(tmp_path):

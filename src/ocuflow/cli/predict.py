@@ -1,7 +1,6 @@
 """`ocuflow predict` and `ocuflow export`."""
 
 import os
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -45,7 +44,8 @@ def predict(
 
 @app.command()
 def export(name: ModelName, out: Annotated[Path, Option(help="A new folder.")]) -> None:
-    """Copy a model out of the registry. The folder has network.onnx, its settings, its card and its code."""
+    """Copy a model out of the registry. The folder has network.onnx, its settings and its card, and no code."""
+    from ocuflow.packaging.exporting import export_package
     from ocuflow.pipeline.loading import find_package
     from ocuflow.pipeline.outputs import check_folder
 
@@ -53,5 +53,5 @@ def export(name: ModelName, out: Annotated[Path, Option(help="A new folder.")]) 
         raise OcuflowError(f"{out} exists already; name a new folder")
     check_folder("--out", out)
     package, version = find_package(name)
-    shutil.copytree(package, out, ignore=shutil.ignore_patterns("__pycache__"))
+    export_package(package, version, out)
     private.print(f"Wrote {version} to {out}")

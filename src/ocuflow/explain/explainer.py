@@ -13,40 +13,48 @@ from ocuflow.explain.methods import Method
 if TYPE_CHECKING:
     from torch import nn
 
+    from ocuflow.explain.rebuilding import UserNetworks
     from ocuflow.inference.model import Model
 
 
 class Explainer:
-    """By default Grad-CAM where it is exact, and the package gives it with every answer; elsewhere HiResCAM."""
+    """The default method is Grad-CAM where it is exact, and comes with the network's output; elsewhere it is HiResCAM.
 
-    def __init__(self, model: "Model", method: Method | None = None) -> None:
+    A `module:function` network is built only if it is among `user_networks`.
+    """
+
+    def __init__(self, model: "Model", method: Method | None = None, user_networks: "UserNetworks" = ()) -> None:
         card = model.card
         self.model = model
         self.card = card
-        exact = bool(model.network(np.zeros((card.image_size, card.image_size, 3), np.uint8))[1])
-        self.method: Method = method or ("grad-cam" if exact else "hirescam")
-        self.packaged = exact and self.method == "grad-cam"
+        self.method: Method = method or ("grad-cam" if model.network.has_activation_maps else "hirescam")
+        self.packaged = model.network.has_activation_maps and self.method == "grad-cam"
+        # The weight of each logit in each finding's score.
         self.contrasts = card.spec.scores(np.array(card.calibration.readout or np.eye(card.outputs)))
         if card.spec.exclusive:  # softmax ignores what all classes share, so their maps must too
             self.contrasts -= self.contrasts.mean(axis=1, keepdims=True)
-        self._turn = threading.Lock()  # PyTorch uses every core by itself, and hooks are not per thread
+        self._user_networks = user_networks
+        self._lock = threading.Lock()  # PyTorch uses every core by itself, and hooks are not per thread
 
     @cached_property
     def network(self) -> "nn.Module":
-        """Gradients need PyTorch, so the network is built again from the package's weights."""
-        from ocuflow.models import restore_model
+        """Return the network in PyTorch, which gradients need. It stays on the CPU if its run asked for that."""
+        from ocuflow.explain.rebuilding import rebuild
         from ocuflow.training.hardware import choose_hardware
 
-        card, weights = self.card, self.model.folder / "weights.safetensors"
-        network = restore_model(card.architecture, card.outputs, card.image_size, card.options, weights)
+        network = rebuild(self.model.folder, self.card, self._user_networks)
+        match self.card.lineage:
+            case {"parameters": {"device": "cpu"}}:
+                return network
         return network.to(choose_hardware().device)
 
-    def __call__(self, pixels: np.ndarray, evidence: Sequence[np.ndarray] = ()) -> np.ndarray:
-        """Findings x h x w, for a network's input and, if it has been run already, the evidence that it gave."""
+    def __call__(self, pixels: np.ndarray, activation_maps: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Return a heatmap for each finding. If the network has been run on `pixels` already, pass its maps too."""
         if self.packaged:
-            parts = evidence or self.model.network(pixels)[1]
-            return combine_maps([np.tensordot(self.contrasts.T, part, 1) for part in parts])
+            if not activation_maps:
+                _, activation_maps = self.model.network(pixels)
+            return combine_maps([np.tensordot(self.contrasts.T, maps, 1) for maps in activation_maps])
         from ocuflow.explain.cams import heatmaps
 
-        with self._turn:
+        with self._lock:
             return heatmaps(self.network, self.contrasts, np.stack([pixels]), self.method)[0]

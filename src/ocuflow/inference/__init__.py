@@ -1,7 +1,7 @@
 """Everything between an image file and a prediction.
 
-Every model version carries a copy of this package under a name of its own, so imports here are
-relative, and limited to the libraries in `REQUIREMENTS`.
+Each model in MLflow carries a copy of this package under a name of its own. So it may import only the libraries in
+`REQUIREMENTS` and the files in `packaging.bundle.SOURCES`, and those only as `from ocuflow...`.
 """
 
 import os

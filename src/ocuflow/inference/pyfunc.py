@@ -8,14 +8,15 @@ from ocuflow.inference.model import Model
 
 
 class Served:
-    """Takes files' contents, never their paths: a server must not open whatever a request names."""
+    """It takes files' contents, never their paths: a server must not open whatever a request names."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
 
     def predict(self, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
         names = model_input["name"] if "name" in model_input else range(len(model_input))
-        table = self.model.table([str(name) for name in names], self.model.read_all(map(bytes, model_input["image"])))
+        results = self.model.read_all(map(bytes, model_input["image"]))
+        table = self.model.table([str(name) for name in names], results)
         return table.astype(object).where(table.notna(), None)  # JSON has no NaN
 
 

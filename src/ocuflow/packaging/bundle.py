@@ -3,21 +3,33 @@
 import re
 from pathlib import Path
 
-from ocuflow.core.storage import PACKAGE, source_digest
+from ocuflow.core.storage import PACKAGE, fingerprint
 
-SOURCES = ("core/__init__.py", "core/parallel.py", "core/task_spec.py", "inference/**/*.py")
+SOURCES = ("core/errors.py", "core/parallel.py", "core/spellings.py", "core/task_spec.py", "inference/**/*.py")
+PREFIX = "ocuflow_runtime_"
+OWN_IMPORT = re.compile(r"^( *from )ocuflow\b", re.MULTILINE)
 
 
 def bundle_name() -> str:
     """Return a name by content, since Python would run the first of two same-named packages for both models."""
-    return f"ocuflow_runtime_{source_digest(*SOURCES)}"
+    return PREFIX + fingerprint(_sources())
 
 
-def write_bundle(folder: Path) -> None:
-    folder.mkdir(parents=True)
-    (folder / "__init__.py").touch()
-    for source in (path for pattern in SOURCES for path in PACKAGE.glob(pattern)):
-        target = folder / source.relative_to(PACKAGE)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        code = re.sub(r"\bfrom ocuflow\.", f"from {folder.name}.", source.read_text(encoding="utf-8"))
-        target.write_text(code, encoding="utf-8")
+def write_bundle(parent: Path) -> Path:
+    """Write the bundle as a Python package in `parent`, and return its folder."""
+    folder = parent / bundle_name()
+    files = {"__init__.py": "", "core/__init__.py": ""} | _sources()
+    for name, code in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(OWN_IMPORT.sub(rf"\g<1>{folder.name}", code), encoding="utf-8")
+    return folder
+
+
+def _sources() -> dict[str, str]:
+    """Return the code of each bundled file, by its path within ocuflow."""
+    sources = {}
+    for pattern in SOURCES:
+        for path in sorted(PACKAGE.glob(pattern)):
+            sources[path.relative_to(PACKAGE).as_posix()] = path.read_text(encoding="utf-8")
+    return sources

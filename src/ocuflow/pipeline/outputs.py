@@ -15,6 +15,7 @@ from typing import IO
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data import manifest
 from ocuflow.data.fetching import is_stream, stored_object
+from ocuflow.data.sources.tables import WORKBOOK_SUFFIXES
 from ocuflow.inference.files import IMAGE_SUFFIXES
 from ocuflow.inference.patients import PATIENTS_END, PATIENTS_START, SUBMISSION
 
@@ -28,7 +29,7 @@ PAGE_START = "<!doctype html>\n"
 PAGE_MARK = '<p class="quiet">Made by ocuflow, '
 HEAD_LENGTH = 100_000  # characters that hold a table's header, or a page's mark
 
-OTHER_SUFFIXES = (*IMAGE_SUFFIXES, ".npz", ".xls", ".xlsx")
+OTHER_SUFFIXES = (*IMAGE_SUFFIXES, *WORKBOOK_SUFFIXES, ".npz")
 
 
 def check_outputs(

@@ -26,6 +26,7 @@ from ocuflow.inference.calibration import Calibration
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
 from ocuflow.packaging.seen_images import SeenImages
+from ocuflow.pipeline.loading import user_networks
 from ocuflow.pipeline.logits import stored_logits
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.reporting.figures import roc_points, write_figures
@@ -75,7 +76,9 @@ def complete(workspace: Workspace, name: str, data: TaskData, candidate: Candida
     SeenImages(np.array(candidate.seen, "S32"), np.array(digests, "S32"), test.probabilities).write(package)
 
     cases = ExplainedImages(
-        Explainer(Model(package)), open_store(workspace.images(info.dataset), info.store, digests), test
+        Explainer(Model(package), user_networks=user_networks(workspace)),
+        open_store(workspace.images(info.dataset), info.store, digests),
+        test,
     )
     evaluation = Evaluation(
         metric=info.metric,

@@ -16,14 +16,14 @@ from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.explanations import Explanations, check_overlays, earlier_overlays
 from ocuflow.explain.methods import Method
 from ocuflow.inference import patients
-from ocuflow.inference.card import Card
 from ocuflow.inference.files import IMAGE_SUFFIXES, file_kind
 from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.listing import as_text, find_files
 from ocuflow.inference.model import Model
 from ocuflow.inference.people import describe
-from ocuflow.pipeline.loading import load_model
+from ocuflow.pipeline.loading import load_model, user_networks
 from ocuflow.pipeline.outputs import check_folder, check_outputs
+from ocuflow.pipeline.workspace import Workspace
 
 MAX_PAGE_IMAGES = 10_000  # a page holds its images, and a browser holds the page
 
@@ -65,7 +65,7 @@ def predict(
         check_folder("--heatmaps", outputs.heatmaps, outputs.files.values())
     files, skipped = _find(paths, outputs, scratch, endpoint_url)
     model = load_model(model_name)
-    card = Card.read(model.folder)  # an older model's own card lacks what was added since
+    card = model.card
     spec = card.spec
     for name in earlier_overlays(files, spec.findings):
         skipped.append(files.pop(name))
@@ -78,9 +78,10 @@ def predict(
 
     explained = None
     if outputs.heatmaps or outputs.report:
-        explained = Explanations(Explainer(model, method), outputs.heatmaps, bool(outputs.report))
-    readings = explained.read_all(files) if explained else model.read_all(files.values())
-    table = model.table(list(files), progress(readings, "Grading", len(files)))
+        explainer = Explainer(model, method, user_networks(Workspace.find()))
+        explained = Explanations(explainer, outputs.heatmaps, bool(outputs.report))
+    results = explained.read_all(files) if explained else model.read_all(files.values())
+    table = model.table(list(files), progress(results, "Grading", len(files)))
     if explained:
         table = explained.add_to(table)
     _write_table(table, outputs.results, endpoint_url)

@@ -69,7 +69,7 @@ def _outcome(verdict: Verdict, force: bool, experiment: bool) -> Outcome:
 
 def _record(registry: Registry, challenger: PackagedVersion, verdict: Verdict) -> None:
     client, version = registry.client, challenger.version
-    client.log_text(str(version.run_id), to_json(verdict.as_metrics()), f"verdicts/{verdict.consulted:04d}.json")
+    registry.log_text(version, to_json(verdict.as_metrics()), f"verdicts/{verdict.consulted:04d}.json")
     tags = {"verdict": verdict.outcome, "verdict.summary": verdict.summary, "verdict.consulted": verdict.consulted}
     tags |= {
         f"check.{i:02d}": f"{c.outcome}: {c.name} is {c.shown}, expected {c.limit}"

@@ -1,1 +1,1 @@
-"""Tracking, packaging, gates and promotion."""
+"""Model versions in MLflow: registration, the champion and its history."""

@@ -12,13 +12,6 @@ from ocuflow.core.storage import atomic
 DATABASE = "mlflow.db"
 LOCATION = "location"  # a file that says where the artifacts were when the database was last opened
 SQLITE = "sqlite:///"
-# The columns in which MLflow keeps absolute paths.
-LOCATIONS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "storage_location"),
-)
 
 
 def sqlite_uri(path: Path) -> str:
@@ -33,7 +26,7 @@ def recover_misplaced(folder: Path) -> None:
     from sqlalchemy import make_url
 
     database = folder / DATABASE
-    before = _last_location(folder)
+    before = last_location(folder)
     if not before or (database.exists() and database.stat().st_size):
         return
     intended = Path(unquote(urlsplit(before).path)).with_name(DATABASE)
@@ -54,19 +47,12 @@ def recover_misplaced(folder: Path) -> None:
     private.print(f"Copied the registry's database from {misplaced} to {database}, which is used from now on.")
 
 
-def follow_move(folder: Path, artifacts: str) -> None:
-    """Make a workspace that was moved or copied use its own artifacts, not those at its old place."""
-    before = _last_location(folder)
-    if before == artifacts:
-        return
-    if before:
-        with closing(sqlite3.connect(folder / DATABASE)) as database, database:
-            for table, column in LOCATIONS:
-                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, artifacts))
-    with atomic(folder / LOCATION) as partial:
-        partial.write_text(artifacts)
-
-
-def _last_location(folder: Path) -> str:
+def last_location(folder: Path) -> str:
+    """Return the URI that the artifacts had when the registry was last opened, or "" if it never was."""
     marker = folder / LOCATION
     return marker.read_text() if marker.exists() else ""
+
+
+def note_location(folder: Path, artifacts: str) -> None:
+    with atomic(folder / LOCATION) as partial:
+        partial.write_text(artifacts)

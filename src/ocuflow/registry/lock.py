@@ -13,32 +13,44 @@ from mlflow.exceptions import MlflowException
 
 from ocuflow.registry.store import Registry
 
-LEASE = 30.0  # seconds; holders make a few small calls, so one that takes longer was killed
+LEASE = 30.0  # seconds; a lock is held for a few small calls, so an owner that takes longer was killed
 
 
 @contextmanager
 def locked(registry: Registry, task: str) -> Iterator[None]:
-    client, name, token = registry.client, f"{task}.lock", uuid.uuid4().hex
-    holder, since, broken = None, time.monotonic(), []
-    while holder != token:
+    name = f"{task}.lock"
+    token = uuid.uuid4().hex
+    expired_locks = _acquire(registry, name, token)
+    try:
+        yield
+    finally:
+        lock = registry.find(name)
+        if lock and lock.description == token:
+            registry.client.delete_registered_model(name)
+        for expired in expired_locks:
+            registry.client.delete_registered_model(expired)
+
+
+def _acquire(registry: Registry, name: str, token: str) -> list[str]:
+    """Wait until the lock is ours, and return the new names of the expired locks that were moved out of the way."""
+    owner = None
+    owned_since = time.monotonic()
+    expired_locks: list[str] = []
+    while owner != token:  # a request that was retried may have made the lock, though it seemed to fail
         try:
-            client.create_registered_model(name, description=token)
+            registry.client.create_registered_model(name, description=token)
             break
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        if (found := registry.find(name)) and found.description != holder:
-            holder, since = found.description, time.monotonic()
-        elif found and time.monotonic() - since > LEASE:
-            # Renamed after its holder, so that of two who break the same lock only one succeeds.
+        lock = registry.find(name)
+        if lock and lock.description != owner:
+            owner = lock.description
+            owned_since = time.monotonic()
+        elif lock and time.monotonic() - owned_since > LEASE:
+            # It is renamed after its owner, so that of two who break the same lock only one succeeds.
             with suppress(MlflowException):
-                client.rename_registered_model(name, f"{name}.{holder}")
-                broken.append(f"{name}.{holder}")
+                registry.client.rename_registered_model(name, f"{name}.{owner}")
+                expired_locks.append(f"{name}.{owner}")
         time.sleep(0.1)
-    try:
-        yield
-    finally:
-        if (found := registry.find(name)) and found.description == token:
-            client.delete_registered_model(name)
-        for stale in broken:
-            client.delete_registered_model(stale)
+    return expired_locks

@@ -11,6 +11,7 @@ from typing import Any
 import mlflow
 import numpy as np
 import pandas as pd
+from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import ModelSignature
@@ -21,10 +22,14 @@ from ocuflow.evaluation.summary import Evaluation
 from ocuflow.inference import REQUIREMENTS
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import COLUMNS
-from ocuflow.packaging.bundle import bundle_name, write_bundle
+from ocuflow.inference.package import WEIGHTS
+from ocuflow.packaging.bundle import write_bundle
 from ocuflow.registry.lock import locked
+from ocuflow.registry.relocation import LAST_VERSION
 from ocuflow.registry.store import Registry
 
+MAX_NOTE = 4900  # characters, within what MLflow takes
+MAX_KEY = 250
 TYPES = {"string": "string", "float64": "double", "boolean": "boolean"}
 SIGNATURE = ModelSignature(
     Schema([ColSpec("binary", "image"), ColSpec("string", "name", required=False)]),
@@ -36,84 +41,114 @@ warnings.filterwarnings("ignore", message=".*An input example was not provided")
 
 
 def register(registry: Registry, folder: Path, experiment: str | None = None) -> ModelVersion:
-    """The version of the model in an evaluate stage's `folder`, made now unless it exists."""
-    client, card, evaluation = registry.client, Card.read(folder / "package"), Evaluation.read(folder / "package")
-    weights = file_digest(folder / "package" / "weights.safetensors")
-    identity = fingerprint(weights, vars(card) | {"lineage": card.lineage["data_hash"]})
-    tags = _tags(card) | {"identity": identity, "weights": weights} | ({"experiment": experiment} if experiment else {})
-
-    def existing() -> ModelVersion | None:
-        return next((v for v in registry.versions(card.task).values() if v.tags.get("identity") == identity), None)
+    """Return the version of the model in an evaluate stage's `folder`, which is made now unless it exists."""
+    package = folder / "package"
+    card = Card.read(package)
+    tags = _tags(card, file_digest(package / WEIGHTS))
+    if experiment:
+        tags["experiment"] = experiment
 
     with locked(registry, card.task):
         if not registry.find(card.task):
-            about = f"{card.spec.kind}: {', '.join(card.spec.findings)}. {' '.join(card.caveats)}"
-            client.create_registered_model(card.task, {"sample": tags["sample"]}, about)
-        registry.experiment(card.task)
-    if not (version := existing()):
-        run_id, model_id = _log_run(registry, folder, card, evaluation, tags)
-        with locked(registry, card.task):
-            if not (version := existing()):
-                about = f"{card.architecture} at {card.image_size} px. Test {evaluation.metric}"
-                about += f" {evaluation.test[evaluation.metric]}. {' '.join(card.caveats)}"
-                with registry.current():
-                    version = client.create_model_version(
-                        card.task, f"models:/{model_id}", run_id, tags, description=about, model_id=model_id
-                    )
+            description = f"{card.spec.kind}: {', '.join(card.spec.findings)}. {' '.join(card.caveats)}"
+            registry.client.create_registered_model(card.task, {"sample": tags["sample"]}, description)
+        experiment_id = registry.experiment(card.task)
+    version = _same_version(registry, card.task, tags) or _new_version(registry, experiment_id, folder, card, tags)
+    registry.number_package(registry.version(card.task, version.version))
     if not experiment:
-        client.set_registered_model_alias(card.task, card.run, version.version)
+        registry.client.set_registered_model_alias(card.task, card.run, version.version)
     return registry.version(card.task, version.version)
 
 
-def _tags(card: Card) -> dict[str, str]:
-    named = {key: card.lineage[key] for key in ("git_commit", "git_uncommitted", "code_hash", "data_hash", "sample")}
-    libraries = " ".join(f"{name}=={version}" for name, version in card.lineage["libraries"].items())
-    tags = {key: str(value).lower() for key, value in named.items()}
+def _same_version(registry: Registry, task: str, tags: dict[str, str]) -> ModelVersion | None:
+    for version in registry.versions(task).values():
+        if version.tags.get("identity") == tags["identity"]:
+            return version
+    return None
+
+
+def _new_version(
+    registry: Registry, experiment_id: str, folder: Path, card: Card, tags: dict[str, str]
+) -> ModelVersion:
+    """Upload the model and return its version, or the one that another process has made of it meanwhile."""
+    evaluation = Evaluation.read(folder / "package")
+    score = f"Test {evaluation.metric} {evaluation.test[evaluation.metric]}"
+    description = f"{card.architecture} at {card.image_size} px. {score}. {' '.join(card.caveats)}"
+    with registry.current():
+        with mlflow.start_run(experiment_id=experiment_id, run_name=card.run) as run:
+            run_id = run.info.run_id
+            _log_run(registry.client, run_id, folder, card, evaluation, tags)
+            model_id = _log_model(folder / "package")
+            registry.client.log_batch(run_id, metrics=_metrics(evaluation))
+        with locked(registry, card.task):
+            version = _same_version(registry, card.task, tags)
+            if version:
+                return version
+            version = registry.client.create_model_version(
+                card.task, f"models:/{model_id}", run_id, tags, description=description, model_id=model_id
+            )
+            registry.client.set_registered_model_tag(card.task, LAST_VERSION, version.version)
+    registry.number_package(version, folder / "package")
+    return version
+
+
+def _tags(card: Card, weights_digest: str) -> dict[str, str]:
+    """Return a version's tags. `identity` covers its weights, data and settings, and no code."""
+    keys = "git_commit", "git_uncommitted", "code_hash", "data_hash", "sample"
+    tags = {key: str(card.lineage[key]).lower() for key in keys}
     return tags | {
         "run": card.run,
-        "libraries": libraries,
+        "libraries": " ".join(f"{name}=={version}" for name, version in card.lineage["libraries"].items()),
         "format": str(card.format),
         "test_set": test_set(card.lineage),
+        "weights": weights_digest,
+        "identity": fingerprint(weights_digest, vars(card) | {"lineage": card.lineage["data_hash"]}),
     }
 
 
 def test_set(lineage: dict[str, object]) -> str:
-    """The test patients stay the same ones, and grow in number, while the dataset and its split rule do."""
+    """Return a name for the test set. Its patients stay, and grow in number, while the dataset and split rule do."""
     return fingerprint(lineage["dataset"], lineage["split"])
 
 
 def _log_run(
-    registry: Registry, folder: Path, card: Card, evaluation: Evaluation, tags: dict[str, str]
-) -> tuple[str, str]:
-    client, package = registry.client, folder / "package"
+    client: MlflowClient, run_id: str, folder: Path, card: Card, evaluation: Evaluation, tags: dict[str, str]
+) -> None:
+    """Log the active run's tags, parameters, datasets and figures."""
+    readme = folder / "package" / "README.md"
+    run_tags = {
+        "mlflow.source.git.commit": tags["git_commit"],
+        "mlflow.source.name": "ocuflow",
+        "mlflow.note.content": readme.read_text(encoding="utf-8")[:MAX_NOTE],
+        "hardware": card.lineage["hardware"],
+    }
+    mlflow.set_tags(tags | run_tags)
     parameters = card.lineage["parameters"] | {"preprocess": vars(card.preprocessing)}
-    named = {"mlflow.source.git.commit": tags["git_commit"], "mlflow.source.name": "ocuflow"}
-    named |= {"mlflow.note.content": (package / "README.md").read_text(encoding="utf-8")[:4900]}
-    with registry.current(), mlflow.start_run(experiment_id=registry.experiment(card.task), run_name=card.run) as run:
-        run_id = run.info.run_id
-        mlflow.set_tags(tags | named | {"hardware": card.lineage["hardware"]})
-        client.log_batch(run_id, params=params_for(parameters))
-        client.log_inputs(run_id, [_dataset(card, split, count) for split, count in evaluation.images.items()])
-        for name in "figures", "heatmaps":
-            client.log_artifacts(run_id, str(folder / name), name)
-        client.log_artifact(run_id, str(package / "README.md"))
-        with TemporaryDirectory() as scratch:
-            bundle = Path(scratch) / bundle_name()
-            write_bundle(bundle)
-            logged = mlflow.pyfunc.log_model(
-                name="model",
-                loader_module=f"{bundle.name}.inference.pyfunc",
-                data_path=str(package),
-                code_paths=[str(bundle)],
-                signature=SIGNATURE,
-                pip_requirements=[f"{name}=={library_version(name)}" for name in ("mlflow", *REQUIREMENTS)],
-            )
-        client.log_batch(run_id, metrics=_metrics(evaluation))
-    return run_id, logged.model_id
+    client.log_batch(run_id, params=params_for(parameters))
+    client.log_inputs(run_id, [_dataset(card, split, count) for split, count in evaluation.images.items()])
+    for name in "figures", "heatmaps":
+        client.log_artifacts(run_id, str(folder / name), name)
+    client.log_artifact(run_id, str(readme))
+
+
+def _log_model(package: Path) -> str:
+    """Log a package in the active run, with the code that MLflow's loader needs, and return the model's ID."""
+    with TemporaryDirectory() as scratch:
+        bundle = write_bundle(Path(scratch))
+        logged = mlflow.pyfunc.log_model(
+            name="model",
+            loader_module=f"{bundle.name}.inference.pyfunc",
+            data_path=str(package),
+            code_paths=[str(bundle)],
+            signature=SIGNATURE,
+            pip_requirements=[f"{name}=={library_version(name)}" for name in ("mlflow", *REQUIREMENTS)],
+        )
+    return logged.model_id
 
 
 def _dataset(card: Card, split: str, images: int) -> DatasetInput:
-    name, digest = f"{card.lineage['dataset']} {split}", card.lineage["data_hash"]
+    name = f"{card.lineage['dataset']} {split}"
+    digest = card.lineage["data_hash"]
     dataset = Dataset(name, digest, "code", '{"tags": {}}', profile=f'{{"num_rows": {images}}}')
     return DatasetInput(dataset, [InputTag("mlflow.data.context", split)])
 
@@ -140,6 +175,7 @@ def metrics_for(points: list[tuple[str, float, int]]) -> list[Metric]:
 
 
 def _key(name: str) -> str:
-    """MLflow takes few characters in a key. Others become their code, so that two labels stay two."""
+    """Return a key that MLflow takes. Other characters become their code, so that two labels stay two."""
     head, *rest = name.split("/", 2)
-    return "/".join([head, *(re.sub(r"[^\w -]", lambda found: f"_{ord(found[0]):x}", part) for part in rest)])[:250]
+    escaped = [re.sub(r"[^\w -]", lambda found: f"_{ord(found[0]):x}", part) for part in rest]
+    return "/".join([head, *escaped])[:MAX_KEY]

@@ -11,7 +11,8 @@ from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.rows import ENCODINGS, MAX_CELLS, TEXT_SUFFIXES, ColumnsNotFound, readings
 
-TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".xls")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES)
 HEADER_WITHIN = 50  # rows
 MAX_ROWS = 1_000_000
 

@@ -5,6 +5,7 @@ The libraries for DICOM, TIFF and deep images are slow to import, so each waits 
 
 import io
 import re
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -17,7 +18,7 @@ from ocuflow.inference.decoding.depth import eight_bit, from_fractions
 from ocuflow.inference.decoding.formats import HEAD, READABLE, identify
 from ocuflow.inference.decoding.limits import MAX_BYTES, MAX_PIXELS, UnreadableImage, check_shape
 
-ImageSource: TypeAlias = Path | bytes | np.ndarray
+ImageSource: TypeAlias = Path | bytes | np.ndarray | Image.Image
 
 # Pillow is offered no other format, since for some it would start another program.
 PILLOW_FORMATS = {
@@ -29,6 +30,7 @@ PILLOW_FORMATS = {
     "PNM": "PPM",
     "AVIF": "AVIF",
 }
+PILLOW_LOCK = threading.Lock()  # an image reads its file when first used, and may be given twice
 PNG_DEPTH = 24  # the position of that byte
 
 
@@ -43,7 +45,10 @@ def decode(source: ImageSource, min_side: int) -> Decoded:
     """Return the whole image, reduced as far as leaves its longer side at least `min_side`."""
     try:
         if isinstance(source, np.ndarray):
+            _check_array(source)
             return _to_rgb(_from_array(source), min_side)
+        if isinstance(source, Image.Image):
+            return _to_rgb(_from_pillow(source), min_side)
         if isinstance(source, Path) and source.is_fifo():  # opening it would wait for ever
             raise UnreadableImage("a pipe, not a file")
         with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
@@ -137,6 +142,22 @@ def _open_deep_pnm(file: BinaryIO, white: int) -> Image.Image:
     if pixels.ndim == 3:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     return _from_array(pixels if white == 2**16 - 1 else from_fractions(pixels / np.float32(white)))
+
+
+def _check_array(pixels: np.ndarray) -> None:
+    channels = pixels.shape[2] if pixels.ndim == 3 else 1
+    if pixels.ndim not in (2, 3) or not 1 <= channels <= 4 or pixels.dtype.kind not in "uif":
+        raise UnreadableImage(f"expected numbers as height x width x RGB or grey, found {pixels.dtype} {pixels.shape}")
+    check_shape(pixels.shape[1], pixels.shape[0])
+
+
+def _from_pillow(image: Image.Image) -> Image.Image:
+    """Return an 8-bit copy, since the caller's image must not be changed."""
+    check_shape(*image.size)
+    with PILLOW_LOCK:
+        copy = image.copy()
+    is_deep = copy.mode.startswith(("I", "F"))
+    return _from_array(np.asarray(copy)) if is_deep else copy
 
 
 def _from_array(pixels: np.ndarray, bits: int | None = None) -> Image.Image:

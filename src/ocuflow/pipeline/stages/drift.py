@@ -12,7 +12,7 @@ from ocuflow.data.task import TaskData
 from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, drift, image_statistics
 from ocuflow.explain.cams import embeddings
 from ocuflow.explain.explainer import Explainer
-from ocuflow.pipeline.loading import open_registry
+from ocuflow.pipeline.loading import open_registry, user_networks
 from ocuflow.pipeline.scoring import open_version
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.hardware import choose_hardware
@@ -42,7 +42,7 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[dict[str, objec
     if min(len(old), len(new)) < MIN_PATIENTS:
         return f"{len(new)} patients with new images and {len(old)} with old ones are too few to judge drift.", []
     model, root = champion.model, workspace.root / workspace.config.datasets[data.info.dataset].path
-    network, spec = Explainer(model).network, data.info.spec
+    network, spec = Explainer(model, user_networks=user_networks(workspace)).network, data.info.spec
 
     def describe(images: pd.DataFrame) -> Sample:
         pictures = list(parallel_map(lambda image: model.network_input(model.frame(locate(root, image))), images.image))
