@@ -217,8 +217,8 @@ def test_a_networks_imports_are_followed_through_the_workspace_only(tmp_path):
     }
     for name, text in sources.items():
         write(tmp_path, [name], text)
-    found = {module.name: module.depth for module in find_modules(tmp_path, "nets.big")}
-    assert found == {"nets": 0, "nets.big": 0, "nets.blocks": 1, "helpers": 1, "loose.late": 2}
+    found = [module.name for module in find_modules(tmp_path, "nets.big")]
+    assert found == ["helpers", "loose.late", "nets", "nets.big", "nets.blocks"]
     assert [module.name for module in find_modules(tmp_path, "torch.nn")] == ["torch", "torch.nn"]
 
 

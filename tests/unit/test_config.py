@@ -24,6 +24,9 @@ from ocuflow.pipeline.workspace import Workspace
         ("tasks.sample.gates", {"floors": [{"metric": "auc"}]}, "expected either min or max"),
         ("tasks.sample.gates", {"metric": "brier"}, "gates.metric: unknown name 'brier'"),
         ("tasks.sample.findings", ["a", "b"], "a binary task has one finding"),
+        ("blends.mean", {"task": "sample", "runs": ["sample-cnn"]}, "expected two or more different runs"),
+        ("blends.mean", {"task": "sample", "runs": ["sample-cnn", "sample-cnn"]}, "two or more different runs"),
+        ("runs.v2", {"task": "sample", "model": "pcrnet18", "recipe": "scratch"}, "sample@v2 is taken"),
         ("datasets.sample.split", {"val": 0.5, "test": 0.5}, "less than 1"),
     ],
 )

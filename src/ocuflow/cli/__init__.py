@@ -63,7 +63,8 @@ def step(stage: str, name: Annotated[str, typer.Argument()] = "") -> None:
         write_fingerprints_of(workspace, stage, name)
         importlib.import_module(f"ocuflow.pipeline.stages.{stage}").run(workspace, name)
     except OcuflowError as error:
-        error.private &= stage not in ("label", "train", "evaluate")  # these never see a file of the data
+        if stage in ("watch", "label", "train", "evaluate"):  # these never open a patient's file
+            error.private = False
         raise
 
 

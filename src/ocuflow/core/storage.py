@@ -36,7 +36,7 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
 
 
 def to_json(value: Any) -> str:
-    """Strict JSON: a figure that could not be computed is null."""
+    """Return strict JSON, in which a number that could not be computed is null."""
     return pydantic_core.to_json(value, indent=2, inf_nan_mode="null").decode() + "\n"
 
 
@@ -50,14 +50,19 @@ def read_json(path: Path) -> Any:
 
 
 def file_digest(path: Path) -> str:
+    """Return the first 128 bits of the SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def fingerprint(*values: Any) -> str:
+    """Return a short digest of anything that can be written as JSON."""
     return hashlib.sha256(pydantic_core.to_json(values)).hexdigest()[:16]
 
 
 def source_digest(*patterns: str) -> str:
     """Return a digest of the very bytes of this package's source files. For a cache's key, use `behaviour`."""
-    return fingerprint([file_digest(path) for glob in patterns for path in sorted(PACKAGE.glob(glob))])
+    paths = []
+    for pattern in patterns:
+        paths += sorted(PACKAGE.glob(pattern))
+    return fingerprint([file_digest(path) for path in paths])

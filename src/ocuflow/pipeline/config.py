@@ -1,5 +1,6 @@
 """The schema of params.yaml."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -18,6 +19,7 @@ from ocuflow.training.recipe import Recipe
 # Names become DVC stages, folders, MLflow models and aliases.
 NAME_PATTERN = r"^[a-z][a-z0-9_-]{0,79}$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
+RESERVED_ALIAS = r"champion|latest|v\d+"
 
 
 class Sample(Section):
@@ -30,7 +32,7 @@ class Task(Section):
     kind: Kind
     findings: tuple[str, ...] = Field(min_length=1)
     against: str | None = None  # the label of healthy eyes; a binary task then learns from those and its finding's
-    sensitivity: float | None = Field(None, gt=0, lt=1)  # wanted of each threshold
+    sensitivity: float | None = Field(None, gt=0, lt=1)  # each threshold is set to reach it on validation data
     int8: bool = True  # package networks in eight bits where validation data shows no loss
     gates: Gates = Gates()
 
@@ -39,8 +41,7 @@ class Task(Section):
         return TaskSpec(self.kind, self.findings, self.against)
 
     @model_validator(mode="after")
-    def _is_answerable(self) -> Self:
-        spec = self.spec
+    def _check_findings(self) -> Self:
         if len(set(self.findings)) < len(self.findings):
             raise ValueError("findings: expected each once")
         if self.kind == "binary" and (len(self.findings) > 1 or self.against in self.findings):
@@ -49,12 +50,22 @@ class Task(Section):
             raise ValueError(f"a {self.kind} task needs two or more findings")
         if self.kind != "binary" and self.against:
             _expect("against", self.against, self.findings)
-        if spec.exclusive and self.sensitivity:
-            raise ValueError(f"sensitivity: a {self.kind} task calls one class, and has no threshold to set")
-        metrics = metric_names(spec)
-        _expect("gates.metric", self.gates.metric_for(spec), [m for m in metrics if m not in LOWER_IS_BETTER])
-        for floor in (*self.gates.floors_for(spec), *(f for floors in self.gates.outside.values() for f in floors)):
-            _expect("gates: metric", floor.metric, [m for m in metrics if not (floor.finding and m in WHOLE_TASK_ONLY)])
+        if self.spec.exclusive and self.sensitivity:
+            raise ValueError(f"sensitivity: a {self.kind} task predicts one class, and has no threshold to set")
+        return self
+
+    @model_validator(mode="after")
+    def _check_gates(self) -> Self:
+        metrics = metric_names(self.spec)
+        higher_is_better = [name for name in metrics if name not in LOWER_IS_BETTER]
+        _expect("gates.metric", self.gates.metric_for(self.spec), higher_is_better)
+
+        floors = list(self.gates.floors_for(self.spec))
+        for external_floors in self.gates.outside.values():
+            floors += external_floors
+        metrics_of_findings = [name for name in metrics if name not in WHOLE_TASK_ONLY]
+        for floor in floors:
+            _expect("gates: metric", floor.metric, metrics_of_findings if floor.finding else metrics)
             _expect("gates: finding", floor.finding or EACH, (EACH, *self.findings))
         return self
 
@@ -70,14 +81,14 @@ class Run(Recipe):
 
 
 class Blend(Section):
-    """The mean of two or more runs of its task."""
+    """A blend is an ensemble that averages two or more runs of its task."""
 
     task: str
     runs: tuple[str, ...]
 
 
 class Share(Section):
-    """Answers a binary task with the best model of a multi-label task on the same dataset."""
+    """A share answers a binary task with the best model of a multi-label task on the same dataset."""
 
     task: str
     source: str
@@ -98,47 +109,65 @@ class Config(Section):
     recipes: dict[Name, Recipe] = {}
 
     @model_validator(mode="after")
-    def _references_exist(self) -> Self:
+    def _check_tasks(self) -> Self:
         for name, task in self.tasks.items():
             _expect(f"tasks.{name}.dataset", task.dataset, self.datasets)
-            for outside in task.gates.outside:
-                _expect(f"tasks.{name}.gates.outside", outside, self.datasets.keys() - {task.dataset})
+            for external in task.gates.outside:
+                _expect(f"tasks.{name}.gates.outside", external, self.datasets.keys() - {task.dataset})
+        return self
+
+    @model_validator(mode="after")
+    def _check_runs(self) -> Self:
         for name, run in self.runs.items():
             _expect(f"runs.{name}.task", run.task, self.tasks)
             _expect(f"runs.{name}.recipe", run.recipe, self.recipes)
-            stored = self.datasets[self.tasks[run.task].dataset].preprocess.size
-            if (run.image_size or 0) > stored:
-                raise ValueError(f"runs.{name}.image_size: expected at most its dataset's preprocess.size, {stored}")
-            if (recipe := self.recipe_of(name)).batch_size < 2 * recipe.processes:
+            stored_size = self.datasets[self.tasks[run.task].dataset].preprocess.size
+            if run.image_size and run.image_size > stored_size:
+                raise ValueError(
+                    f"runs.{name}.image_size: expected at most its dataset's preprocess.size, {stored_size}"
+                )
+            recipe = self.recipe_of(name)
+            if recipe.batch_size < 2 * recipe.processes:
                 raise ValueError(f"runs.{name}: expected a batch_size of two or more for each process")
         return self
 
     @model_validator(mode="after")
-    def _entries_fit(self) -> Self:
+    def _check_blends(self) -> Self:
         for name, blend in self.blends.items():
             _expect(f"blends.{name}.task", blend.task, self.tasks)
+            runs_of_task = [key for key, run in self.runs.items() if run.task == blend.task]
             for run in blend.runs:
-                _expect(f"blends.{name}.runs", run, [key for key in self.runs if self.runs[key].task == blend.task])
+                _expect(f"blends.{name}.runs", run, runs_of_task)
             if len(blend.runs) < 2 or len(set(blend.runs)) < len(blend.runs):
                 raise ValueError(f"blends.{name}.runs: expected two or more different runs, found {list(blend.runs)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_shares(self) -> Self:
+        binary_tasks = [name for name, task in self.tasks.items() if task.kind == "binary"]
         for name, share in self.shares.items():
-            _expect(f"shares.{name}.task", share.task, [key for key in self.tasks if self.tasks[key].kind == "binary"])
+            _expect(f"shares.{name}.task", share.task, binary_tasks)
             _expect(f"shares.{name}.source", share.source, self.sources_for(share.task))
+        return self
+
+    @model_validator(mode="after")
+    def _check_aliases(self) -> Self:
         names = [*self.runs, *self.blends, *self.shares]
         for name in names:
-            task, alias = self.entries[name].task, self.alias(name)
-            taken = alias in ("champion", "latest") or (alias[:1] == "v" and alias[1:].isdigit())
-            if taken or names.count(name) > 1 or sum(self.alias(other) == alias for other in self.runs_of(task)) > 1:
+            task = self.entries[name].task
+            alias = self.alias(name)
+            aliases_of_task = [self.alias(other) for other in self.runs_of(task)]
+            if re.fullmatch(RESERVED_ALIAS, alias) or names.count(name) > 1 or aliases_of_task.count(alias) > 1:
                 raise ValueError(f"runs.{name}: the alias {task}@{alias} is taken; rename the run")
         return self
 
     @property
     def entries(self) -> dict[str, Run | Blend | Share]:
-        """All that competes for a champion."""
+        """These are the runs, blends and shares by name. Each gives a model that may become its task's champion."""
         return {**self.runs, **self.blends, **self.shares}
 
     def sources_for(self, name: str) -> list[str]:
-        """The tasks whose models answer a binary task too. One dataset has one split, so nothing can leak."""
+        """Return the tasks whose models answer a binary task too. They share its split, so nothing can leak."""
         wanted = self.tasks[name]
         return [
             key
@@ -147,15 +176,17 @@ class Config(Section):
         ]
 
     def recipe_of(self, name: str) -> Recipe:
+        """Return a run's recipe, with the keys that the run overrides."""
         run = self.runs[name]
         overrides = {key: getattr(run, key) for key in run.model_fields_set & Recipe.model_fields.keys()}
         return self.recipes[run.recipe].model_copy(update=overrides)
 
     def runs_of(self, task: str) -> list[str]:
+        """Return the names of a task's runs, blends and shares."""
         return [name for name, entry in self.entries.items() if entry.task == task]
 
     def alias(self, run: str) -> str:
-        """Within its task a run goes by its short name: `odir-pcrnet18` is `odir@pcrnet18`."""
+        """Return a run's name within its task: `pcrnet18` for the run `odir-pcrnet18` of the task `odir`."""
         return run.removeprefix(f"{self.entries[run].task}-") or run
 
 
@@ -169,6 +200,7 @@ def load_config(path: Path) -> Config:
 
 
 def read_yaml(source: Path | str) -> Any:
+    """Return the values in a YAML file, or in a string of YAML."""
     try:
         return YAML(typ="safe").load(source)
     except YAMLError as error:

@@ -1,1 +1,5 @@
-"""One module per stage of dvc.yaml, and per step that only flows run, each with `run(workspace, name)`."""
+"""One module for each stage of dvc.yaml, and for each step that only flows run. Each has `run(workspace, name)`.
+
+A stage depends on the fingerprint of its `run`, and so on all the code that this uses. A new stage is also listed in
+`workspace.fingerprints.STAGES`.
+"""

@@ -1,4 +1,4 @@
-"""Bring a dataset up to date with its origin. Run by the retraining flow."""
+"""Bring a dataset up to date with its origin. The retraining flow runs this step."""
 
 from ocuflow.data.fetching import fetch
 from ocuflow.pipeline.datasets.add import refresh_dataset

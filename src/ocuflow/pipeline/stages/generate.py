@@ -1,4 +1,4 @@
-"""Draw a sample dataset."""
+"""Generate a sample dataset."""
 
 from ocuflow.core.console import out
 from ocuflow.data.sample import generate

@@ -1,5 +1,6 @@
 """Crop and resize each usable image once."""
 
+import numpy as np
 import pandas as pd
 
 from ocuflow.core.console import out
@@ -13,6 +14,11 @@ def run(workspace: Workspace, name: str) -> None:
     dataset = workspace.config.datasets[name]
     manifest = usable(pd.read_parquet(workspace.dataset(name) / "manifest.parquet"))
     images = dict(zip(manifest.digest, manifest.image, strict=True))
-    root, preprocessing = workspace.root / dataset.path, dataset.preprocessing
-    new = update_store(workspace.images(name), preprocessing, images, lambda d: preprocessing(locate(root, images[d])))
+    root = workspace.root / dataset.path
+    preprocessing = dataset.preprocessing
+
+    def prepare(digest: str) -> np.ndarray:
+        return preprocessing(locate(root, images[digest]))
+
+    new = update_store(workspace.images(name), preprocessing, images, prepare)
     out.print(f"{len(images):,} images stored at {preprocessing.size} px, {new:,} of them new")

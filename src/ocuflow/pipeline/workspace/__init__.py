@@ -19,7 +19,7 @@ class Workspace:
 
     @classmethod
     def find(cls, start: Path | None = None) -> Self | None:
-        """The one that holds `start`, by default the current folder."""
+        """Return the workspace that holds `start`, by default the current folder."""
         start = start or Path.cwd()
         for folder in start, *start.parents:
             if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
@@ -28,7 +28,7 @@ class Workspace:
 
     @classmethod
     def here(cls, any_release: bool = False) -> Self:
-        """Return the workspace of the current folder. Using its registered models needs no upgrade: `any_release`."""
+        """Return the workspace of the current folder. It must have been upgraded, unless `any_release` will do."""
         workspace = cls.find()
         if workspace is None:
             raise OcuflowError(f"{Path.cwd()} is not in a workspace; make one with `ocuflow init DIR`")
@@ -57,12 +57,12 @@ class Workspace:
 
     @property
     def cache(self) -> Path:
-        """Checkpoints and remembered work, which DVC does not track. Safe to delete."""
+        """This folder holds checkpoints and cached results. DVC does not track it, and it is safe to delete."""
         return self.root / "work" / "cache"
 
     @property
     def server(self) -> str | None:
-        """MLflow's address, unless the registry is the workspace's own."""
+        """This is the MLflow server's address, or None if the registry is the workspace's own folder."""
         return os.environ.get("MLFLOW_TRACKING_URI") or self.config.mlflow.uri
 
     @property
@@ -75,14 +75,14 @@ class Workspace:
 
     @property
     def fingerprints(self) -> Path:
-        """The folder through which stages depend on their code, and runs on their own files."""
+        """Through this folder stages depend on their code, and runs on their own files."""
         return self.root / "work" / "fingerprints"
 
     def inspections(self, dataset: str) -> Path:
         return self.cache / "inspections" / dataset
 
     def identities(self, dataset: str) -> Path:
-        """The record of every picture and patient that a dataset has had."""
+        """Return the path of the record of every picture and patient that a dataset has had."""
         return self.root / "work" / "identities" / f"{dataset}.parquet"
 
     def dataset(self, name: str) -> Path:
@@ -95,7 +95,7 @@ class Workspace:
         return self.root / "work" / "tasks" / name
 
     def packaging_options(self, task: str) -> Path:
-        """What a task asks of packaging alone, kept apart so that changing it trains nothing again."""
+        """Return the file of the settings that only packaging reads. Changing them trains nothing again."""
         return self.task(task).with_suffix(".json")
 
     def weights(self, run: str) -> Path:
@@ -111,5 +111,5 @@ class Workspace:
         return self.root / "work" / "members" / f"{blend}.json"
 
     def results(self, *parts: str) -> Path:
-        """Metrics and plots. They go into git, so they never name a patient or an image."""
+        """Return a path among the metrics and plots. They go into git, so they never name a patient or an image."""
         return self.root.joinpath("results", *parts)

@@ -11,11 +11,12 @@ COMMAND = (sys.executable, "-m", "dvc")
 
 
 def environment() -> dict[str, str]:
-    """Stages call `ocuflow`, which must be this one even if its environment was never activated."""
+    """Return the environment in which stages find this `ocuflow`, even if its virtual environment is not active."""
     return os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])}
 
 
 def dvc(root: Path, *arguments: str) -> str:
+    """Run a DVC command in a workspace, and return its standard output."""
     done = subprocess.run([*COMMAND, *arguments], cwd=root, env=environment(), capture_output=True, text=True)
     if done.returncode:
         raise TransientError(f"dvc {arguments[0]}: {' '.join(done.stderr.split())}")

@@ -1,4 +1,4 @@
-"""The few things asked of git."""
+"""Running git."""
 
 import subprocess
 from pathlib import Path
@@ -7,6 +7,7 @@ from ocuflow.core.errors import TransientError
 
 
 def git(folder: Path, *arguments: str) -> str:
+    """Run a git command in a folder, and return its standard output."""
     done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True, errors="surrogateescape")
     if done.returncode:
         raise TransientError(f"git {arguments[0]} in {folder}: {done.stderr.strip()}")
@@ -14,7 +15,7 @@ def git(folder: Path, *arguments: str) -> str:
 
 
 def ask(folder: Path, *arguments: str) -> str:
-    """The answer to a query, or nothing where git has none."""
+    """Return the output of a git command, or an empty string if it fails."""
     try:
         return git(folder, *arguments)
     except TransientError:
@@ -22,5 +23,7 @@ def ask(folder: Path, *arguments: str) -> str:
 
 
 def identity(folder: Path) -> list[str]:
-    """Options that let git commit on a machine where nobody has told it their name."""
-    return [] if ask(folder, "config", "user.email") else ["-c", "user.name=ocuflow", "-c", "user.email="]
+    """Return the options that let git commit on a machine where it knows no user."""
+    if ask(folder, "config", "user.email"):
+        return []
+    return ["-c", "user.name=ocuflow", "-c", "user.email="]

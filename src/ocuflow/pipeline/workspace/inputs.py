@@ -18,8 +18,9 @@ def named_files(root: Path, run: Run) -> dict[str, Path]:
 
 def own_modules(root: Path, run: Run) -> list[Module]:
     """Return the source files of a `module:function` network, and none for any other."""
-    module, colon, _ = run.model.partition(":")
-    return find_modules(root, module) if colon else []
+    if ":" not in run.model:
+        return []
+    return find_modules(root, run.model.partition(":")[0])
 
 
 def dvc_files(root: Path, run: Run) -> list[str]:
@@ -27,6 +28,6 @@ def dvc_files(root: Path, run: Run) -> list[str]:
     found = []
     for value in run.weights, *run.options.values():
         if isinstance(value, str):
-            holders = [f"{path}.dvc" for path in (Path(value), *Path(value).parents) if path.name]
-            found += [name for name in holders if not os.path.isabs(name) and os.path.isfile(root / name)]
+            candidates = [f"{path}.dvc" for path in (Path(value), *Path(value).parents) if path.name]
+            found += [name for name in candidates if not os.path.isabs(name) and os.path.isfile(root / name)]
     return found

@@ -11,48 +11,51 @@ from pathlib import Path
 class Module:
     name: str
     path: Path
-    depth: int  # how many imports away from the module that a run names
 
 
 def find_modules(root: Path, name: str) -> list[Module]:
-    """Return a module and all that it imports from the workspace or from its own source tree, nearest first."""
-    home = _source_tree(root, name.partition(".")[0])
-    is_library = not {"site-packages", "dist-packages"}.isdisjoint(home.parts)
-    folders = [root] if is_library else [root, home]
+    """Return a module and all that it imports from the workspace or from its own source tree, sorted by name."""
+    source_tree = _source_tree(root, name.partition(".")[0])
+    is_library = "site-packages" in source_tree.parts or "dist-packages" in source_tree.parts
+    folders = [root] if is_library else [root, source_tree]
     found: dict[str, Module] = {}
-    level = _locate(name, [home], depth=0)
-    while level:
-        found.update({module.name: module for module in level})
-        imported: dict[str, Module] = {}
-        for module in level:
-            for other in _imports(module):
-                imported.update({new.name: new for new in _locate(other, folders, module.depth + 1)})
-        level = [imported[key] for key in sorted(imported.keys() - found.keys())]
-    return list(found.values())
+    pending = _locate(name, [source_tree])
+    while pending:
+        module = pending.pop(0)
+        if module.name in found:
+            continue
+        found[module.name] = module
+        for imported in _imports(module):
+            pending += _locate(imported, folders)
+    return [found[key] for key in sorted(found)]
 
 
 def _source_tree(root: Path, package: str) -> Path:
     """Return the folder from which a top-level module is imported."""
-    if not package or _locate(package, [root], depth=0):
+    if not package or _locate(package, [root]):
         return root
     spec = importlib.util.find_spec(package)
     if spec and spec.submodule_search_locations:
         return Path(next(iter(spec.submodule_search_locations))).parent
-    return Path(spec.origin).parent if spec and spec.has_location and spec.origin else root
+    if spec and spec.has_location and spec.origin:
+        return Path(spec.origin).parent
+    return root
 
 
-def _locate(name: str, folders: list[Path], depth: int) -> list[Module]:
+def _locate(name: str, folders: list[Path]) -> list[Module]:
     """Return the files that importing a dotted name runs: those of its packages, then its own."""
     parts = name.split(".")
-    if parts[0] == "ocuflow":  # stages depend on that directly
+    if parts[0] == "ocuflow":  # the stages' own fingerprints cover that
         return []
     modules = []
     for length in range(1, len(parts) + 1):
         stem = "/".join(parts[:length])
-        candidates = [folder / file for folder in folders for file in (f"{stem}/__init__.py", f"{stem}.py")]
+        candidates = []
+        for folder in folders:
+            candidates += [folder / stem / "__init__.py", folder / f"{stem}.py"]
         existing = [path for path in candidates if path.is_file()]
         if existing:
-            modules.append(Module(".".join(parts[:length]), existing[0], depth))
+            modules.append(Module(".".join(parts[:length]), existing[0]))
     return modules
 
 

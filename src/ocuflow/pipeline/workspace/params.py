@@ -23,7 +23,7 @@ def round_trip_yaml() -> YAML:
 
 @contextmanager
 def editing(path: Path) -> Iterator[Any]:
-    """The file is replaced only if the block ends normally and the result is valid."""
+    """Yield the parameters for editing. The file is replaced only if the block ends normally and they are valid."""
     yaml = round_trip_yaml()
     params = yaml.load(path)
     for section in "samples", "datasets", "tasks", *ENTRIES:
@@ -31,16 +31,25 @@ def editing(path: Path) -> Iterator[Any]:
     yield params
     parse(Config, params, f"{path.name}: ")
     for section in params.values():
-        if hasattr(section, "fa"):  # an empty section is written `{}`, and would stay on one line
-            section.fa.set_block_style() if section else section.fa.set_flow_style()
+        if not hasattr(section, "fa"):
+            continue
+        if section:
+            section.fa.set_block_style()  # one that was written `{}` would stay on one line
+        else:
+            section.fa.set_flow_style()
     with atomic(path) as partial:
         yaml.dump(params, partial)
 
 
 def remove_datasets(params: Any, names: list[str]) -> None:
-    """Along with their tasks and runs."""
+    """Remove datasets from the parameters, along with their tasks, runs, blends and shares."""
+    for name in names:
+        params["samples"].pop(name, None)
+        params["datasets"].pop(name, None)
     tasks = [name for name, task in params["tasks"].items() if task["dataset"] in names]
-    entries = [(part, [name for name, entry in params[part].items() if entry["task"] in tasks]) for part in ENTRIES]
-    for section, keys in ("samples", names), ("datasets", names), ("tasks", tasks), *entries:
-        for key in keys:
-            params[section].pop(key, None)
+    for name in tasks:
+        params["tasks"].pop(name)
+    for section in ENTRIES:
+        for name, entry in list(params[section].items()):
+            if entry["task"] in tasks:
+                params[section].pop(name)
