@@ -14,17 +14,21 @@ import numpy as np
 import pytest
 import torch
 from cluster import COMMIT
+from dvc.repo import Repo
+from networkx import descendants
 from safetensors.torch import save_file
 from sqlalchemy import make_url
 from support import QUICK, REPOSITORY, ocuflow, run_stages, sample_workspace, save, shell
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.storage import atomic, read_json
+from ocuflow.pipeline.config import read_yaml
 from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.orchestration.clone import open_clone
 from ocuflow.pipeline.orchestration.local import prefect_settings
 from ocuflow.pipeline.orchestration.stages import stale_stages
 from ocuflow.pipeline.workspace import Workspace
+from ocuflow.pipeline.workspace.fingerprints import write_package_digest
 from ocuflow.pipeline.workspace.inputs import dvc_files
 from ocuflow.pipeline.workspace.modules import find_modules
 from ocuflow.pipeline.workspace.params import editing
@@ -220,6 +224,39 @@ def test_a_networks_imports_are_followed_through_the_workspace_only(tmp_path):
     found = [module.name for module in find_modules(tmp_path, "nets.big")]
     assert found == ["helpers", "loose.late", "nets", "nets.big", "nets.blocks"]
     assert [module.name for module in find_modules(tmp_path, "torch.nn")] == ["torch", "torch.nn"]
+
+
+def test_a_blend_of_any_number_of_runs_depends_on_their_packages_alone(tmp_path):
+    root = sample_workspace(tmp_path)
+    with editing(root / "params.yaml") as params:
+        params["runs"] = {name: {"task": "sample", **QUICK, "augment": {}} for name in "abcd"}
+        params["blends"] = {"mean": {"task": "sample", "runs": ["a", "b", "c"]}}
+    with Repo(str(root)) as repo:
+        [blend] = repo.stage.collect("blend@mean")
+        assert {"evaluate@a", "evaluate@c"} <= {stage.name for stage in descendants(repo.index.graph, blend)}
+        assert "work/members/mean.json" in [dependency.def_path for dependency in blend.deps]
+
+    def members_after_packaging(runs, content):
+        for run in runs:
+            write(Workspace(root).model(run), ["package/model.json"], content)
+            write_package_digest(Workspace(root), run)
+        run_stages(root, "members")
+        return (root / "work/members/mean.json").read_text()
+
+    first = members_after_packaging("abcd", "first")
+    assert members_after_packaging("d", "second") == first
+    assert members_after_packaging("c", "second") != first
+
+
+def test_every_stage_depends_on_the_fingerprint_that_watch_writes_for_it(tmp_path):
+    root = sample_workspace(tmp_path)
+    write(root, ["work/fingerprints/runs/removed.json"])
+    run_stages(root, "watch")
+    stages = read_yaml(root / "dvc.yaml")["stages"]
+    del stages["watch"]
+    for name, stage in stages.items():
+        assert f"work/fingerprints/{name}.json" in stage.get("do", stage)["deps"]
+    assert {path.stem for path in root.glob("work/fingerprints/**/*.json")} == {*stages, "sample-cnn"}
 
 
 NETWORK = """\

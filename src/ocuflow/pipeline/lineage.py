@@ -7,16 +7,16 @@ from typing import Any
 
 from ocuflow.core.storage import source_digest
 from ocuflow.data.task import TaskData
-from ocuflow.pipeline.workspace.git import ask
+from ocuflow.pipeline.workspace.git import try_git
 
 LIBRARIES = ("ocuflow", "torch", "timm", "albumentations", "numpy", "opencv-python-headless", "pillow")
 
 
 def lineage(root: Path, data: TaskData, parameters: dict[str, Any], hardware: str) -> dict[str, Any]:
     """Return the commit, code, data, settings and libraries behind a model made in the workspace at `root`."""
-    changes = ask(root, "status", "--porcelain", "--", "params.yaml", "dvc.yaml", "src", "data")
+    changes = try_git(root, "status", "--porcelain", "--", "params.yaml", "dvc.yaml", "src", "data")
     return {
-        "git_commit": ask(root, "rev-parse", "--verify", "HEAD"),
+        "git_commit": try_git(root, "rev-parse", "--verify", "HEAD"),
         "git_uncommitted": bool(changes),
         "code_hash": source_digest("**/*.py"),
         "dataset": data.info.dataset,

@@ -20,7 +20,7 @@ from ocuflow.core.storage import atomic
 from ocuflow.pipeline.orchestration.processes import dvc_lock, run_dvc
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.allowlist import stage_listed
-from ocuflow.pipeline.workspace.git import ask, git, identity
+from ocuflow.pipeline.workspace.git import git, identity, try_git
 
 RETRAIN_BRANCH = "ocuflow/retrain"
 MAX_CLONES = 16  # per worker, and so the most flow runs that it takes at once
@@ -80,7 +80,7 @@ class Clone:
         git(self.root, "remote", "set-head", "origin", os.environ.get("OCUFLOW_BRANCH") or "--auto")
         self.check_out("origin/HEAD")
         earlier_runs = f"origin/{RETRAIN_BRANCH}"
-        base = ask(self.root, "merge-base", "HEAD", earlier_runs)
+        base = try_git(self.root, "merge-base", "HEAD", earlier_runs)
         if not base:
             return
         kept = self._changed_files(base, earlier_runs) - self._changed_files(base, "HEAD")
@@ -93,7 +93,7 @@ class Clone:
 
     def discard_changes(self, path: str) -> None:
         """Put a file back as it was checked out."""
-        ask(self.root, "checkout", "--", path)
+        try_git(self.root, "checkout", "--", path)
 
     def pull(self, *targets: str) -> None:
         """Bring what dvc.lock and the .dvc files name. Whatever is nowhere to be had is left to be computed."""
@@ -112,7 +112,7 @@ class Clone:
                 run_dvc(self.root, "push", *targets)
             stage_listed(self.root)
             has_changes = git(self.root, "diff", "--cached", "--name-only")
-            is_merging = ask(self.root, "rev-parse", "--verify", "-q", "MERGE_HEAD")
+            is_merging = try_git(self.root, "rev-parse", "--verify", "-q", "MERGE_HEAD")
             if has_changes or is_merging:
                 git(self.root, *identity(self.root), "commit", "--allow-empty", f"--message={message}")
             force = [] if branch == RETRAIN_BRANCH else ["--force"]  # a run's branch holds only its latest result

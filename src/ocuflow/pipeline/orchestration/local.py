@@ -16,7 +16,7 @@ from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.orchestration.processes import stop_tree
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.dvc import environment
-from ocuflow.pipeline.workspace.git import ask
+from ocuflow.pipeline.workspace.git import try_git
 from ocuflow.registry.database import SQLITE, sqlite_uri
 
 HOST = "127.0.0.1"
@@ -98,7 +98,7 @@ def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
 
         schedules = deploy(workspace.root)
         services.start("worker", "prefect", "worker", "start", "--pool=cpu", "--type=process", "--install-policy=never")
-        if ask(workspace.root, "status", "--porcelain", "--", "params.yaml", "data"):
+        if try_git(workspace.root, "status", "--porcelain", "--", "params.yaml", "data"):
             out.print("Scheduled runs use what is committed, and params.yaml or data/ has changes that are not.")
         out.print(f"MLflow:   {mlflow_url}")
         out.print(f"Prefect:  {prefect_url}")
@@ -126,6 +126,6 @@ def _service_environment(workspace: Workspace, mlflow_url: str, prefect_url: str
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_TRACKING_URI": mlflow_url,
         "OCUFLOW_REPOSITORY": str(workspace.root),
-        "OCUFLOW_BRANCH": ask(workspace.root, "branch", "--show-current"),
+        "OCUFLOW_BRANCH": try_git(workspace.root, "branch", "--show-current"),
         "OCUFLOW_WORKDIR": str(workspace.cache / "worker"),
     }

@@ -38,14 +38,18 @@ class Workspace:
 
     def require_upgraded(self) -> None:
         """Raise an error unless dvc.yaml has the stages of this release."""
+        if self.needs_upgrade():
+            message = "this workspace is from an earlier release; run `ocuflow init . --upgrade` in it, and commit"
+            raise OcuflowError(message, private=False)
+
+    def needs_upgrade(self) -> bool:
+        """Return whether dvc.yaml is of an earlier release. One of a later release is an error."""
         text = (self.root / "dvc.yaml").read_text(encoding="utf-8")
         stated = re.search(r"\bworkspace_format: (\d+)", text)
         found = int(stated[1]) if stated else 0
-        if found < FORMAT:
-            message = "this workspace is from an earlier release; run `ocuflow init . --upgrade` in it, and commit"
-            raise OcuflowError(message, private=False)
         if found > FORMAT:
             raise OcuflowError("this workspace is from a later release; install that one", private=False)
+        return found < FORMAT
 
     @cached_property
     def config(self) -> Config:

@@ -9,7 +9,7 @@ from ocuflow.core.storage import TEMPLATE
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.allowlist import allow_named_files, write_gitignore
 from ocuflow.pipeline.workspace.fingerprints import write_fingerprints
-from ocuflow.pipeline.workspace.git import ask, git, identity
+from ocuflow.pipeline.workspace.git import git, identity, try_git
 from ocuflow.pipeline.workspace.params import editing, remove_datasets
 from ocuflow.pipeline.workspace.upgrade import upgrade_workspace
 
@@ -37,7 +37,7 @@ def create_workspace(root: Path, upgrade: bool = False) -> Workspace:
     if (root / "dvc.lock").exists():  # so that `dvc status` is right in a clone
         with suppress(OcuflowError):  # a mistake in params.yaml is for the next command to report
             write_fingerprints(workspace)
-    if not ask(root, "rev-parse", "--verify", "HEAD"):  # every model names a commit, so there must be one
+    if not try_git(root, "rev-parse", "--verify", "HEAD"):  # every model names a commit, so there must be one
         git(root, "add", *FILES)
         git(root, *identity(root), "commit", "--message=Create an ocuflow workspace", *FILES)
     return workspace

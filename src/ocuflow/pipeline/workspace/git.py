@@ -14,7 +14,7 @@ def git(folder: Path, *arguments: str) -> str:
     return done.stdout.rstrip("\n")
 
 
-def ask(folder: Path, *arguments: str) -> str:
+def try_git(folder: Path, *arguments: str) -> str:
     """Return the output of a git command, or an empty string if it fails."""
     try:
         return git(folder, *arguments)
@@ -24,6 +24,6 @@ def ask(folder: Path, *arguments: str) -> str:
 
 def identity(folder: Path) -> list[str]:
     """Return the options that let git commit on a machine where it knows no user."""
-    if ask(folder, "config", "user.email"):
+    if try_git(folder, "config", "user.email"):
         return []
     return ["-c", "user.name=ocuflow", "-c", "user.email="]

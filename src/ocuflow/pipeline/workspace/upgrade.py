@@ -12,7 +12,7 @@ from ocuflow.core.storage import TEMPLATE, atomic, file_digest
 from ocuflow.pipeline.config import read_yaml
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.allowlist import allow_named_files, tracked_but_unlisted, write_gitignore
-from ocuflow.pipeline.workspace.git import ask
+from ocuflow.pipeline.workspace.git import try_git
 from ocuflow.pipeline.workspace.params import editing, round_trip_yaml
 
 # Releases up to 0.2.1 copied their flows into each workspace, and named them in prefect.yaml.
@@ -25,8 +25,9 @@ MAX_NAMES_SHOWN = 20
 def upgrade_workspace(workspace: Workspace) -> None:
     """Renew what is ocuflow's and keep what is the user's. It can be run again, also after an interruption."""
     root = workspace.root
+    if workspace.needs_upgrade():
+        _record_splits(workspace)
     _add_recipes(workspace)
-    _record_splits(workspace)
     _remove_link(root)
     if not (root / "src" / "ocuflow").is_dir():  # in a checkout of ocuflow, the flows are the source itself
         _remove_flows(root)
@@ -135,8 +136,8 @@ def _add_own_parts(pipeline: Any, old: dict[str, Any]) -> bool:
 
 def _back_up_unless_committed(root: Path, name: str) -> None:
     """Copy a file that is about to go, unless git has it as it is."""
-    committed = ask(root, "rev-parse", "--verify", "--quiet", f"HEAD:./{name}")
-    if committed and committed == ask(root, "hash-object", name):
+    committed = try_git(root, "rev-parse", "--verify", "--quiet", f"HEAD:./{name}")
+    if committed and committed == try_git(root, "hash-object", name):
         return
     backup = root / "work" / "before-upgrade" / f"{name}.{file_digest(root / name)[:8]}"
     with atomic(backup) as partial:
