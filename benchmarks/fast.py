@@ -17,11 +17,14 @@ from stock import Pictures, loader
 
 from ocuflow.core.parallel import parallel_map
 from ocuflow.data.task import TaskData
+from ocuflow.evaluation.calibration import calibrate, fit_calibration
 from ocuflow.evaluation.metrics import estimate
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.models.pretrained import create_pretrained, weights_file
-from ocuflow.pipeline.jobs import Job
+from ocuflow.pipeline.jobs import create_job
+from ocuflow.pipeline.scoring import predict_images, split_images
 from ocuflow.pipeline.workspace import Workspace
+from ocuflow.studies.trained_model import TrainedModel
 
 
 def probe(root: Path, data: TaskData) -> tuple[float, Predictions]:
@@ -42,8 +45,12 @@ def probe(root: Path, data: TaskData) -> tuple[float, Predictions]:
     models = [
         make_pipeline(StandardScaler(), LogisticRegression(C=0.01)).fit(train, y) for y in data.targets("train").T
     ]
-    calibration = data.calibrate(logits(features("val")))
-    return time.perf_counter() - start, data.predictions("test", calibration, logits(features("test")))
+    calibration = calibrate(data.info.spec, logits(features("val")), data.targets("val"))
+    seconds = time.perf_counter() - start
+    test_logits = logits(features("test"))
+    return seconds, Predictions.from_logits(
+        data.info.spec, calibration, data.split("test"), data.targets("test"), test_logits
+    )
 
 
 def fast(root: Path, workspace: Workspace, data: TaskData, run: str) -> tuple[float, Predictions]:
@@ -53,11 +60,14 @@ def fast(root: Path, workspace: Workspace, data: TaskData, run: str) -> tuple[fl
         1 for _ in parallel_map(data.info.preprocessing, (root / i for i in data.images.query("split != 'test'").image))
     )
     config = config.model_copy(update={"runs": {run: config.runs[run].model_copy(update={"recipe": "fast"})}})
-    job = Job.of(workspace, data, config, run)
+    job = create_job(workspace, data, config, run)
     network, _ = job.train(name := "benchmark-fast")
     seconds = time.perf_counter() - start
     (workspace.cache / "checkpoints" / f"{name}.pt").unlink()
-    return seconds, job.tested(network)
+    model = TrainedModel(job, network, run)
+    val = predict_images(model, split_images(workspace, data, "val"), cache=None)
+    test = predict_images(model, split_images(workspace, data, "test"), cache=None)
+    return seconds, test.with_calibration(fit_calibration(val))
 
 
 if __name__ == "__main__":

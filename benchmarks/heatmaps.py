@@ -18,7 +18,7 @@ from ocuflow.explain.explained_images import ExplainedImages
 from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.heatmaps import peak_and_boxes
 from ocuflow.explain.scores import score_heatmaps
-from ocuflow.pipeline.logits import stored_logits
+from ocuflow.pipeline.scoring import predict_images, split_images
 from ocuflow.pipeline.workspace import Workspace
 
 NEAR = 100  # pixels
@@ -45,11 +45,9 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with contextlib.chdir(options.workspace):
         workspace, model = Workspace.here(), load(options.model)
-    data, card = TaskData.read(workspace.task(model.card.task)), model.card
+    data = TaskData.read(workspace.task(model.card.task))
     val = data.split("val")
-    predictions = data.predictions(
-        "val", card.calibration, stored_logits(workspace, data, val, model.folder / "network.onnx")
-    )
+    predictions = predict_images(model, split_images(workspace, data, "val"), workspace.cache)
     images = open_store(workspace.images(data.info.dataset), data.info.store, val.digest)
     for method in options.methods:
         start, explainer = time.perf_counter(), Explainer(model, method)

@@ -31,9 +31,11 @@ from ocuflow.inference.model import Model
 from ocuflow.inference.network import Network
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.inference.quality import assess
+from ocuflow.packaging.assembly import write_and_open
 from ocuflow.packaging.graphs import export_onnx
 from ocuflow.pipeline.orchestration.processes import stop_tree
-from ocuflow.pipeline.precision import compare_forms
+from ocuflow.pipeline.precision import quantisation_error
+from ocuflow.pipeline.scoring import predict_images, split_images
 from ocuflow.pipeline.workspace import Workspace
 
 STOCK = Path(__file__).with_name("stock.py")
@@ -59,9 +61,9 @@ def reading(paths: list[Path], rounds: int) -> None:
 
 def networks(model: Model, paths: list[Path], scratch: Path, rounds: int) -> None:
     """fp32 with a batch on all cores and with an image on each: the better of the two is the peer."""
-    export_onnx(Explainer(model).network, model.card.image_size, scratch / "fp32.onnx")
+    export_onnx(Explainer(model).network, model.card.image_size, scratch / "network.onnx")
     pixels = np.stack([model.network_input(model.frame(path)) for path in paths])
-    session, single = onnxruntime.InferenceSession(scratch / "fp32.onnx"), Network(scratch / "fp32.onnx")
+    session, single = onnxruntime.InferenceSession(scratch / "network.onnx"), Network(scratch / "network.onnx")
     contenders = {
         "ONNX Runtime fp32, an image a core": lambda: deque(parallel_map(single, pixels), 0),
         "ONNX Runtime fp32, batches of 32": lambda: [
@@ -73,7 +75,9 @@ def networks(model: Model, paths: list[Path], scratch: Path, rounds: int) -> Non
     with served(model, paths) as request:
         show("In one process", take_turns(contenders | {"mlflow models serve": request}, rounds), len(paths))
     data = TaskData.read((workspace := Workspace.here()).task(model.card.task))
-    loss, shift = compare_forms(workspace, data, scratch / "fp32.onnx", model.folder / "network.onnx")
+    val = split_images(workspace, data, "val")
+    fp32 = predict_images(write_and_open(model.card, scratch), val, workspace.cache)
+    loss, shift = quantisation_error(fp32, predict_images(model, val, workspace.cache), data.info.metric)
     print(f"  On validation it loses {loss:.4f} of {data.info.metric} to fp32, and moves probabilities by {shift:.4f}")
 
 

@@ -16,7 +16,7 @@ from ocuflow.data.sample import generate
 from ocuflow.data.task import TaskData
 from ocuflow.pipeline.external import external_images
 from ocuflow.pipeline.loading import open_registry
-from ocuflow.pipeline.scoring import open_version, predict_images, unseen_test
+from ocuflow.pipeline.scoring import open_version, predict_images, split_images, unseen_test
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 from ocuflow.registry import lock
@@ -204,7 +204,7 @@ def test_two_identifiers_that_share_a_picture_are_resampled_as_one(workspace):
     space, registry = Workspace(workspace), registry_of(workspace)
     champion = open_version(registry, registry.version("sample", 1))
     data = TaskData.read(space.task("sample"))
-    packaged = data.predictions("test", champion.card.calibration, np.zeros((len(data.split("test")), 2)))
+    packaged = predict_images(champion.model, split_images(space, data, "test"), space.cache)
     gated = predict_images(champion.model, unseen_test(space, "sample", [champion]), space.cache)
     assert len(set(packaged.patients)) == len(set(gated.patients)) == len(patients_in(workspace, "test")) - 1
 

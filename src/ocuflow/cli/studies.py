@@ -16,7 +16,7 @@ def study(
     task: Annotated[str | None, Option(help="The task of params.yaml to run it on.")] = None,
     seeds: int | None = None,
     folds: Annotated[int | None, Option(help="Cross-validate by patient, and leave the test split shut.")] = None,
-    outside: Annotated[str | None, Option(help="Score on this other dataset.")] = None,
+    outside: Annotated[str | None, Option(help="Score on this external dataset.")] = None,
     row: Annotated[list[str] | None, Option(help="Run only these rows; the first is the reference.")] = None,
     set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A key of a run, for every row.")] = None,
     estimate: Annotated[bool, Option("--estimate", help="Only say how long it would take.")] = False,
@@ -37,7 +37,10 @@ def study(
             raise OcuflowError(f"{path.name} has no row {wanted!r}; {suggest(wanted, settings.rows)}")
     if row:
         settings = settings.model_copy(update={"rows": {wanted: settings.rows[wanted] for wanted in row}})
-    overrides = {key: read_yaml(value) for key, _, value in (pair.partition("=") for pair in set or ())}
+    overrides = {}
+    for pair in set or ():
+        key, _, value = pair.partition("=")
+        overrides[key] = read_yaml(value)
 
     from ocuflow.studies.run import run_study
 
@@ -61,7 +64,10 @@ def models(
             found = count_parameters_and_macs(create_model(name, classes, image_size), image_size)
         except (RuntimeError, AssertionError):
             return ("images too small", "")
-        return (f"{found[0]:,}", f"{found[1] / 1e9:.3f}") if found else ("by its data", "")
+        if found is None:
+            return ("by its data", "")
+        parameters, multiply_adds = found
+        return (f"{parameters:,}", f"{multiply_adds / 1e9:.3f}")
 
     listed = names or MODELS
     rows = [(name, *sizes(name)) for name in progress(listed, "Counting", len(listed))]

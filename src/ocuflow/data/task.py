@@ -13,9 +13,6 @@ from ocuflow.core.storage import write_json
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.targets import targets_of
-from ocuflow.evaluation.calibration import calibrate
-from ocuflow.evaluation.predictions import Predictions
-from ocuflow.inference.calibration import Calibration
 from ocuflow.inference.preprocessing import Preprocessing
 
 
@@ -28,31 +25,27 @@ class TaskInfo:
     store: str  # the version of the preprocessed images
     data_hash: str  # of the images' contents, labels and splits
     split: SplitRule | None  # none if the source gave the splits
-    traits: tuple[str, ...]
+    traits: tuple[str, ...]  # that an image needs to be graded
     caveats: tuple[str, ...]
-    sample: bool
+    sample: bool  # whether the images are generated
 
 
 @dataclass(frozen=True)
 class TaskData:
     info: TaskInfo
-    images: pd.DataFrame  # the manifest's rows that answer the question
+    images: pd.DataFrame  # the manifest's usable rows that are labelled for the task
 
     def split(self, name: str) -> pd.DataFrame:
         return self.images[self.images.split == name].reset_index(drop=True)
 
     def targets(self, split: str) -> np.ndarray:
+        """Return 1, 0 or UNKNOWN for each image of a split and each finding."""
         return targets_of(self.split(split), self.info.spec)
 
-    def calibrate(self, val_logits: np.ndarray, sensitivity: float | None = None) -> Calibration:
-        return calibrate(self.info.spec, val_logits, self.targets("val"), sensitivity)
-
-    def predictions(self, split: str, calibration: Calibration, logits: np.ndarray) -> Predictions:
-        return Predictions.from_logits(self.info.spec, calibration, self.split(split), self.targets(split), logits)
-
-    def validated(self, val_logits: np.ndarray) -> Predictions:
-        """The validation split, under its own calibration."""
-        return self.predictions("val", self.calibrate(val_logits), val_logits)
+    @property
+    def seen_digests(self) -> list[str]:
+        """Return the digests of the training and validation images."""
+        return self.images.digest[self.images.split != "test"].tolist()
 
     def write(self, folder: Path) -> None:
         write_json(folder / "task.json", self.info)

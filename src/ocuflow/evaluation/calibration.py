@@ -4,55 +4,89 @@ Validation data is never balanced, so the offsets restore the real class frequen
 or loss training used.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from ocuflow.core.task_spec import UNKNOWN, TaskSpec
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.calibration import Calibration
 
 MIN_SLOPE = 0.01  # a negative slope would let validation labels turn a model around
+THRESHOLD_MARGIN = 1e-4  # or rounding in another runtime could lose the image that sets a threshold
+
+Readout = tuple[list[float], ...]  # as `Calibration.readout`
 
 
-def calibrate(spec: TaskSpec, logits: np.ndarray, targets: np.ndarray, sensitivity: float | None = None) -> Calibration:
-    """Thresholds reach `sensitivity` if one is wanted. Otherwise they are the findings' frequencies: for
-    calibrated probabilities that is where balanced accuracy is best, and it is steadier than a curve's best point.
+def uncalibrated(spec: TaskSpec, readout: Readout | None = None) -> Calibration:
+    """Return the calibration of a model that has not been validated yet. It gives logits, and judges no finding."""
+    count = len(spec.findings)
+    return Calibration((1.0,) * count, (0.0,) * count, (1.0,) * count, readout, unjudged=spec.findings)
+
+
+def fit_calibration(val: Predictions, sensitivity: float | None = None, readout: Readout | None = None) -> Calibration:
+    """Return the calibration that fits the graded images of a table. Refused images never meet it in use."""
+    graded = ~val.refused
+    logits = apply_readout(val.logits[graded], readout)
+    return replace(calibrate(val.spec, logits, val.y_true[graded], sensitivity), readout=readout)
+
+
+def apply_readout(logits: np.ndarray, readout: Readout | None) -> np.ndarray:
+    """Return a task's own logits, from those of a network that may have been trained for another task."""
+    return logits @ np.array(readout) if readout else logits
+
+
+def calibrate(spec: TaskSpec, logits: np.ndarray, y_true: np.ndarray, sensitivity: float | None = None) -> Calibration:
+    """Return Platt's scaling of each finding, or one temperature for exclusive classes, with thresholds.
+
+    Thresholds reach `sensitivity` if one is wanted. Otherwise they are the findings' frequencies: for calibrated
+    probabilities that is where balanced accuracy is best, and it is steadier than a curve's best point.
 
     A finding without both positives and negatives has no threshold to find, and is marked as unjudged.
     """
-    scores, known = spec.scores(logits), targets != UNKNOWN
-    positives, negatives = (targets == 1).sum(axis=0), (targets == 0).sum(axis=0)
-    # Platt's softened targets keep the slope finite when validation data is separated perfectly.
+    scores = spec.scores(logits)
+    positives = (y_true == 1).sum(axis=0)
+    negatives = (y_true == 0).sum(axis=0)
+
+    # Platt's soft targets keep the slope finite when validation data is separated perfectly.
     if spec.exclusive:
-        soft = (targets * positives + 1 / len(positives)) / (targets @ positives + 1)[:, None]
+        soft_targets = (y_true * positives + 1 / len(positives)) / (y_true @ positives + 1)[:, None]
     else:
-        soft = np.where(targets == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    slopes, offsets = _fit(spec, scores, soft, known)
+        soft_targets = np.where(y_true == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    slopes, offsets = _fit_scaling(spec, scores, soft_targets, y_true != UNKNOWN)
+
     thresholds = (positives + 0.5) / (positives + negatives + 1)
     if sensitivity is not None:
         probabilities = spec.probabilities(scores * slopes + offsets)
         for column in spec.diseases:
-            if (diseased := probabilities[targets[:, column] == 1, column]).size:
-                # A hair lower, or rounding in another runtime could lose the image that sets it.
-                thresholds[column] = np.quantile(diseased, 1 - sensitivity, method="lower") * (1 - 1e-4)
+            diseased = probabilities[y_true[:, column] == 1, column]
+            if diseased.size:
+                thresholds[column] = np.quantile(diseased, 1 - sensitivity, method="lower") * (1 - THRESHOLD_MARGIN)
+
     one_sided = (positives == 0) | (negatives == 0)
     thresholds[one_sided] = 1  # out of reach, for those who apply the thresholds themselves
     unjudged = tuple(spec.findings[column] for column in np.flatnonzero(one_sided))
     return Calibration(tuple(slopes.tolist()), tuple(offsets.tolist()), tuple(thresholds.tolist()), unjudged=unjudged)
 
 
-def _fit(spec: TaskSpec, scores: np.ndarray, soft: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Minimise cross-entropy. Exclusive classes share one slope, a temperature."""
+def _fit_scaling(
+    spec: TaskSpec, scores: np.ndarray, soft_targets: np.ndarray, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slopes and offsets that minimise cross-entropy. Exclusive classes share one slope."""
     from scipy.optimize import minimize  # slow to import, and most stages fit nothing
 
     columns = scores.shape[1]
-    count = 1 if spec.exclusive else columns
+    slope_count = 1 if spec.exclusive else columns
 
-    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        z = scores * parameters[:count] + parameters[count:]
-        normaliser = np.logaddexp.reduce(z, axis=1) if spec.exclusive else np.logaddexp(0, z) * known
-        error = (spec.probabilities(z) - soft) * known
-        by_slope = (error * scores).sum(axis=0).reshape(count, -1).sum(axis=1)
-        return normaliser.sum() - (soft * z * known).sum(), np.concatenate([by_slope, error.sum(axis=0)])
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = scores * parameters[:slope_count] + parameters[slope_count:]
+        normaliser = np.logaddexp.reduce(scaled, axis=1) if spec.exclusive else np.logaddexp(0, scaled) * known
+        loss = normaliser.sum() - (soft_targets * scaled * known).sum()
+        error = (spec.probabilities(scaled) - soft_targets) * known
+        slope_gradient = (error * scores).sum(axis=0).reshape(slope_count, -1).sum(axis=1)
+        return loss, np.concatenate([slope_gradient, error.sum(axis=0)])
 
-    bounds = [(MIN_SLOPE, None)] * count + [(None, None)] * columns
-    fitted = minimize(objective, np.repeat([1.0, 0.0], [count, columns]), jac=True, bounds=bounds, tol=1e-12).x
-    return np.broadcast_to(fitted[:count], columns), fitted[count:]
+    start = np.repeat([1.0, 0.0], [slope_count, columns])
+    bounds = [(MIN_SLOPE, None)] * slope_count + [(None, None)] * columns
+    fitted = minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-12).x
+    return np.broadcast_to(fitted[:slope_count], columns), fitted[slope_count:]

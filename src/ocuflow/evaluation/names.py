@@ -1,4 +1,4 @@
-"""Which metrics there are. A name alone is the whole task's figure; `name/finding` is one finding's."""
+"""Which metrics there are. A name alone is the whole task's metric; `name/finding` is one finding's."""
 
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
 
@@ -8,6 +8,7 @@ WHOLE_TASK_ONLY = ("quadratic_kappa", "challenge_score")
 
 
 def metric_names(spec: TaskSpec) -> list[str]:
+    """Return the names of the metrics that apply to a task."""
     names = ["auc", *RATES, *LOWER_IS_BETTER]
     if spec.kind == "multilabel" and spec.healthy is not None:
         names += ["auc_vs_normal", "balanced_accuracy_vs_normal"]
@@ -19,6 +20,6 @@ def metric_names(spec: TaskSpec) -> list[str]:
 
 
 def main_metric(spec: TaskSpec) -> str:
-    """What checkpoints and champions are chosen by, unless a task names another."""
+    """Return the metric by which epochs and champions are chosen, unless a task names another."""
     names = metric_names(spec)
     return next(name for name in ("quadratic_kappa", "auc_vs_normal", "auc") if name in names)

@@ -69,6 +69,10 @@ class Predictions:
             y_pred=np.concatenate([part.y_pred for part in parts]),
         )
 
+    def with_calibration(self, calibration: Calibration) -> Self:
+        """Return the answers that the same logits give under another calibration."""
+        return self.from_logits(self.spec, calibration, self.images, self.y_true, self.logits, self.status)
+
     def __len__(self) -> int:
         return len(self.y_true)
 
@@ -91,7 +95,7 @@ class Predictions:
 
     def patients_with(self, column: int, target: int = 1) -> int:
         """Return how many patients have an image whose truth for a finding is `target`."""
-        return count_patients(self.patients, self.y_true[:, column], target)
+        return len(set(self.patients[self.y_true[:, column] == target]))
 
     @cached_property
     def refused(self) -> np.ndarray:
@@ -115,8 +119,3 @@ class Predictions:
         A missing answer is 0 if the image has the finding, and 1 if it has not.
         """
         return np.where(self.answered, self.probabilities, self.y_true != 1)
-
-
-def count_patients(patients: np.ndarray, y_true: np.ndarray, target: int) -> int:
-    """Return how many patients have an image whose truth for one finding is `target`."""
-    return len(set(patients[y_true == target]))

@@ -1,4 +1,4 @@
-"""Trained networks that answer together."""
+"""Any number of trained networks that answer together."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,16 @@ from torch.nn import functional as F
 
 
 class Member(nn.Module):
+    """A network of a blend, which is given images at the size that it was trained on."""
+
     def __init__(self, network: nn.Module, image_size: int) -> None:
         super().__init__()
-        self.network, self.sized = network, (network, image_size)
+        self.network = network
+        self.sized = (network, image_size)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.network(F.interpolate(x, self.sized[1], mode="bilinear", antialias=True))
+        _, image_size = self.sized
+        return self.network(F.interpolate(x, image_size, mode="bilinear", antialias=True))
 
 
 class Blend(nn.Module):

@@ -1,5 +1,6 @@
-"""evidence.npz: which images a model has seen, and what it said of the test images. By digest, never by name."""
+"""Which images a model has seen, and what it said of the test images. They are given by digest, never by name."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,26 +11,38 @@ import pandas as pd
 from ocuflow.data.identities import Identities
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.split import split_of
+from ocuflow.evaluation.predictions import Predictions
+
+FILE = "evidence.npz"
 
 
 @dataclass(frozen=True)
 class SeenImages:
-    seen: np.ndarray  # in training or validation
-    tested: np.ndarray
-    probabilities: np.ndarray  # of the tested images
+    seen: np.ndarray  # the digests of the training and validation images
+    tested: np.ndarray  # those of the test images
+    probabilities: np.ndarray  # of the test images; NaN where there was no answer
+
+    @classmethod
+    def from_test(cls, seen: Collection[str], test: Predictions) -> Self:
+        return cls(np.array(list(seen), "S32"), np.array(test.images.digest, "S32"), test.probabilities)
 
     def write(self, package: Path) -> None:
-        np.savez(package / "evidence.npz", **vars(self))
+        np.savez(package / FILE, **vars(self))
 
     @classmethod
     def read(cls, package: Path) -> Self:
-        with np.load(package / "evidence.npz") as arrays:
+        with np.load(package / FILE) as arrays:
             return cls(**arrays)
+
+    @property
+    def seen_digests(self) -> list[str]:
+        """Return `seen` as text, as a manifest has it."""
+        return self.seen.astype(str).tolist()
 
     def seen_patients(self, manifest: pd.DataFrame, identities: Identities, rule: SplitRule | None) -> pd.Series:
         """Return which rows belong to a patient whom the model may know. `rule` is the one that split its data."""
-        digests = self.seen.astype(str).tolist()
-        seen = manifest.group.isin(manifest.group[identities.seen(manifest.digest, digests)])
+        seen_groups = manifest.group[identities.seen(manifest.digest, self.seen_digests)]
+        seen = manifest.group.isin(seen_groups)
         if rule is None or rule == identities.rule:
             return seen
         # Under another rule, the record does not follow a patient whose pictures have all been replaced.

@@ -24,6 +24,8 @@ def external_images(workspace: Workspace, name: str, spec: TaskSpec, seen: Colle
     seen_groups = manifest.group[intake.identities.seen(manifest.digest, seen)]
     manifest = manifest[~manifest.group.isin(seen_groups) & causes(manifest).isin([OK, UNGRADABLE, UNREADABLE])]
 
+    manifest = manifest.assign(split="external")
+
     labelled: set[str | None] = set()
     for source_spec in intake.source.specs.values():
         labelled |= {*source_spec.findings, source_spec.against}

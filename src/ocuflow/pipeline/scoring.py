@@ -4,28 +4,34 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from mlflow.entities.model_registry import ModelVersion
 
+from ocuflow.core.behaviour import behaviour
 from ocuflow.core.console import progress
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.frames import cached_rows
-from ocuflow.core.storage import file_digest, fingerprint
+from ocuflow.core.storage import fingerprint
 from ocuflow.data.archives import locate
+from ocuflow.data.digests import content_digests
 from ocuflow.data.manifest import UNREADABLE, usable
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.targets import select, targets_of
+from ocuflow.data.task import TaskData
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
-from ocuflow.packaging.bundle import bundle_name
 from ocuflow.packaging.seen_images import SeenImages
 from ocuflow.pipeline.datasets.records import read_identities
 from ocuflow.pipeline.loading import open_package
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.registry.store import Registry
+
+if TYPE_CHECKING:  # MLflow is slow to import, and the evaluate stage does not need it
+    from mlflow.entities.model_registry import ModelVersion
+
+    from ocuflow.registry.store import Registry
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class ImageSet:
 class PackagedVersion:
     """A version in the registry, and the folder that holds its package."""
 
-    version: ModelVersion
+    version: "ModelVersion"
     package: Path
 
     @cached_property
@@ -56,33 +62,69 @@ class PackagedVersion:
         return SeenImages.read(self.package)
 
 
-def open_version(registry: Registry, version: ModelVersion) -> PackagedVersion:
+def open_version(registry: "Registry", version: "ModelVersion") -> PackagedVersion:
     return PackagedVersion(version, registry.package(version))
 
 
-def predict_images(model: Model, image_set: ImageSet, cache: Path) -> Predictions:
-    """Return what `predict` answers for each image, refused ones included. `cache` is a folder."""
+def predict_images(model: Model, image_set: ImageSet, cache: Path | None) -> Predictions:
+    """Return what `predict` answers for each image, refused ones included.
+
+    `cache` is a folder, with which a picture passes through a network once, whichever stage or command asks.
+    """
     card = model.card
     images = image_set.images
-    key = fingerprint(
-        file_digest(model.folder / "network.onnx"), bundle_name(), card.preprocessing, card.image_size, card.traits
-    )
-    readable = (images.digest != "").to_numpy()
-    found = cached_rows(cache / "scores" / f"{key}.parquet", images[readable], partial(_read, model, image_set.root))
     status = np.full(len(images), UNREADABLE, object)
     logits = np.full((len(images), card.outputs), np.nan)
+
+    readable = (images.digest != "").to_numpy()  # a manifest has no digest for a file that cannot be decoded
     if readable.any():
-        status[readable] = found.status
-        logits[readable] = found.logits.tolist()
-    return Predictions.from_logits(card.spec, card.calibration, images, targets_of(images, card.spec), logits, status)
+        read = partial(_read_images, model, image_set.root)
+        if cache:
+            results = cached_rows(_cache_file(model, cache), images[readable], read)
+        else:
+            results = pd.DataFrame(read(images[readable]))
+        status[readable] = results.status
+        logits[readable] = results.logits.tolist()
+
+    y_true = targets_of(images, card.spec)
+    return Predictions.from_logits(card.spec, card.calibration, images, y_true, logits, status)
 
 
-def _read(model: Model, root: Path, images: pd.DataFrame) -> Iterator[dict[str, object]]:
-    readings = model.read_all(locate(root, image) for image in images.image)
-    for reading, image in zip(progress(readings, f"Scoring {model.name}", len(images)), images.image, strict=True):
-        if reading.logits is None:
-            raise OcuflowError(f"{root / image}: {reading.reason}; run `dvc repro` or `dvc pull` first")
-        yield {"status": reading.status, "logits": reading.logits}
+def cache_logits(model: Model, predictions: Predictions, cache: Path) -> None:
+    """Save logits that are known without running `model`, as a blend's are, for `predict_images` to find."""
+    known = predictions.images.assign(status=predictions.status, logits=list(predictions.logits.astype(np.float32)))
+    cached_rows(_cache_file(model, cache), known, lambda new: new[["status", "logits"]].to_dict("records"))
+
+
+def _cache_file(model: Model, cache: Path) -> Path:
+    """Return a file named by all that decides a status and logits. Calibration does not, so shares use it too."""
+    card = model.card
+    settings = card.preprocessing, card.image_size, card.traits, card.outputs
+    key = fingerprint(model.network.digest, settings, behaviour(Model.read))
+    return cache / "predictions" / f"{key}.parquet"
+
+
+def _read_images(model: Model, root: Path, images: pd.DataFrame) -> Iterator[dict[str, object]]:
+    """Yield each image's status and logits."""
+    # Results are kept by digest, so a file that has changed must not be scored as the one that it replaced.
+    digests = content_digests(root, images.image)
+    changed = images.image[images.image.map(digests) != images.digest]
+    if len(changed):
+        raise OcuflowError(
+            f"{root / changed.iloc[0]} is missing, or has changed since it was validated; "
+            "run `dvc repro` or `dvc pull` first"
+        )
+
+    results = model.read_all(locate(root, image) for image in images.image)
+    for result, image in zip(progress(results, f"Scoring {model.name}", len(images)), images.image, strict=True):
+        if result.logits is None:  # it was decoded before, so the cause may pass, and must not be cached
+            raise OcuflowError(f"{root / image}: {result.reason}")
+        yield {"status": result.status, "logits": result.logits.astype(np.float32)}
+
+
+def split_images(workspace: Workspace, data: TaskData, split: str) -> ImageSet:
+    """Return one split of a task, as original files."""
+    return ImageSet(workspace.root / workspace.config.datasets[data.info.dataset].path, data.split(split))
 
 
 def unseen_test(workspace: Workspace, task: str, versions: Sequence[PackagedVersion]) -> ImageSet:

@@ -1,119 +1,154 @@
-"""A study's grid: a job for each row, seed and fold."""
+"""A study's grid: a cell for each row, seed and fold."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ocuflow.core.behaviour import behaviour
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.schema import parse
 from ocuflow.core.storage import atomic, fingerprint
-from ocuflow.data.archives import Files
 from ocuflow.data.split import fold_of
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
+from ocuflow.evaluation.calibration import fit_calibration, uncalibrated
 from ocuflow.evaluation.names import metric_names
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.inference.calibration import Calibration
 from ocuflow.pipeline.config import Config
 from ocuflow.pipeline.external import external_images
-from ocuflow.pipeline.jobs import Job
+from ocuflow.pipeline.jobs import Job, create_job
+from ocuflow.pipeline.scoring import ImageSet, predict_images, split_images
 from ocuflow.pipeline.stages.label import require_two_classes, task_data
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.studies.settings import Study
-from ocuflow.training.batches import ImageDataset
+from ocuflow.studies.trained_model import TrainedModel
+
+RUN = "study"  # the name of the only run in a cell's configuration
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One training run. Its logits are saved, and its calibration and predictions are made from them."""
+
     row: str
     seed: int
     fold: int | None
     job: Job
     sensitivity: float | None
-    outside: tuple[Path, pd.DataFrame] | None
+    val_images: ImageSet
+    test_images: ImageSet  # the test split, a fold, or an external dataset
 
     @property
     def name(self) -> str:
-        return f"{self.row}, seed {self.seed}" + ("" if self.fold is None else f", fold {self.fold + 1}")
+        name = f"{self.row}, seed {self.seed}"
+        return name if self.fold is None else f"{name}, fold {self.fold + 1}"
 
-    @property
+    @cached_property
     def key(self) -> str:
-        """Equal cells of different studies are trained once."""
-        scored_on = self.outside and self.outside[1][["digest", "labels", "unknown"]].to_numpy().tolist()
-        return fingerprint(self.job.fingerprint, self.sensitivity, scored_on, behaviour(Job.tested))
+        """Return a digest of all that decides the logits, so that equal cells of two studies are trained once."""
+        digests = [image_set.images.digest.tolist() for image_set in (self.val_images, self.test_images)]
+        return fingerprint(self.job.fingerprint, digests, behaviour(TrainedModel, predict_images))
 
     @property
     def path(self) -> Path:
-        return self.job.workspace.cache / "studies" / f"{self.key}.npz"
+        return self.job.cache / "studies" / f"{self.key}.npz"
 
     def compute(self) -> None:
-        job, info, test = self.job, self.job.data.info, None
-        if self.outside:
-            root, images = self.outside
-            files = Files(root, images.image.tolist(), info.preprocessing)
-            test = ImageDataset(files, targets_of(images, info.spec), job.size), images
-        predictions = job.tested(job.train(f"study-{self.key}")[0], self.sensitivity, test)
+        """Train the network, and save its status and logits for each validation and test image."""
+        checkpoint_name = f"study-{self.key}"
+        network, _ = self.job.train(checkpoint_name)
+        model = TrainedModel(self.job, network, self.name)
+        arrays: dict[str, Any] = {}
+        for split, image_set in ("val", self.val_images), ("test", self.test_images):
+            predictions = predict_images(model, image_set, cache=None)
+            arrays[f"{split}_status"] = predictions.status.astype(str)
+            arrays[f"{split}_logits"] = predictions.logits
         with atomic(self.path) as partial, partial.open("wb") as file:
-            np.savez(
-                file,
-                predictions.patients.astype(str),
-                predictions.logits,
-                predictions.y_true,
-                predictions.probabilities,
-                predictions.y_pred,
-            )
-        (job.workspace.cache / "checkpoints" / f"study-{self.key}.pt").unlink(missing_ok=True)
+            np.savez(file, **arrays)
+        self.job.checkpoint_path(checkpoint_name).unlink(missing_ok=True)
 
-    def result(self) -> Predictions:
+    @cached_property
+    def calibration(self) -> Calibration:
+        val = self._saved("val", self.val_images, uncalibrated(self.job.data.info.spec))
+        return fit_calibration(val, self.sensitivity)
+
+    def val_predictions(self) -> Predictions:
+        return self._saved("val", self.val_images, self.calibration)
+
+    def test_predictions(self) -> Predictions:
+        return self._saved("test", self.test_images, self.calibration)
+
+    def _saved(self, split: str, image_set: ImageSet, calibration: Calibration) -> Predictions:
+        spec = self.job.data.info.spec
         with np.load(self.path) as arrays:
-            patients, *columns = arrays.values()
-        images = pd.DataFrame({"group": patients})
-        return Predictions(self.job.data.info.spec, images, np.full(len(images), "ok"), *columns)
+            logits = arrays[f"{split}_logits"]
+            status = arrays[f"{split}_status"]
+        y_true = targets_of(image_set.images, spec)
+        return Predictions.from_logits(spec, calibration, image_set.images, y_true, logits, status)
 
 
 def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any]) -> list[Cell]:
-    """A row's own keys outrank `overrides`, which outrank the study's base."""
-    params = workspace.config.model_dump(mode="json", include={"datasets", "tasks", "recipes"}, exclude_unset=True)
+    """Return a study's cells, ordered by row, then seed, then fold."""
     cells = []
-    for row, settings in study.rows.items():
-        own = {key: value for key, value in settings.items() if key not in ("paper", "question")}
-        run = study.base | overrides | own
-        run["options"] = study.base.get("options", {}) | overrides.get("options", {}) | settings.get("options", {})
-        asked = params["tasks"][task]
-        if "question" in settings:
-            asked = {"dataset": asked["dataset"], **settings["question"]}
-        for seed in range(study.seeds):
-            runs = {"study": run | {"task": task, "seed": seed, "processes": 1}}
-            config = parse(Config, params | {"tasks": {task: asked}, "runs": runs}, f"row {row!r}: ")
-            if not seed:
-                data = task_data(workspace, task, config.tasks[task])
-                outside = _outside(workspace, study.outside, data) if study.outside else None
-            for fold in range(study.folds) if study.folds else [None]:
-                part = data if fold is None else _fold(data, fold, study.folds or 1)
-                require_two_classes(part, task)
-                job = Job.of(workspace, part, config, "study")
-                cells.append(Cell(row, seed, fold, job, config.tasks[task].sensitivity, outside))
-        known = metric_names(data.info.spec)
-        if unknown := [metric for metric in study.metrics if metric not in known]:
-            raise OcuflowError(f"row {row!r}: unknown metric {unknown[0]!r}; {suggest(unknown[0], known)}")
+    for row in study.rows:
+        cells += _plan_row(workspace, study, row, task, overrides)
     return cells
 
 
-def _outside(workspace: Workspace, name: str, data: TaskData) -> tuple[Path, pd.DataFrame]:
-    seen = data.images.digest[data.images.split != "test"].tolist()
-    external = external_images(workspace, name, data.info.spec, seen)
-    root, images = external.root, external.images[external.images.status == "ok"]
-    if images.empty:
+def _plan_row(workspace: Workspace, study: Study, row: str, task: str, overrides: dict[str, Any]) -> list[Cell]:
+    configs = [_cell_config(workspace.config, study, row, task, overrides, seed) for seed in range(study.seeds)]
+    settings = configs[0].tasks[task]
+    data = task_data(workspace, task, settings)
+    known_metrics = metric_names(data.info.spec)
+    for metric in study.metrics:
+        if metric not in known_metrics:
+            raise OcuflowError(f"row {row!r}: unknown metric {metric!r}; {suggest(metric, known_metrics)}")
+
+    external = _external_test(workspace, study.outside, data) if study.outside else None
+    folds: dict[int | None, TaskData] = {None: data}
+    if study.folds:
+        folds = {fold: _fold_data(data, fold, study.folds) for fold in range(study.folds)}
+
+    cells = []
+    for seed, config in enumerate(configs):
+        for fold, fold_data in folds.items():
+            require_two_classes(fold_data, task)
+            job = create_job(workspace, fold_data, config, RUN)
+            val = split_images(workspace, fold_data, "val")
+            test = external or split_images(workspace, fold_data, "test")
+            cells.append(Cell(row, seed, fold, job, settings.sensitivity, val, test))
+    return cells
+
+
+def _cell_config(config: Config, study: Study, row: str, task: str, overrides: dict[str, Any], seed: int) -> Config:
+    """Return a configuration with one task and one run. A row's keys outrank `overrides`, which outrank the base."""
+    settings = study.rows[row]
+    own_keys = {key: value for key, value in settings.items() if key not in ("paper", "question")}
+    run = study.base | overrides | own_keys | {"task": task, "seed": seed, "processes": 1}
+    run["options"] = study.base.get("options", {}) | overrides.get("options", {}) | settings.get("options", {})
+
+    params = config.model_dump(mode="json", include={"datasets", "tasks", "recipes"}, exclude_unset=True)
+    task_params = params["tasks"][task]
+    if "question" in settings:
+        task_params = {"dataset": task_params["dataset"], **settings["question"]}
+    return parse(Config, params | {"tasks": {task: task_params}, "runs": {RUN: run}}, f"row {row!r}: ")
+
+
+def _external_test(workspace: Workspace, name: str, data: TaskData) -> ImageSet:
+    external = external_images(workspace, name, data.info.spec, data.seen_digests)
+    if external.images.empty:
         raise OcuflowError(f"{name} has no unseen image labelled for {', '.join(data.info.spec.findings)}")
-    return root, images
+    return external
 
 
-def _fold(data: TaskData, fold: int, folds: int) -> TaskData:
-    """One fold is scored and the next validates. Patients who share an image stay together."""
+def _fold_data(data: TaskData, fold: int, folds: int) -> TaskData:
+    """Return the data of one fold, which is scored while the next validates. The real test split is left out."""
     images = data.images[data.images.split != "test"].reset_index(drop=True)
-    place = (images.group.map(lambda group: fold_of(group, folds)) - fold) % folds
-    info = replace(data.info, data_hash=fingerprint(data.info.data_hash, images.group.tolist(), fold, folds))
-    return TaskData(info, images.assign(split=place.map({0: "test", 1: "val"}).fillna("train")))
+    patient_folds = images.group.map(lambda group: fold_of(group, folds))
+    splits = patient_folds.map({fold: "test", (fold + 1) % folds: "val"}).fillna("train")
+    data_hash = fingerprint(data.info.data_hash, images.group.tolist(), fold, folds)
+    return TaskData(replace(data.info, data_hash=data_hash), images.assign(split=splits))

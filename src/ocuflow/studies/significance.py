@@ -12,25 +12,31 @@ from ocuflow.evaluation.predictions import Predictions
 def paired_difference(
     row: Sequence[Predictions], reference: Sequence[Predictions], metric: str
 ) -> tuple[Interval, float]:
-    """The mean gain with its 95% interval, and a two-sided p, from each seed's answers for the same images.
+    """Return the mean gain with its 95% interval, and a two-sided p, from each seed's predictions of the same images.
 
-    A t-test whose variance has two parts: between seeds, and from a paired bootstrap over patients.
+    This is a t-test whose variance has two parts: between seeds, and from a paired bootstrap over patients.
     """
-    gains = np.array(
-        [resample(a, [metric])[metric] - resample(b, [metric])[metric] for a, b in zip(row, reference, strict=True)]
-    )
-    gain, seeds = gains[:, 0].mean(), len(gains)
-    by_patients = np.nanvar(gains[:, 1:].mean(axis=0))
-    by_seeds = gains[:, 0].var(ddof=1) / seeds if seeds > 1 else 0
-    if (variance := by_patients + by_seeds) == 0:
+    by_seed = []
+    for ours, theirs in zip(row, reference, strict=True):
+        by_seed.append(resample(ours, [metric])[metric] - resample(theirs, [metric])[metric])
+    observed = np.array(by_seed)[:, 0]
+    resampled = np.array(by_seed)[:, 1:]
+
+    gain = observed.mean()
+    seeds = len(observed)
+    seed_variance = observed.var(ddof=1) / seeds if seeds > 1 else 0
+    variance = np.nanvar(resampled.mean(axis=0)) + seed_variance
+    if variance == 0:
         return Interval(gain, gain, gain), float(gain == 0)
-    freedom = variance**2 / (by_seeds**2 / (seeds - 1)) if by_seeds else np.inf  # Satterthwaite's
-    reach = stats.t.ppf(0.975, freedom) * np.sqrt(variance)
-    return Interval(gain, gain - reach, gain + reach), float(2 * stats.t.sf(abs(gain) / np.sqrt(variance), freedom))
+
+    degrees_of_freedom = variance**2 / (seed_variance**2 / (seeds - 1)) if seed_variance else np.inf  # Satterthwaite's
+    margin = stats.t.ppf(0.975, degrees_of_freedom) * np.sqrt(variance)
+    p_value = 2 * stats.t.sf(abs(gain) / np.sqrt(variance), degrees_of_freedom)
+    return Interval(gain, gain - margin, gain + margin), float(p_value)
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
-    """Corrected so that, of all the comparisons together, a false one is as rare as a single p says."""
+    """Return p-values with Holm's correction for the number of comparisons."""
     p = np.asarray(p_values, float)
     order = np.argsort(p)  # NaN goes last, and stays NaN
     corrected = np.empty_like(p)

@@ -1,38 +1,68 @@
-"""Package the mean of two runs."""
+"""Package the mean of two or more runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-from safetensors.torch import load_file, save_file
 
+from ocuflow.core.errors import OcuflowError
 from ocuflow.data.task import TaskData
 from ocuflow.inference.card import Card
+from ocuflow.inference.model import Model
 from ocuflow.models import BLEND
-from ocuflow.packaging.graphs import average_onnx
+from ocuflow.packaging.assembly import blend_networks, uncalibrated_card, write_and_open
 from ocuflow.packaging.seen_images import SeenImages
 from ocuflow.pipeline.lineage import lineage
-from ocuflow.pipeline.packages import NETWORK, WEIGHTS, Candidate, complete, new_package
+from ocuflow.pipeline.packages import evaluate_package
+from ocuflow.pipeline.scoring import ImageSet, cache_logits, predict_images, split_images
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.gpus import claim_gpus
+
+CHECKED_IMAGES = 4  # of each split, which go through the blended network itself
+MAX_LOGIT_GAP = 0.1  # between that and the members' mean; int8 rounding stays below it, and a wrong graph does not
 
 
 @claim_gpus(1, "auto")
 def run(workspace: Workspace, name: str) -> None:
-    blend, package = workspace.config.blends[name], new_package(workspace, name)
-    data, members = TaskData.read(workspace.task(blend.task)), [workspace.model(run) / "package" for run in blend.runs]
-    cards, networks = [Card.read(member) for member in members], tuple(member / NETWORK for member in members)
-    average_onnx(networks, package / NETWORK)
-    weights = {
-        f"members.{place}.network.{key}": tensor
-        for place, member in enumerate(members)
-        for key, tensor in load_file(member / WEIGHTS).items()
-    }
-    save_file(weights, package / WEIGHTS)
-    candidate = Candidate(
-        BLEND,
-        {"members": [{"name": c.architecture, "image_size": c.image_size, "options": c.options} for c in cards]},
-        data.info.preprocessing.size,  # from which each member's input is made, as in its training
-        "int8" if any(card.precision == "int8" for card in cards) else "fp32",
-        lineage(workspace.root, data, {c.run: c.lineage["parameters"] for c in cards}, cards[0].lineage["hardware"]),
-        np.unique(np.concatenate([SeenImages.read(member).seen for member in members])),
-        members=networks,
+    blend = workspace.config.blends[name]
+    data = TaskData.read(workspace.task(blend.task))
+    members = [workspace.model(run) / "package" for run in blend.runs]
+    cards = [Card.read(member) for member in members]
+    parameters = {card.run: card.lineage["parameters"] for card in cards}
+    card = uncalibrated_card(
+        data.info,
+        task=blend.task,
+        run=workspace.config.alias(name),
+        architecture=BLEND,
+        options={"members": [_member_options(card) for card in cards]},
+        image_size=data.info.preprocessing.size,  # from which each member's input is made, as in its training
+        lineage=lineage(workspace.root, data, parameters, cards[0].lineage["hardware"]),
+        precision="int8" if any(card.precision == "int8" for card in cards) else "fp32",
     )
-    complete(workspace, name, data, candidate)
+
+    package = workspace.model(name) / "package"
+    blend_networks(members, package)
+    model = write_and_open(card, package)
+    for split in "val", "test":
+        _cache_mean_logits(model, members, split_images(workspace, data, split), workspace.cache)
+
+    seen: set[str] = set()
+    for member in members:
+        seen.update(SeenImages.read(member).seen_digests)
+    evaluate_package(workspace, name, data, card, sorted(seen))
+
+
+def _member_options(card: Card) -> dict[str, object]:
+    return {"name": card.architecture, "image_size": card.image_size, "options": card.options}
+
+
+def _cache_mean_logits(blend: Model, members: Sequence[Path], image_set: ImageSet, cache: Path) -> None:
+    """Save the mean of the members' saved logits as the blend's, once a few images show that the two agree."""
+    predictions = [predict_images(Model(member), image_set, cache) for member in members]
+    mean = replace(predictions[0], logits=np.mean([member.logits for member in predictions], axis=0))
+
+    checked = predict_images(blend, ImageSet(image_set.root, image_set.images.head(CHECKED_IMAGES)), cache=None)
+    if not np.allclose(checked.logits, mean.logits[:CHECKED_IMAGES], atol=MAX_LOGIT_GAP, equal_nan=True):
+        raise OcuflowError(f"{blend.name}: the blended network does not give the mean of its runs' logits")
+    cache_logits(blend, mean, cache)

@@ -5,10 +5,14 @@ import shutil
 from ocuflow.core.console import out
 from ocuflow.core.storage import read_json
 from ocuflow.data.task import TaskData
+from ocuflow.inference.package import NETWORK, WEIGHTS
 from ocuflow.models import restore_model
-from ocuflow.pipeline.jobs import Job
-from ocuflow.pipeline.packages import NETWORK, WEIGHTS, Candidate, complete, new_package
-from ocuflow.pipeline.precision import write_network
+from ocuflow.packaging.assembly import uncalibrated_card
+from ocuflow.packaging.graphs import export_onnx
+from ocuflow.pipeline.jobs import job_in
+from ocuflow.pipeline.packages import evaluate_package
+from ocuflow.pipeline.precision import is_worth_quantising, try_int8
+from ocuflow.pipeline.scoring import split_images
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.fingerprints import write_package_digest
 from ocuflow.training.gpus import claim_gpus
@@ -16,17 +20,29 @@ from ocuflow.training.gpus import claim_gpus
 
 @claim_gpus(1, "auto")
 def run(workspace: Workspace, name: str) -> None:
-    task, package = workspace.config.runs[name].task, new_package(workspace, name)
-    data, training = TaskData.read(workspace.task(task)), read_json(workspace.weights(name) / "training.json")
-    job = Job(workspace, data, training["lineage"]["parameters"])
-    model, options = job.parameters["model"], job.parameters["options"]
-    weights = shutil.copyfile(workspace.weights(name) / WEIGHTS, package / WEIGHTS)
-    network = restore_model(model, data.info.spec.outputs, job.size, options, weights)
-    precision = write_network(
-        job, network, package / NETWORK, read_json(workspace.packaging_options(task)).get("int8", True)
+    task = workspace.config.runs[name].task
+    data = TaskData.read(workspace.task(task))
+    training = read_json(workspace.weights(name) / "training.json")
+    job = job_in(workspace, data, training["lineage"]["parameters"])
+    card = uncalibrated_card(
+        data.info,
+        task=task,
+        run=workspace.config.alias(name),
+        architecture=job.parameters["model"],
+        options=job.parameters["options"],
+        image_size=job.size,
+        lineage=training["lineage"],
     )
-    out.print(f"The network is packaged in {precision}.")
-    seen = data.images.digest[data.images.split != "test"].to_numpy()
-    candidate = Candidate(model, options, job.size, precision, training["lineage"], seen, training["history"])
-    complete(workspace, name, data, candidate)
+
+    package = workspace.model(name) / "package"
+    package.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(workspace.weights(name) / WEIGHTS, package / WEIGHTS)
+    network = restore_model(card.architecture, card.outputs, card.image_size, card.options, package / WEIGHTS)
+    export_onnx(network, card.image_size, package / NETWORK)
+
+    if read_json(workspace.packaging_options(task))["int8"] and is_worth_quantising(network, card.image_size):
+        card = try_int8(job, card, package, split_images(workspace, data, "val"))
+    out.print(f"The network is packaged in {card.precision}.")
+
+    evaluate_package(workspace, name, data, card, data.seen_digests, training["history"])
     write_package_digest(workspace, name)

@@ -1,4 +1,4 @@
-"""Pick the images that answer a task's question, and stop if a split cannot teach or test it."""
+"""Pick the images that are labelled for a task, and stop if a split cannot teach or test it."""
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,9 @@ from ocuflow.data.manifest import SPLITS, indicators, usable
 from ocuflow.data.store import store_version
 from ocuflow.data.targets import ANY_DISEASE, select
 from ocuflow.data.task import TaskData, TaskInfo
+from ocuflow.evaluation.calibration import uncalibrated
+from ocuflow.evaluation.gates import enough_patients
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.pipeline.config import Task
 from ocuflow.pipeline.workspace import Workspace
 
@@ -21,31 +24,45 @@ def run(workspace: Workspace, name: str) -> None:
     data = task_data(workspace, name, task)
     require_two_classes(data, name)
     data.write(workspace.task(name))
-    known, tested = workspace.dataset(task.dataset) / "marks.json", set(data.split("test").digest)
-    marks = [m for m in read_json(known) if m["finding"] in task.findings and m["digest"] in tested]
-    write_json(workspace.packaging_options(name), {"sensitivity": task.sensitivity, "int8": task.int8, "marks": marks})
-    out.print(f"{name}: " + ", ".join(f"{len(data.split(split)):,} {split}" for split in SPLITS) + " images")
-    _warn_of_few_patients(data, task.gates.min_patients)
+
+    test_digests = set(data.split("test").digest)
+    lesions = [
+        lesion
+        for lesion in read_json(workspace.dataset(task.dataset) / "marks.json")
+        if lesion["finding"] in task.findings and lesion["digest"] in test_digests
+    ]
+    options = {"sensitivity": task.sensitivity, "int8": task.int8, "marks": lesions}
+    write_json(workspace.packaging_options(name), options)
+
+    counts = ", ".join(f"{len(data.split(split)):,} {split}" for split in SPLITS)
+    out.print(f"{name}: {counts} images")
+    warn_of_few_patients(data, task.gates.min_patients)
 
 
-def _warn_of_few_patients(data: TaskData, least: int) -> None:
-    """Now, and not after an hour of training."""
-    spec, targets, patients = data.info.spec, data.targets("test"), data.split("test").group
-    counts = {spec.findings[i]: patients[targets[:, i] == 1].nunique() for i in spec.diseases}
-    if few := ", ".join(f"{count} with {finding}" for finding, count in counts.items() if count < least):
-        out.print(f"Warning: no model can be promoted yet. The gates want {least} test patients, and there are {few}.")
+def warn_of_few_patients(data: TaskData, min_patients: int) -> None:
+    """Say now, and not after an hour of training, if the gates will find too few test patients."""
+    spec = data.info.spec
+    images = data.split("test")
+    no_logits = np.zeros((len(images), spec.outputs))
+    unanswered = Predictions.from_logits(spec, uncalibrated(spec), images, data.targets("test"), no_logits)
+    failed = [check for check in enough_patients(unanswered, min_patients) if check.outcome == "fail"]
+    if failed:
+        found = ", ".join(f"{check.value:.0f} {check.name}" for check in failed)
+        out.print(
+            "Warning: no model can be promoted yet. "
+            f"The gates want {min_patients} test patients, and there are {found}."
+        )
 
 
 def task_data(workspace: Workspace, name: str, task: Task) -> TaskData:
-    manifest = usable(pd.read_parquet(workspace.dataset(task.dataset) / "manifest.parquet"))
-    labels = indicators(manifest.labels).columns
-    for label in (*task.findings, *filter(None, [task.against])):
-        if label not in labels and not (label == ANY_DISEASE and task.against):
-            raise OcuflowError(f"tasks.{name}: no usable image is labelled {label!r}; {suggest(label, labels)}")
-
-    facts = read_json(workspace.dataset(task.dataset) / "dataset.json")
+    """Return the usable images of a validated dataset that are labelled for a task."""
+    folder = workspace.dataset(task.dataset)
+    manifest = usable(pd.read_parquet(folder / "manifest.parquet"))
+    _require_labels(manifest, name, task)
+    facts = read_json(folder / "dataset.json")
     if facts["sample"] != name.startswith("sample"):
         raise OcuflowError(f"tasks.{name}: tasks on generated images, and only those, start with 'sample'")
+
     images = select(manifest, task.spec)
     preprocessing = workspace.config.datasets[task.dataset].preprocessing
     info = TaskInfo(
@@ -60,9 +77,21 @@ def task_data(workspace: Workspace, name: str, task: Task) -> TaskData:
     return TaskData(info, images)
 
 
+def _require_labels(manifest: pd.DataFrame, name: str, task: Task) -> None:
+    present = indicators(manifest.labels).columns
+    wanted = list(task.findings)
+    if task.against:
+        wanted = [label for label in (*wanted, task.against) if label != ANY_DISEASE]
+    for label in wanted:
+        if label not in present:
+            raise OcuflowError(f"tasks.{name}: no usable image is labelled {label!r}; {suggest(label, present)}")
+
+
 def require_two_classes(data: TaskData, name: str) -> None:
+    """Raise unless each split has both a positive and a negative of some finding."""
     for split in SPLITS:
-        targets = data.targets(split)
-        if not np.any((targets == 1).any(axis=0) & (targets == 0).any(axis=0)):
-            found = f"{len(targets)} images of one class" if len(targets) else "no images"
+        y_true = data.targets(split)
+        has_both = (y_true == 1).any(axis=0) & (y_true == 0).any(axis=0)
+        if not has_both.any():
+            found = f"{len(y_true)} images of one class" if len(y_true) else "no images"
             raise OcuflowError(f"tasks.{name}: expected two classes in the {split} split, found {found}")

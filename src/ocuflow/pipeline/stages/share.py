@@ -1,16 +1,16 @@
 """Package a multi-label task's best model as the answer to a binary task."""
 
-import shutil
-
 import numpy as np
 
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.task import TaskData
+from ocuflow.evaluation.calibration import Readout
 from ocuflow.evaluation.summary import best_on_validation
 from ocuflow.inference.card import Card
+from ocuflow.packaging.assembly import copy_network, uncalibrated_card
 from ocuflow.packaging.seen_images import SeenImages
 from ocuflow.pipeline.lineage import lineage
-from ocuflow.pipeline.packages import NETWORK, WEIGHTS, Candidate, complete, new_package
+from ocuflow.pipeline.packages import evaluate_package
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.gpus import claim_gpus
 
@@ -21,28 +21,31 @@ HEALTHY_WEIGHT = 0.5
 
 @claim_gpus(1, "auto")
 def run(workspace: Workspace, name: str) -> None:
-    share, package = workspace.config.shares[name], new_package(workspace, name)
+    share = workspace.config.shares[name]
+    data = TaskData.read(workspace.task(share.task))
     source = best_on_validation([workspace.model(run) / "package" for run in workspace.config.runs_of(share.source)])
-    data, card = TaskData.read(workspace.task(share.task)), Card.read(source)
-    for file in NETWORK, WEIGHTS:
-        shutil.copyfile(source / file, package / file)
-    parameters = {"source": f"{card.task}@{card.run}", **card.lineage["parameters"]}
-    candidate = Candidate(
-        card.architecture,
-        card.options,
-        card.image_size,
-        card.precision,
-        lineage(workspace.root, data, parameters, card.lineage["hardware"]),
-        SeenImages.read(source).seen,
-        readout=readout(card.spec, data.info.spec),
+    source_card = Card.read(source)
+    parameters = {"source": f"{source_card.task}@{source_card.run}", **source_card.lineage["parameters"]}
+    card = uncalibrated_card(
+        data.info,
+        task=share.task,
+        run=workspace.config.alias(name),
+        architecture=source_card.architecture,
+        options=source_card.options,
+        image_size=source_card.image_size,
+        lineage=lineage(workspace.root, data, parameters, source_card.lineage["hardware"]),
+        precision=source_card.precision,
+        readout=binary_readout(source_card.spec, data.info.spec),
     )
-    complete(workspace, name, data, candidate)
+
+    copy_network(source, workspace.model(name) / "package")
+    evaluate_package(workspace, name, data, card, SeenImages.read(source).seen_digests)
 
 
-def readout(source: TaskSpec, binary: TaskSpec) -> np.ndarray:
-    """The matrix from the source's logits to the binary task's two: without its finding, and with it."""
+def binary_readout(source: TaskSpec, binary: TaskSpec) -> Readout:
+    """Return the matrix from the source's logits to the binary task's two: without its finding, and with it."""
     matrix = np.zeros((source.outputs, 2))
     matrix[source.findings.index(binary.findings[0]), 1] = 1
     if binary.against in source.findings:
         matrix[source.findings.index(binary.against), 0] = HEALTHY_WEIGHT
-    return matrix
+    return tuple(matrix.tolist())

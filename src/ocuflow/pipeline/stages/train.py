@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from ocuflow.core.errors import TransientError
 from ocuflow.core.storage import atomic, write_json
 from ocuflow.data.task import TaskData
-from ocuflow.pipeline.jobs import Job
+from ocuflow.pipeline.jobs import create_job
 from ocuflow.pipeline.lineage import lineage
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.distributed import DistributedContext, init_distributed, launched
@@ -41,7 +41,7 @@ def _launch(name: str, processes: int) -> None:
 
 def _train(workspace: Workspace, name: str, distributed: DistributedContext) -> None:
     data = TaskData.read(workspace.task(workspace.config.runs[name].task))
-    job = Job.of(workspace, data, workspace.config, name)
+    job = create_job(workspace, data, workspace.config, name)
     hardware = str(choose_hardware(job.recipe.device, job.recipe.precision))
     origin = lineage(workspace.root, data, job.parameters, hardware)
     network, history = job.train(name, distributed)

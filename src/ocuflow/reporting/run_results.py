@@ -1,0 +1,32 @@
+"""A run's metrics and curves, which DVC shows and git keeps. They name no patient and no image."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from ocuflow.core.frames import write_csv
+from ocuflow.core.storage import write_json
+from ocuflow.evaluation.predictions import Predictions
+from ocuflow.evaluation.summary import Evaluation
+from ocuflow.reporting.figures import roc_points
+
+
+def write_run_results(evaluation: Evaluation, test: Predictions, caveats: Sequence[str], folder: Path) -> None:
+    if evaluation.history:
+        write_csv(pd.DataFrame(evaluation.history), folder / "curves.csv")
+    write_csv(roc_points(test), folder / "roc.csv")
+
+    metrics: dict[str, object] = {
+        "val": _whole_task(evaluation.validation),
+        "test": _whole_task({name: interval.value for name, interval in evaluation.test.items()}),
+        "heatmaps": _whole_task(evaluation.heatmaps.figures if evaluation.heatmaps else {}),
+    }
+    if caveats:
+        metrics["caveat"] = " ".join(caveats)
+    write_json(folder / "metrics.json", metrics)
+
+
+def _whole_task(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Return the metrics that are not of one finding, rounded."""
+    return {name: round(value, 4) for name, value in metrics.items() if "/" not in name}
