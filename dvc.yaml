@@ -94,6 +94,7 @@ stages:
       outs:
         - work/models/${item.task}/${key}/package
         - work/models/${item.task}/${key}/heatmaps
+        - work/models/${item.task}/${key}/predictions.csv
         - work/digests/${item.task}/${key}.json
       metrics: &metrics
         - results/runs/${key}/metrics.json:
@@ -137,6 +138,7 @@ stages:
       outs: &model
         - work/models/${item.task}/${key}/package
         - work/models/${item.task}/${key}/heatmaps
+        - work/models/${item.task}/${key}/predictions.csv
       metrics: *metrics
       plots: &plots
         - work/models/${item.task}/${key}/figures
