@@ -25,7 +25,7 @@ from ocuflow.models.pretrained import create_pretrained, weights_file
 from ocuflow.packaging.graphs import export_onnx
 from ocuflow.packaging.int8 import quantised
 from ocuflow.packaging.seen_images import SeenImages
-from ocuflow.pipeline import precision as forms
+from ocuflow.pipeline import precision
 from ocuflow.pipeline.workspace.params import editing
 
 TINY = {"backbone": "vit_tiny_patch16_224", "blocks": 1, "field": "round", "width": 32}
@@ -95,23 +95,23 @@ def test_int8_answers_like_fp32_and_never_by_its_batch(tmp_path, name, size, opt
 
 
 @pytest.mark.xdist_group("trained")
-@pytest.mark.parametrize(("limit", "precision"), [(0.01, "int8"), (0.0, "fp32")])
+@pytest.mark.parametrize(("limit", "expected"), [(0.01, "int8"), (0.0, "fp32")])
 def test_int8_is_packaged_only_if_validation_allows_and_is_what_the_gates_judge(
-    workspace, monkeypatch, limit, precision
+    workspace, monkeypatch, limit, expected
 ):
-    monkeypatch.setattr(forms, "WORTHWHILE", 0)
-    monkeypatch.setattr(forms, "MAX_SHIFT", limit)
+    monkeypatch.setattr(precision, "MIN_MULTIPLY_ADDS", 0)
+    monkeypatch.setattr(precision, "MAX_SHIFT", limit)
     before = file_digest((package := workspace / "work/models/sample/sample-cnn/package") / "network.onnx")
-    assert f"packaged in {precision}" in run_stages(workspace, "evaluate", "promote")
-    assert read_json(package / "model.json")["precision"] == precision
-    assert (file_digest(package / "network.onnx") == before) == (precision == "fp32")
+    assert f"packaged in {expected}" in run_stages(workspace, "evaluate", "promote")
+    assert read_json(package / "model.json")["precision"] == expected
+    assert (file_digest(package / "network.onnx") == before) == (expected == "fp32")
     checks = read_json(workspace / "results/verdicts/sample.json")["checks"]
     assert checks["packaged against evaluated probabilities"]["value"] == 0
 
-    evidence = SeenImages.read(registered := find_in(workspace, "sample@cnn"))
-    for moved, passes in (slice(1), precision == "int8"), (slice(None), False):  # another processor; another model
-        evidence.probabilities[moved] += 0.08
-        evidence.write(registered)
+    seen_images = SeenImages.read(registered := find_in(workspace, "sample@cnn"))
+    for moved, passes in (slice(1), expected == "int8"), (slice(None), False):  # another processor; another model
+        seen_images.probabilities[moved] += 0.08
+        seen_images.write(registered)
         checked = ocuflow("promote", "sample", "cnn", cwd=workspace, code=None).out
         assert bool(re.search("packaged against evaluated probabilities .* pass", checked)) == passes
 
@@ -124,7 +124,7 @@ def find_in(workspace, name):
 @pytest.mark.xdist_group("trained")
 @pytest.mark.parametrize(("error", "code"), [(OSError(28, "No space left on device"), 75), (KeyError("Erf"), 0)])
 def test_only_a_networks_own_fault_leaves_it_without_an_int8_form(workspace, monkeypatch, error, code):
-    monkeypatch.setattr(forms, "WORTHWHILE", 0)
+    monkeypatch.setattr(precision, "MIN_MULTIPLY_ADDS", 0)
     monkeypatch.setattr("ocuflow.packaging.int8.quantised", Mock(side_effect=error))
     shutil.rmtree(workspace / "work/models")
     assert ("no int8 form" in ocuflow("step", "evaluate", "sample-cnn", cwd=workspace, code=code).out) == (not code)
@@ -161,7 +161,7 @@ def test_a_blend_is_the_mean_of_its_runs_each_at_its_own_size(shared, monkeypatc
 
 
 @pytest.mark.xdist_group("trained")
-def test_a_shared_model_answers_only_its_own_question_and_knows_all_that_it_has_seen(shared, monkeypatch, tmp_path):
+def test_a_shared_model_answers_only_its_own_task_and_knows_all_that_it_has_seen(shared, monkeypatch, tmp_path):
     monkeypatch.chdir(shared)
     model = load("sample-one")
     images = [save(tmp_path / f"{seed}.png", fundus(seed, *found)) for seed, found in ((1, ["exudates"]), (2, []))]

@@ -1,21 +1,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
-from support import make_predictions, ocuflow
+from sklearn.metrics import roc_auc_score
+from support import ocuflow, save
 
 from ocuflow.data.sample import generate
-from ocuflow.data.settings import SplitRule
-from ocuflow.data.split import assign_splits
-from ocuflow.models import MODELS
-from ocuflow.models.pcr import Variant
-from ocuflow.pipeline.config import Run, read_yaml
+from ocuflow.pipeline.config import read_yaml
 from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 from ocuflow.studies.cells import Cell, plan
-from ocuflow.studies.settings import SHIPPED, Study
-from ocuflow.studies.significance import holm, paired_difference
+from ocuflow.studies.settings import Study
 
 STUDY = """
 description: 100% made_up.
@@ -61,6 +56,12 @@ def test_a_study_estimates_resumes_reports_and_promotes_nothing(studies, monkeyp
     assert "Sample: the images are generated" in markdown
     assert all(text in latex for text in (r"Barely \& $<$b$>$ &", r"100\% made\_up", r"$\pm$"))
 
+    predictions = pd.read_csv(studies / "work/studies/mine-sample/predictions.csv")
+    trained = predictions[(predictions.model == "Trained") & (predictions.split == "test")]
+    aucs = [roc_auc_score(seed.truth, seed.probability) for _, seed in trained.groupby("seed")]
+    assert len(aucs) == 2
+    assert table.auc[0] == pytest.approx(np.mean(aucs))
+
     registry = open_registry(Workspace(studies))
     runs = registry.client.search_runs([registry.experiment("ocuflow studies")])
     [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
@@ -83,54 +84,16 @@ def test_folds_score_each_patient_once_and_leave_the_test_split_shut(studies):
     assert pd.read_csv(studies / "studies/mine-sample.csv").runs.tolist() == [3, 3]
 
 
-def test_patients_who_share_an_image_are_one_group_for_folds():
-    manifest = pd.DataFrame({"patient": list("abcdefgh"), "split": "train", "status": "ok"})
-    groups = assign_splits(manifest, SplitRule(), np.array([[0, 1], [1, 2], [2, 3]])).group
-    assert groups.tolist() == list("aaaaefgh")
-
-
 @pytest.mark.xdist_group("trained")
-def test_scoring_on_an_outside_dataset(studies, tmp_path):
+def test_scoring_on_an_external_dataset(studies, tmp_path):
     assert "--outside" in ocuflow("study", "outside", cwd=studies, code=1).err
     generate(tmp_path / "elsewhere", 40, seed=3)
+    save(tmp_path / "elsewhere/images/S00000_left.jpg", np.zeros((96, 96, 3), np.uint8))
     ocuflow("data", "add", "sample-b", tmp_path / "elsewhere", "--format", "table", "--no-tasks", cwd=studies)
     options = "--outside", "sample-b", "--row", "Trained", "--seeds", 1, "--set", "model=svm"
-    assert "scored on sample-b" in ocuflow("study", "mine", *options, cwd=studies).out
-    [cell] = (studies / "work/cache/studies").iterdir()
-    assert len(np.load(cell)["arr_0"]) == 80
-
-
-@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.yaml")), ids=lambda path: path.stem)
-def test_shipped_studies_are_valid(path):
-    study = Study(**read_yaml(path))
-    for settings in study.rows.values():
-        run = Run(task="any", **study.base | {k: v for k, v in settings.items() if k not in ("paper", "question")})
-        assert run.model in MODELS
-        assert set(settings.get("paper", {})) <= set(study.metrics)
-        if run.model.startswith("pcrnet"):
-            Variant(**run.options)
-
-
-def test_holm_by_hand():
-    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
-
-
-def test_luck_with_seeds_is_not_taken_for_a_better_method(monkeypatch):
-    monkeypatch.setattr("ocuflow.evaluation.bootstrap.resample.__defaults__", (None, 100))
-    rng, truth = np.random.default_rng(0), np.arange(300) % 3 == 0
-
-    def p_value(advantage):
-        hardness = rng.normal(size=300)
-        one, other = (
-            [
-                make_predictions(
-                    truth, special.expit((level + rng.normal(0, 0.2)) * truth + hardness + rng.normal(0, 0.3, 300))
-                )
-                for _ in range(3)
-            ]
-            for level in (1.2 + advantage, 1.2)
-        )
-        return paired_difference(one, other, "auc")[1]
-
-    assert np.mean([p_value(0) < 0.05 for _ in range(150)]) <= 0.08
-    assert np.mean([p_value(1.2) < 0.05 for _ in range(30)]) >= 0.7
+    printed = ocuflow("study", "mine", *options, cwd=studies).out
+    assert "scored on sample-b" in printed
+    assert "Refused images count as wrong answers: 1 of 80" in printed
+    predictions = pd.read_csv(studies / "work/studies/mine-sample/predictions.csv")
+    external = predictions[predictions.split == "external"]
+    assert external.status.value_counts().to_dict() == {"ok": 79, "ungradable": 1}

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from support import BINARY, make_predictions
 
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
+from ocuflow.evaluation.calibration import calibrate, fit_calibration, uncalibrated
 from ocuflow.evaluation.metrics import estimate
 from ocuflow.evaluation.names import LOWER_IS_BETTER
 from ocuflow.evaluation.paired import delong, mcnemar
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.calibration import Calibration
+from ocuflow.reporting.predictions_csv import predictions_frame
 
 SPECS = [
     BINARY,
@@ -93,3 +95,26 @@ def test_paired_tests_see_refusals():
     refuses_ten = make_predictions(y_true, [0.9] * 20 + [0.1] * 10 + [np.nan] * 10)
     assert mcnemar(answers_all, refuses_ten, 0) == pytest.approx(2 / 2**10)
     assert delong(answers_all, refuses_ten, 0) < 0.001
+
+
+def test_calibration_is_fitted_on_graded_images_only():
+    rng = np.random.default_rng(0)
+    y_true = (np.arange(100) % 2).astype(np.int8)[:, None]
+    logits = np.column_stack([np.zeros(100), rng.normal(y_true)])
+    graded = np.arange(100) < 80
+    status = np.where(graded, "ok", "ungradable")
+    val = Predictions.from_logits(BINARY, uncalibrated(BINARY), images(100), y_true, logits, status)
+    assert fit_calibration(val, 0.9) == calibrate(BINARY, logits[graded], y_true[graded], 0.9)
+
+
+def test_the_csv_leaves_missing_answers_and_unknown_truths_empty():
+    spec = TaskSpec("multilabel", ("a", "b"))
+    predictions = make_predictions([[1, -1], [0, 1]], [[0.9, 0.2], [np.nan, np.nan]], spec=spec)
+    frame = predictions_frame(predictions, Calibration((1, 1), (0, 0), (0.5, 0.5)), "task@run")
+    columns = ["status", "finding", "truth", "probability", "positive", "threshold"]
+    assert frame[columns].to_csv(index=False, header=False).splitlines() == [
+        "ok,a,1,0.9,True,0.5",
+        "ok,b,,0.2,False,0.5",
+        "ungradable,a,0,,,",
+        "ungradable,b,1,,,",
+    ]
