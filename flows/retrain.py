@@ -13,7 +13,7 @@ from ocuflow.pipeline.orchestration.tasks import StageRunner, as_task, in_parall
 from ocuflow.pipeline.workspace.inputs import dvc_files
 
 DATA_STAGES = ("generate", "validate", "preprocess", "label")
-GPU_STAGES = ("train", "evaluate")  # they need only the preprocessed images
+PACKAGING_STAGES = ("evaluate", "members", "blend", "share")  # they score original files, which GPU workers lack
 
 
 @flow(on_failure=[report_failure], on_crashed=[report_failure])
@@ -48,13 +48,13 @@ def train(run: str, commit: str) -> None:
         config = clone.workspace.config
         task = config.runs[run].task
         data = [f"preprocess@{config.tasks[task].dataset}", f"label@{task}", *dvc_files(clone.root, config.runs[run])]
-        stages = gpu_stages(run)
-        as_task("pull", clone.pull, *data, *stages)
+        stage = f"train@{run}"
+        as_task("pull", clone.pull, *data, stage)
         runner = StageRunner(clone.root)
-        runner.find_stale(stages)
-        runner.run(stages, {"OCUFLOW_SHARE_CHECKPOINTS": "1"})
+        runner.find_stale([stage])
+        runner.run([stage], {"OCUFLOW_SHARE_CHECKPOINTS": "1"})
         runner.raise_failures()
-        as_task("record", clone.publish, f"Train {run}", run_branch(run), *stages)
+        as_task("record", clone.publish, f"Train {run}", run_branch(run), stage)
 
 
 def fetch_datasets(runner: StageRunner, clone: Clone) -> None:
@@ -85,28 +85,27 @@ def report_drift(clone: Clone, task: str) -> None:
 
 
 def train_models(runner: StageRunner, clone: Clone, commit: str, patience: float) -> None:
-    """Train here if the user's workspace is on this machine, and otherwise on the gpu pool."""
+    """Train here if the user's workspace is on this machine, and otherwise on the gpu pool. Then package."""
     if clone.local_workspace:
-        runner.run(runner.stages(*GPU_STAGES))
+        runner.run(runner.stages("train"))
     else:
         in_parallel([partial(train_on_pool, runner, clone, run, commit, patience) for run in runner.keys("train")])
-    runner.run(runner.stages("members", "blend", "share"))
+    runner.run(runner.stages(*PACKAGING_STAGES))
 
 
 def train_on_pool(runner: StageRunner, clone: Clone, run: str, commit: str, patience: float) -> None:
-    """Have the gpu pool bring a run's stages up to date, and take their outputs."""
-    stages = gpu_stages(run)
+    """Have the gpu pool bring a run's training up to date, and take its weights."""
+    stage = f"train@{run}"
 
     def send_if_stale() -> bool:
         # The data stages have run since the flow asked, and may have left this run's inputs as they were.
-        if not stale_stages(clone.root, *stages):
+        if not stale_stages(clone.root, stage):
             return False
         wait_for_run(submit("train/train", {"run": run, "commit": commit}), patience)
         return True
 
-    if runner.may_be_stale(stages[-1]) and runner.attempt(stages[0], send_if_stale):
-        results = [f"results/runs/{run}"]
-        runner.attempt(f"import@{run}", clone.import_stages, run_branch(run), stages, results, blame=stages[0])
+    if runner.may_be_stale(stage) and runner.attempt(stage, send_if_stale):
+        runner.attempt(f"import@{run}", clone.import_stages, run_branch(run), [stage], blame=stage)
 
 
 def promote_models(runner: StageRunner, clone: Clone) -> None:
@@ -114,10 +113,6 @@ def promote_models(runner: StageRunner, clone: Clone) -> None:
     commit = as_task("record models", clone.publish, "Record the trained models")
     runner.run(runner.stages("promote", "report"), {"OCUFLOW_LOCK_COMMIT": commit})
     as_task("record verdicts", clone.publish, "Record the verdicts")
-
-
-def gpu_stages(run: str) -> list[str]:
-    return [f"{kind}@{run}" for kind in GPU_STAGES]
 
 
 def run_branch(run: str) -> str:

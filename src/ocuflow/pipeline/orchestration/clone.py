@@ -119,8 +119,8 @@ class Clone:
             git(self.root, "push", *force, "origin", f"HEAD:refs/heads/{branch}")
             return git(self.root, "rev-parse", "HEAD")
 
-    def import_stages(self, branch: str, stages: list[str], paths: list[str]) -> None:
-        """Take the outputs of stages that another worker has published on `branch`. `paths` are those kept in git."""
+    def import_stages(self, branch: str, stages: list[str]) -> None:
+        """Take the outputs of stages that another worker has published on `branch`."""
         with dvc_lock:
             git(self.root, "fetch", "origin", branch)
             yaml = YAML()
@@ -128,7 +128,6 @@ class Clone:
             ours = yaml.load(self.root / "dvc.lock")
             for stage in stages:
                 ours["stages"][stage] = theirs["stages"][stage]
-            git(self.root, "checkout", "FETCH_HEAD", "--", *paths)
             with atomic(self.root / "dvc.lock") as partial:
                 yaml.dump(ours, partial)
             run_dvc(self.root, "pull", "--force", *stages)
