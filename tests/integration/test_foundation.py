@@ -1,4 +1,4 @@
-"""A foundation model, its blend with another run, and a binary task that shares the result."""
+"""A foundation model, its blend with other runs, and a binary task that shares the result."""
 
 import contextlib
 import re
@@ -28,6 +28,7 @@ from ocuflow.packaging.seen_images import SeenImages
 from ocuflow.pipeline import precision
 from ocuflow.pipeline.workspace.params import editing
 
+MEMBERS = ["patches", "cnn", "small"]
 TINY = {"backbone": "vit_tiny_patch16_224", "blocks": 1, "field": "round", "width": 32}
 
 
@@ -143,8 +144,9 @@ def shared(trained, tmp_path_factory):
         params["runs"] = {
             "patches": {"task": "sample-all", "model": "foundation", "recipe": "frozen", "options": TINY, "epochs": 30},
             "cnn": {"task": "sample-all", **QUICK, "image_size": 48},
+            "small": {"task": "sample-all", **QUICK, "image_size": 32, "epochs": 1},
         }
-        params["blends"] = {"both": {"task": "sample-all", "runs": ["patches", "cnn"]}}
+        params["blends"] = {"three": {"task": "sample-all", "runs": MEMBERS}}
         params["shares"] = {"shared": {"task": "sample-one", "source": "sample-all"}}
     run_stages(root)
     return root
@@ -154,10 +156,31 @@ def shared(trained, tmp_path_factory):
 def test_a_blend_is_the_mean_of_its_runs_each_at_its_own_size(shared, monkeypatch, tmp_path):
     monkeypatch.chdir(shared)
     image = save(tmp_path / "eye.png", fundus(1, "exudates"))
-    one, other, both = (load(f"sample-all@{alias}").read(image).logits for alias in ("patches", "cnn", "both"))
-    assert both == pytest.approx((one + other) / 2, abs=1e-5)
-    ocuflow("predict", "sample-all@both", image, "--out", tmp_path / "r.csv", "--heatmaps", tmp_path / "maps")
+    members = [load(f"sample-all@{alias}").read(image).logits for alias in MEMBERS]
+    assert load("sample-all@three").read(image).logits == pytest.approx(np.mean(members, axis=0), abs=1e-5)
+    ocuflow("predict", "sample-all@three", image, "--out", tmp_path / "r.csv", "--heatmaps", tmp_path / "maps")
     assert pd.read_csv(tmp_path / "r.csv").set_index("finding").peak_x.notna()["exudates"]
+
+
+@pytest.mark.xdist_group("trained")
+def test_a_blends_saved_logits_are_the_mean_of_its_runs(shared):
+    folder = shared / "work/models/sample-all"
+    members = [pd.read_csv(folder / run / "predictions.csv").logit for run in MEMBERS]
+    blend = pd.read_csv(folder / "three/predictions.csv")
+    assert blend.logit.to_numpy() == pytest.approx(np.mean(members, axis=0), abs=1e-4)
+
+
+@pytest.mark.xdist_group("trained")
+@pytest.mark.parametrize("folder", ["sample-all/three", "sample-one/shared"])
+def test_a_blends_and_a_shares_saved_predictions_are_what_their_packages_answer(shared, folder):
+    folder = shared / "work/models" / folder
+    saved = pd.read_csv(folder / "predictions.csv")
+    saved = saved[saved.image.isin(saved.image.unique()[-12:])].set_index(["image", "finding"])
+    model = load(str(folder / "package"))
+    for (image, finding), row in saved.iterrows():
+        answer = model.predict(shared / "data/sample" / image).set_index("finding").loc[finding]
+        assert row.probability == pytest.approx(answer.probability, abs=1e-4)
+        assert row.positive == answer.positive
 
 
 @pytest.mark.xdist_group("trained")
