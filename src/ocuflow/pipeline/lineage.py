@@ -21,7 +21,7 @@ def lineage(root: Path, data: TaskData, parameters: dict[str, Any], hardware: st
         "code_hash": source_digest("**/*.py"),
         "dataset": data.info.dataset,
         "data_hash": data.info.data_hash,
-        "split": data.info.split,
+        "split": data.info.split.model_dump() if data.info.split else None,
         "sample": data.info.sample,
         "parameters": parameters,
         "hardware": hardware,
