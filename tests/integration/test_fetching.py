@@ -1,14 +1,18 @@
 import functools
 import hashlib
 import http.server
+import socket
+import subprocess
+import sys
 import threading
 
 import pytest
 from support import ocuflow, read_csv
 
-from ocuflow.core.errors import OcuflowError
+from ocuflow.core.errors import OcuflowError, TransientError
 from ocuflow.data import fetching
-from ocuflow.data.fetching import fetch
+from ocuflow.data.fetching import delivered, fetch
+from ocuflow.data.s3 import stored_object
 from ocuflow.data.sample import generate
 from ocuflow.inference.files import list_files
 
@@ -55,12 +59,48 @@ def test_a_bucket_is_checked_added_and_graded_like_a_folder(bucket, workspace, t
     assert read_csv(tmp_path / "results.csv").image[0] == "s3://ocuflow/export/images/S00000_left.jpg"
 
 
-def test_faults_of_a_bucket_are_one_line(bucket, tmp_path, monkeypatch):
-    with pytest.raises(OcuflowError, match="no objects under this prefix"):
-        fetch("s3://ocuflow/nothing", tmp_path, bucket.url)
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
-    with pytest.raises(OcuflowError, match="SignatureDoesNotMatch"):
-        fetch("s3://ocuflow/nothing", tmp_path, bucket.url)
+def test_one_object_is_written_read_and_fetched(bucket, tmp_path):
+    url = "s3://ocuflow/single/a [1]*.csv"
+    with stored_object(url, bucket.url) as content:
+        assert content is None
+    with delivered(url, bucket.url) as path:
+        path.write_bytes(b"image\n")
+    with stored_object(url, bucket.url) as content:
+        assert content.read() == b"image\n"
+    assert (fetch(url, tmp_path, bucket.url) / "a [1]*.csv").read_bytes() == b"image\n"
+
+
+@pytest.mark.parametrize(
+    ("url", "variables", "message"),
+    [
+        ("s3://ocuflow/nothing", {}, "no objects under this prefix"),
+        ("s3://absent/nothing", {}, "NoSuchBucket"),
+        ("s3://ocuflow/nothing", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "SignatureDoesNotMatch"),
+        ("s3://ocuflow/nothing", {"AWS_SECRET_ACCESS_KEY": "", "AWS_ACCESS_KEY_ID": ""}, "set AWS_ACCESS_KEY_ID"),
+        ("s3://ocuflow/nothing", {"AWS_PROFILE": "misspelt"}, "misspelt"),
+    ],
+)
+def test_what_the_user_must_fix_is_not_tried_again(bucket, tmp_path, monkeypatch, url, variables, message):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(OcuflowError, match=message) as error:
+        fetch(url, tmp_path, bucket.url)
+    assert not isinstance(error.value, TransientError)
+
+
+def test_a_server_that_is_down_may_be_tried_again(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    with socket.socket() as closed:  # bound but not listening, so connections are refused
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(TransientError, match="Could not connect"):
+            fetch("s3://ocuflow/many", tmp_path, f"http://127.0.0.1:{closed.getsockname()[1]}")
+
+
+def test_local_files_need_no_network_library(tmp_path):
+    code = f"import sys, ocuflow.data.fetching as f; f.fetch('.', f.Path({str(tmp_path)!r})); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"s3fs", "botocore", "aiohttp", "pooch"} & set(modules)
 
 
 def test_octmnist_is_downloaded_once_and_checked(tmp_path, monkeypatch):
@@ -70,10 +110,15 @@ def test_octmnist_is_downloaded_once_and_checked(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setattr(fetching, "RECORD", f"http://127.0.0.1:{server.server_port}")
-        with pytest.raises(OcuflowError, match="expected MD5 e229e944"):
+        with pytest.raises(OcuflowError, match=r"MD5 .* expected .*e229e944"):
             fetch("octmnist_64", tmp_path / "cache")
         assert not list_files(tmp_path / "cache")
+        with pytest.raises(OcuflowError, match="404") as absent:
+            fetch("octmnist_128", tmp_path / "cache")
+        assert not isinstance(absent.value, TransientError)
         monkeypatch.setitem(fetching.CHECKSUMS, "octmnist_64", hashlib.md5(b"arrays").hexdigest())
         assert fetch("octmnist_64", tmp_path / "cache").read_bytes() == b"arrays"
         server.shutdown()
     assert fetch("octmnist_64", tmp_path / "cache").name == "octmnist_64.npz"
+    with pytest.raises(TransientError, match="download it some other way"):
+        fetch("octmnist_128", tmp_path / "cache")

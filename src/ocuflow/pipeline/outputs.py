@@ -14,7 +14,8 @@ from typing import IO
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data import manifest
-from ocuflow.data.fetching import is_stream, stored_object
+from ocuflow.data.fetching import is_stream
+from ocuflow.data.s3 import stored_object
 from ocuflow.data.sources.tables import WORKBOOK_SUFFIXES
 from ocuflow.inference.files import IMAGE_SUFFIXES
 from ocuflow.inference.patients import PATIENTS_END, PATIENTS_START, SUBMISSION
