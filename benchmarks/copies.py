@@ -58,7 +58,7 @@ def audit_finds(original: Path, copy: bytes, modality: str) -> bool:
     if not len(duplicates.candidates(describe([original, copy], modality).signatures, 0)):
         return False
     details = map(Preprocessing(modality, duplicates.DETAIL_SIDE), (original, copy))
-    return duplicates.likeness(*details, modality) > duplicates.SAME
+    return duplicates.detailed_similarity(*details, modality) > duplicates.MIN_COPY_SIMILARITY
 
 
 if __name__ == "__main__":

@@ -164,7 +164,7 @@ def test_a_bad_batch_of_data_fails_once_and_changes_nothing(cluster):
         cluster.s3.client.put_object(Bucket="ocuflow", Key=f"incoming/images/S{number:05d}_left.jpg", Body=b"broken")
     run = prefect.finished(prefect.start("retrain"))
     assert run["state_type"] == "FAILED"
-    assert "expected at most 5% bad images (max_bad_share), found 40 of 420" in run["state"]["message"]
+    assert "limits.max_bad_share in params.yaml), found 40 of 420" in run["state"]["message"]
     assert wait_for(lambda: prefect.tasks(run["id"]).get(f"validate@{TASK}"))["run_count"] == 1
     assert (champions(cluster), len(prefect.runs("train"))) == (before, 3)
     assert shell(f"git show ocuflow/retrain:data/{TASK}.dvc", cluster.origin).out == version

@@ -59,7 +59,7 @@ def test_too_many_bad_images_stop_everything(data):
     for image in sorted((data / "images").iterdir())[:10]:
         image.write_bytes(b"")
     assert (
-        "expected at most 5% bad images (max_bad_share), found 10 of 120, 10 unreadable" in check(data, code=1)[0].out
+        "expected at most 5% bad images (--max-bad-share), found 10 of 120, 10 unreadable" in check(data, code=1)[0].out
     )
     check(data, "--max-bad-share", "0.1")
 
@@ -157,19 +157,19 @@ def test_labels_that_the_camera_predicts_are_reported():
 
 
 def test_only_new_and_changed_images_are_decoded_and_the_result_is_the_same(data, tmp_path):
-    def intake(memory):
-        return build_manifest(read_source(data, "table", Layout()), "fundus", cache=memory)
+    def ingested(cache):
+        return build_manifest(read_source(data, "table", Layout()), "fundus", cache=cache)
 
-    memory = tmp_path / "cache"
-    assert intake(memory).decoded == 120
+    cache = tmp_path / "cache"
+    assert ingested(cache).decoded == 120
     first, second = sorted((data / "images").iterdir())[:2]
     save(data / "a copy.png", Image.open(first).resize((150, 150)))
     add_row(data, "a copy.png", "normal", "new")
     save(second, fundus(5))
-    again, fresh = intake(memory), intake(None)
-    assert (again.decoded, intake(memory).decoded, len(again.copies)) == (2, 0, 1)
+    again, fresh = ingested(cache), ingested(None)
+    assert (again.decoded, ingested(cache).decoded, len(again.copies)) == (2, 0, 1)
     pd.testing.assert_frame_equal(again.manifest, fresh.manifest)
-    assert np.array_equal(intake(memory).copies, fresh.copies)
+    assert np.array_equal(ingested(cache).copies, fresh.copies)
 
 
 def test_the_store_grows_by_new_images_only_and_forgets_removed_ones(tmp_path):

@@ -6,9 +6,9 @@ import pytest
 from support import ocuflow, run_stages
 
 from ocuflow.core.parallel import parallel_map
-from ocuflow.data import manifest as m
 from ocuflow.data.audit import copy_pairs
 from ocuflow.data.ingestion import build_manifest
+from ocuflow.data.manifest import BAD, causes, indicators, usable
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
 from ocuflow.inference.decoding.images import decode
@@ -27,30 +27,28 @@ def test_odirs_keywords_reproduce_its_patients_columns(real_data):
     [workbook] = root.glob("*.xlsx")
     manifest = read_source(root, "odir", Layout()).manifest
     diseases = ["diabetes", "glaucoma", "cataract", "amd", "hypertension", "myopia", "other"]
-    ours = m.indicators(manifest.labels, diseases).groupby(manifest.patient.astype(int)).any()
+    ours = indicators(manifest.labels, diseases).groupby(manifest.patient.astype(int)).any()
     assert np.array_equal(
         ours, pd.read_excel(workbook, engine="calamine").set_index("ID").sort_index()[list("DGCAHMO")]
     )
     for file in workbook.name, "full_df.csv":
-        pd.testing.assert_frame_equal(
-            m.usable(read_source(root, "odir", Layout(file=file)).manifest), m.usable(manifest)
-        )
+        pd.testing.assert_frame_equal(usable(read_source(root, "odir", Layout(file=file)).manifest), usable(manifest))
 
 
 def test_odirs_copies_are_found_and_no_eye_is_refused(real_data):
-    intake = build_manifest(read_source(real_data / "odir5k", "odir", Layout()), "fundus")
-    pairs = copy_pairs(intake)
+    ingested = build_manifest(read_source(real_data / "odir5k", "odir", Layout()), "fundus")
+    pairs = copy_pairs(ingested)
     assert len(pairs.query("patient == '2487' and other_patient == '3185'")) == 2
     assert len(pairs) < 15
-    assert intake.traits == ("round",)
-    assert not m.causes(intake.manifest).isin(m.BAD).any()
+    assert ingested.traits == ("round",)
+    assert not causes(ingested.manifest).isin(BAD).any()
 
 
 def test_the_eight_pairs_of_oct_scans_are_found(real_data):
     source = read_source(real_data / "oct-dme", "table", Layout(image="Name", labels=("DME",)))
-    intake = build_manifest(source, "oct")
-    assert len(copy_pairs(intake).query("patient != other_patient")) == 8
-    assert m.causes(intake.manifest).isin(m.BAD).sum() == 1
+    ingested = build_manifest(source, "oct")
+    assert len(copy_pairs(ingested).query("patient != other_patient")) == 8
+    assert causes(ingested.manifest).isin(BAD).sum() == 1
 
 
 @pytest.mark.parametrize(

@@ -25,9 +25,9 @@ class Clinic:
 
     def take(self, export):
         source = read_source(write_export(self.folder / "export", export), "table", Layout())
-        self.intake = build_manifest(source, "fundus", None, self.identities, self.folder / "cache")
-        self.identities = self.intake.identities
-        return splits_by_picture(self.intake.manifest, export)
+        self.ingested = build_manifest(source, "fundus", None, self.identities, self.folder / "cache")
+        self.identities = self.ingested.identities
+        return splits_by_picture(self.ingested.manifest, export)
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_no_picture_ever_moves_towards_the_test_split(clinic, seed):
         splits = clinic.take(export)
         ranks = {picture: RANKS[split] for picture, split in splits.items() if split}
         assert all(rank <= furthest.get(picture, rank) for picture, rank in ranks.items())
-        manifest = clinic.intake.manifest
+        manifest = clinic.ingested.manifest
         assert (manifest[manifest.split != ""].groupby("patient").split.nunique() == 1).all()
         assert clinic.take(export) == splits
 
@@ -128,11 +128,11 @@ def test_a_respelt_patients_new_picture_joins_the_old_ones(clinic):
 
 def test_a_patient_whose_pictures_are_all_new_stays_put_and_seen(clinic):
     before = clinic.take(FIRST[::2])
-    trained_on = clinic.intake.manifest.query("split == 'train'").digest.tolist()
+    trained_on = clinic.ingested.manifest.query("split == 'train'").digest.tolist()
     clinic.take(respelt(FIRST[::2]))
     after = clinic.take(respelt(FIRST[1::2]))
     assert list(after.values()) == list(before.values())
-    manifest = clinic.intake.manifest
+    manifest = clinic.ingested.manifest
     assert clinic.identities.seen(manifest.digest, trained_on).tolist() == (manifest.split == "train").tolist()
 
 
@@ -165,13 +165,13 @@ def test_a_new_seed_splits_afresh_and_the_old_one_restores(clinic, tmp_path):
 
 def test_another_dataset_knows_the_pictures_but_not_the_numbers(clinic):
     before = clinic.take(FIRST)
-    everything = clinic.intake.manifest.digest.tolist()
+    everything = clinic.ingested.manifest.digest.tolist()
     clinic.identities = Identities("elsewhere", rows=clinic.identities.rows)
     copies = [photo.but(encoding="compressed") for photo in respelt(FIRST[:20:2])]
     strangers = [photo.but(picture=photo.picture + 500, name=f"new{photo.name}") for photo in FIRST[20:]]
     after = clinic.take(copies + strangers)
     assert all(after[photo.picture] == before[photo.picture] for photo in copies)
-    manifest = clinic.intake.manifest
+    manifest = clinic.ingested.manifest
     assert set(manifest.image[clinic.identities.seen(manifest.digest, everything)]) == {photo.name for photo in copies}
 
 
@@ -179,7 +179,7 @@ def test_one_number_at_two_sites_is_two_patients(clinic):
     north = [photo.but(site="north", split="train") for photo in FIRST]
     south = [p.but(site="south", split="test", picture=p.picture + 500, name=f"s{p.name}") for p in FIRST[:20]]
     assert "" not in clinic.take(north + south).values()
-    assert clinic.intake.manifest.patient.nunique() == clinic.intake.manifest.group.nunique() == 50
+    assert clinic.ingested.manifest.patient.nunique() == clinic.ingested.manifest.group.nunique() == 50
 
 
 def test_the_record_names_nobody(clinic):

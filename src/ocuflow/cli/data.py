@@ -78,5 +78,6 @@ def add(
         watched = location if location.startswith("s3://") else str(path.resolve())
         origin = Origin(path=watched, endpoint_url=endpoint_url) if watch else None
         export = Export.at(path, format, layout, modality, **limits)
-        added = add_dataset(workspace, name, export, AddOptions(tasks, replace, new_labels, origin))
-    out.print(f"\nAdded {name}" + (f" with the tasks {', '.join(added)}" if added else "") + ". Next: dvc repro")
+        new_tasks = add_dataset(workspace, name, export, AddOptions(tasks, replace, new_labels, origin))
+    with_tasks = f" with the tasks {', '.join(new_tasks)}" if new_tasks else ""
+    out.print(f"\nAdded {name}{with_tasks}. Next: dvc repro")

@@ -11,30 +11,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ocuflow.core.errors import OcuflowError
 from ocuflow.data.settings import Format, Layout, Modality
 
 Location = Annotated[str, Argument(metavar="PATH", help="A folder, a table or archive in it, or s3://bucket/prefix.")]
 FormatOption = Annotated[Format, Option("--format", help="How the images and labels are laid out.")]
 ModalityOption = Annotated[Modality | None, Option(help="By default, judged from the format or the images.")]
 BadShare = Annotated[float | None, Option(min=0, max=1, help="The share of bad images past which validation fails.")]
-MissingShare = Annotated[float | None, Option(min=0, max=1, help="Likewise for images that are listed but absent.")]
+MissingShare = Annotated[float | None, Option(min=0, max=1, help="The share of listed images that may be absent.")]
 Endpoint = Annotated[str | None, Option(help="An S3 server other than Amazon's.")]
-Checksum = Annotated[str | None, Option(help="The checksum of a file to download.")]
-
-
-def output(help: str, *names: str) -> Any:
-    """An option that names a file to write. A slip such as `--out *.jpg` must not cost a photograph."""
-
-    def check(path: str | Path | None) -> str | Path | None:
-        from ocuflow.inference.files import is_image
-
-        name = str(path or "")
-        if name and (Path(name).is_dir() or is_image(Path(), name) or name.lower().endswith((".npz", ".xls", ".xlsx"))):
-            raise OcuflowError(f"{path}: expected a name for a CSV file or a page, not a folder, image or workbook")
-        return path
-
-    return Option(*names, help=help, callback=check)
+Checksum = Annotated[str | None, Option(help="The MD5 checksum of a file to download.")]
 
 
 def with_layout(command: Callable[..., None]) -> Callable[..., None]:
@@ -47,8 +32,9 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
         given = {}
         for name, field in Layout.model_fields.items():
             value = options.pop(name)
+            is_list = field.default == ()
             if value is not None:
-                given[name] = _split_list(value) if field.default == () else value
+                given[name] = _split_list(value) if is_list else value
         command(**options, layout=parse(Layout, given))
 
     own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "layout"]
@@ -68,14 +54,17 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
 
 def _split_list(text: str) -> list[str]:
     """Return the items between commas. An item that holds a comma stands in double quotation marks."""
-    rows = csv.reader(text.splitlines(), skipinitialspace=True)
-    return [item.strip() for row in rows for item in row]
+    items = []
+    for row in csv.reader(text.splitlines(), skipinitialspace=True):
+        items += [item.strip() for item in row]
+    return items
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """For what is fetched. A workspace keeps it, so that only changes are fetched again; elsewhere it is erased."""
+    """Yield a folder for downloads. A workspace keeps it, so that only changes are fetched again."""
     from ocuflow.pipeline.workspace import Workspace
 
+    workspace = Workspace.find()
     with tempfile.TemporaryDirectory() as temporary:
-        yield workspace.cache / "fetched" if (workspace := Workspace.find()) else Path(temporary)
+        yield workspace.cache / "fetched" if workspace else Path(temporary)

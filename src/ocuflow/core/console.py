@@ -1,7 +1,7 @@
 """The two output streams.
 
-Standard output never names a patient or a file of the data, so flows forward it to Prefect.
-Whatever may name one goes to standard error, which stays on the machine.
+`out` is standard output. It never names a patient or a file of the data, so flows forward it to Prefect.
+`private` is standard error. It may name them, and stays on the machine.
 """
 
 import time
@@ -21,13 +21,16 @@ LOG_INTERVAL = 30  # seconds between progress lines where there is no terminal t
 
 
 def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """Yield the items, and show on standard error how many are done."""
     if private.is_terminal:
         yield from track(items, description, total=total, console=private, transient=True)
         return
-    start = reported = time.monotonic()
+    start = time.monotonic()
+    last_report = start
     for done, item in enumerate(items, 1):
         yield item
-        if (now := time.monotonic()) - reported > LOG_INTERVAL:
-            left = timedelta(seconds=round((now - start) / done * (total - done)))
-            private.print(f"{description}: {done}/{total}, about {left} left")
-            reported = now
+        now = time.monotonic()
+        if now - last_report > LOG_INTERVAL:
+            remaining = timedelta(seconds=round((now - start) / done * (total - done)))
+            private.print(f"{description}: {done}/{total}, about {remaining} left")
+            last_report = now

@@ -1,4 +1,4 @@
-"""Failures that the user can mend, shown without a traceback."""
+"""Failures that the user can fix, which are shown without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -17,8 +17,11 @@ class TransientError(OcuflowError):
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """The nearest choice as a question, or all of them when none is near."""
+    """Return the end of an error message that offers the nearest choice, or lists all if none is near."""
     choices = list(choices)
-    if near := get_close_matches(name, choices, n=1):
-        return f"did you mean {near[0]!r}?"
-    return f"expected one of: {', '.join(choices)}" if choices else "there are none yet"
+    if not choices:
+        return "there are none yet"
+    nearest = get_close_matches(name, choices, n=1)
+    if nearest:
+        return f"did you mean {nearest[0]!r}?"
+    return f"expected one of: {', '.join(choices)}"

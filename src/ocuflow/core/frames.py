@@ -1,4 +1,4 @@
-"""Keeping data frames: Parquet between stages, CSV for people."""
+"""Saving data frames: Parquet between stages, CSV for people."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -16,20 +16,22 @@ def write_parquet(table: pd.DataFrame, path: Path) -> None:
 
 
 def cached_rows(
-    memory: Path, images: pd.DataFrame, compute: Callable[[pd.DataFrame], Iterable[dict[str, Any]]]
+    cache: Path, images: pd.DataFrame, compute: Callable[[pd.DataFrame], Iterable[dict[str, Any]]]
 ) -> pd.DataFrame:
-    """A row for each image, by its digest. `compute` is given only those that `memory` does not hold yet."""
-    with FileLock(memory.with_suffix(".lock")):  # two stages may score one network at once
-        known = pd.read_parquet(memory) if memory.exists() else pd.DataFrame({"digest": []})
-        if len(new := images[~images.digest.isin(known.digest)].drop_duplicates("digest")):
-            found = pd.DataFrame(compute(new)).assign(digest=new.digest.to_numpy())
-            write_parquet(known := pd.concat([known, found]) if len(known) else found, memory)
-    return known.set_index("digest").loc[images.digest]
+    """Return a row for each image, by its digest. `compute` is given only the images that `cache` lacks."""
+    with FileLock(cache.with_suffix(".lock")):  # two stages may score one network at once
+        rows = pd.read_parquet(cache) if cache.exists() else pd.DataFrame({"digest": []})
+        uncached = images[~images.digest.isin(rows.digest)].drop_duplicates("digest")
+        if len(uncached):
+            computed = pd.DataFrame(compute(uncached)).assign(digest=uncached.digest.to_numpy())
+            rows = pd.concat([rows, computed]) if len(rows) else computed
+            write_parquet(rows, cache)
+    return rows.set_index("digest").loc[images.digest]
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """A cell that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-    safe.columns = safe.columns.str.replace(r"^([=+\-@])", r"'\1", regex=True)
+    """Write a table in which a cell that a spreadsheet would run as a formula has a leading apostrophe."""
+    escaped = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    escaped.columns = escaped.columns.str.replace(r"^([=+\-@])", r"'\1", regex=True)
     with atomic(path) as partial:
-        safe.to_csv(partial, index=False, lineterminator="\n")
+        escaped.to_csv(partial, index=False, lineterminator="\n")

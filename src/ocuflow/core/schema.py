@@ -11,24 +11,31 @@ MetricValue = Annotated[float, BeforeValidator(lambda value: float("nan") if val
 
 
 class Section(BaseModel):
+    """A frozen group of settings, which suggests the nearest key for one that it does not know."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
     def _reject_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}; {suggest(str(key), cls.model_fields)}")
         return given
 
 
 def parse(schema: type[Any], values: Any, where: str = "") -> Any:
-    """Validate, and put the first fault in one line."""
+    """Return the validated values, or raise the first error in one line that starts with `where`."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(str(part) for part in fault["loc"] if part != "[key]")
-        found = "" if fault["type"] in ("value_error", "missing") else f", found {fault['input']!r}"
-        message = fault["msg"].removeprefix("Value error, ")
-        raise OcuflowError(f"{where}{key}{': ' if key else ''}{message}{found}") from None
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ")
+        key = ".".join(str(part) for part in first["loc"] if part != "[key]")
+        if key:
+            message = f"{key}: {message}"
+        if first["type"] not in ("value_error", "missing"):
+            message += f", found {first['input']!r}"
+        raise OcuflowError(where + message) from None

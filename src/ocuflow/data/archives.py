@@ -12,22 +12,28 @@ from pathlib import Path
 
 import numpy as np
 
-MEMBER = re.compile(r"(?i)(.+\.npz)#(\w+)/(\d+)")
+MEMBER = re.compile(r"(?i)(?P<file>.+\.npz)#(?P<array>\w+)/(?P<row>\d+)")
 _unpacking = threading.Lock()
 
 
 def member_name(file: str, array: str, row: int) -> str:
+    """Return the manifest's name for a row of an array."""
     return f"{file}#{array}/{row:06d}"
 
 
 def file_of(image: str) -> str:
-    return member[1] if (member := MEMBER.fullmatch(image)) else image
+    """Return the file that holds an image, which is its archive or the image itself."""
+    member = MEMBER.fullmatch(image)
+    return member["file"] if member else image
 
 
 def locate(root: Path, image: str) -> Path | np.ndarray:
-    if member := MEMBER.fullmatch(image):
-        return np.asarray(archive_array(root / member[1], member[2])[int(member[3])])
-    return root / image
+    """Return the path of an image, or its pixels if it is in an archive."""
+    member = MEMBER.fullmatch(image)
+    if not member:
+        return root / image
+    array = archive_array(root / member["file"], member["array"])
+    return np.asarray(array[int(member["row"])])
 
 
 @dataclass(frozen=True)
@@ -43,13 +49,23 @@ class Files:
 
 
 def archive_array(path: Path, name: str) -> np.ndarray:
+    """Return an array of an archive, which is unpacked once for as long as the file stays the same."""
     with _unpacking:
-        return _unpack(path, name, path.stat().st_mtime_ns)
+        return _unpack(path, name, file_stamp(path))
+
+
+def file_stamp(path: Path) -> str:
+    """Return text that changes with a file. A copy may keep its size and modification time, but not its inode's."""
+    try:
+        status = path.stat()
+    except OSError:
+        return "absent"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
 @lru_cache(maxsize=12)
-def _unpack(path: Path, name: str, modified: int) -> np.ndarray:
-    """Mapped from a scratch file, since the largest OCTMNIST array has 5 GB."""
+def _unpack(path: Path, name: str, stamp: str) -> np.ndarray:
+    """Return the array mapped from a temporary file, since the largest OCTMNIST array has 5 GB."""
     with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as packed, tempfile.NamedTemporaryFile() as file:
         shutil.copyfileobj(packed, file)
         file.flush()

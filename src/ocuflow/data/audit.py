@@ -5,17 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ocuflow.data import manifest as m
 from ocuflow.data.ingestion import IngestedDataset
-from ocuflow.evaluation.rates import auc
+from ocuflow.data.manifest import MISSING, OK, SPLITS, causes, indicators, usable
 
 SHORTCUT_AUC = 0.7
-SHORTCUT_CASES = 10
+SHORTCUT_CASES = 10  # the fewest images with a finding, and without it, to judge by
 FOLDS = 5
 
 
 @dataclass(frozen=True)
 class Audit:
+    """A dataset's counts, as the validate stage stores them."""
+
     images: dict[str, int]  # by split
     patients: dict[str, int]
     findings: dict[str, dict[str, int]]  # by finding, then by split or `left_out`
@@ -28,49 +29,63 @@ class Audit:
 
 
 def audit(ingested: IngestedDataset) -> Audit:
-    manifest, usable = ingested.manifest, m.usable(ingested.manifest)
-    present = manifest[m.causes(manifest) != m.MISSING]
-    places = [*m.SPLITS, "left_out"]
-    counts = m.indicators(present.labels).groupby(present.split.replace("", "left_out")).sum()
+    """Return what was used and what was left out, with the copies and shortcuts found."""
+    manifest = ingested.manifest
+    used = usable(manifest)
+    left_out = manifest[manifest.status != OK]
+    present = manifest[causes(manifest) != MISSING]
+    label_counts = indicators(present.labels).groupby(present.split.replace("", "left_out")).sum()
     pairs = copy_pairs(ingested)
     return Audit(
-        images=usable.split.value_counts().reindex(m.SPLITS, fill_value=0).to_dict(),
-        patients=usable.groupby("split").patient.nunique().reindex(m.SPLITS, fill_value=0).to_dict(),
-        findings=counts.reindex(places, fill_value=0).to_dict(),
-        left_out=m.causes(manifest[manifest.status != m.OK]).value_counts().sort_index().to_dict(),
+        images=used.split.value_counts().reindex(SPLITS, fill_value=0).to_dict(),
+        patients=used.groupby("split").patient.nunique().reindex(SPLITS, fill_value=0).to_dict(),
+        findings=label_counts.reindex([*SPLITS, "left_out"], fill_value=0).to_dict(),
+        left_out=causes(left_out).value_counts().sort_index().to_dict(),
         unlisted=len(ingested.source.unlisted),
         copies=len(pairs),
         copies_between_patients=int((pairs.patient != pairs.other_patient).sum()),
         copies_with_other_labels=int((pairs.labels != pairs.other_labels).sum()),
-        shortcuts=shortcuts(usable),
+        shortcuts=shortcuts(used),
     )
 
 
 def copy_pairs(ingested: IngestedDataset) -> pd.DataFrame:
-    one, other = (
-        ingested.manifest.loc[rows, ["image", "patient", "labels", "split"]].reset_index(drop=True)
-        for rows in ingested.copies.T
-    )
-    pairs = one.join(other.add_prefix("other_"))
-    return pairs.iloc[np.argsort(pairs.patient == pairs.other_patient, kind="stable")]  # between patients first
+    """Return a row for each pair of copies, starting with the pairs that belong to two patients."""
+    images = ingested.manifest[["image", "patient", "labels", "split"]]
+    first = images.loc[ingested.copies[:, 0]].reset_index(drop=True)
+    second = images.loc[ingested.copies[:, 1]].reset_index(drop=True)
+    pairs = first.join(second.add_prefix("other_"))
+    is_one_patient = pairs.patient == pairs.other_patient
+    return pairs.iloc[np.argsort(is_one_patient, kind="stable")]
 
 
-def shortcuts(usable: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """Findings that can be told from where or how an image was taken, by the rates among other patients."""
-    attributes = {"image size": usable.width + "x" + usable.height, "site": usable.site, "camera": usable.camera}
-    labels = m.indicators(usable.labels)
-    labels = labels.loc[:, labels.sum().between(SHORTCUT_CASES, len(labels) - SHORTCUT_CASES)]
-    fold = pd.factorize(usable.group, sort=True)[0] % FOLDS
+def shortcuts(images: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """Return the cross-validated AUC with which size, site or camera alone predicts a finding, where it is high."""
+    attributes = {"image size": images.width + "x" + images.height, "site": images.site, "camera": images.camera}
+    y_true = indicators(images.labels)
+    y_true = y_true.loc[:, y_true.sum().between(SHORTCUT_CASES, len(y_true) - SHORTCUT_CASES)]
+    folds = pd.factorize(images.group, sort=True)[0] % FOLDS
     found = {}
     for attribute, values in attributes.items():
         if values.nunique() < 2:
             continue
-        excess = np.zeros(labels.shape)
-        for held in (fold == k for k in range(FOLDS)):
-            rates = labels[~held].groupby(values[~held]).mean() - labels[~held].mean()
-            excess[held] = rates.reindex(values[held]).fillna(0)
-        everyone = np.ones((1, len(labels)))
-        scores = {name: auc(labels[name].to_numpy(), excess[:, i], everyone).item() for i, name in enumerate(labels)}
-        if telling := {name: round(score, 3) for name, score in scores.items() if score >= SHORTCUT_AUC}:
-            found[attribute] = telling
+        y_score = _excess_prevalence(y_true, values, folds)
+        # The Mann-Whitney statistic, for all findings at once.
+        positives = y_true.sum()
+        rank_sums = y_score.rank().where(y_true).sum()
+        aucs = (rank_sums - positives * (positives + 1) / 2) / (positives * (len(y_true) - positives))
+        high = aucs[aucs >= SHORTCUT_AUC]
+        if len(high):
+            found[attribute] = high.round(3).to_dict()
     return found
+
+
+def _excess_prevalence(y_true: pd.DataFrame, values: pd.Series, folds: np.ndarray) -> pd.DataFrame:
+    """Return how much more common each finding is, in the other folds, among images that share a row's value."""
+    excess = np.zeros(y_true.shape)
+    for fold in range(FOLDS):
+        is_held_out = folds == fold
+        training = y_true[~is_held_out]
+        by_value = training.groupby(values[~is_held_out]).mean() - training.mean()
+        excess[is_held_out] = by_value.reindex(values[is_held_out]).fillna(0)
+    return pd.DataFrame(excess, y_true.index, y_true.columns)

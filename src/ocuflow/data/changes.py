@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ocuflow.data import manifest as m
 from ocuflow.data.ingestion import IngestedDataset
-from ocuflow.data.split import RANKS
+from ocuflow.data.manifest import LEAK, UNLABELLED, causes, indicators, usable
+from ocuflow.data.split import RANKS, TRAIN
 from ocuflow.inference.people import patient_key
 
 
@@ -41,8 +41,9 @@ class Changes:
 
 
 def compare(before: IngestedDataset, after: IngestedDataset) -> Changes:
-    old = _pictures(before)
-    new = _pictures(after)
+    """Return how many patients, images and labels `after` adds, changes and lacks."""
+    old = _picture_rows(before)
+    new = _picture_rows(after)
     is_kept = kept_pictures(before, after)[old.index]
     is_added = ~new.picture.isin(old.picture)
 
@@ -52,9 +53,10 @@ def compare(before: IngestedDataset, after: IngestedDataset) -> Changes:
         return ~is_added & ~pd.MultiIndex.from_frame(new[keys]).isin(pd.MultiIndex.from_frame(old[keys]))
 
     was_labelled = new.picture.isin(old.picture[old.is_labelled])
-    lowest_rank = new.split.map(RANKS).fillna(-1).where((new.split != "") | (m.causes(new) == m.LEAK))
+    rank_now = new.split.map(RANKS).astype(float).mask(causes(new) == LEAK, -1)
     rank_before = new.picture.map(old.split.map(RANKS).groupby(old.picture).min())
-    known_labels = m.indicators(before.manifest.labels).columns
+    has_moved = (rank_now < rank_before) & (rank_before > TRAIN) & differs("split")
+    known_labels = indicators(before.manifest.labels).columns
     return Changes(
         patients_added=len(set(new.patient) - set(new.patient[~is_added]) - set(old.patient[~is_kept])),
         patients_changed=new.patient[differs("patient")].nunique(),
@@ -65,8 +67,8 @@ def compare(before: IngestedDataset, after: IngestedDataset) -> Changes:
         labels_added=int((~is_added & ~was_labelled & new.is_labelled).sum()),
         labels_changed=int((differs("labels", "unknown") & was_labelled & new.is_labelled).sum()),
         labels_gone=int((differs("is_labelled") & ~new.is_labelled).sum()),
-        moved=int(((lowest_rank < rank_before) & (rank_before > 0) & differs("split")).sum()),
-        new_labels=tuple(m.indicators(m.usable(after.manifest).labels).columns.difference(known_labels)),
+        moved=int(has_moved.sum()),
+        new_labels=tuple(indicators(usable(after.manifest).labels).columns.difference(known_labels)),
     )
 
 
@@ -75,17 +77,18 @@ def kept_pictures(before: IngestedDataset, after: IngestedDataset) -> pd.Series:
     is_kept = before.pictures.isin(after.pictures).to_numpy(copy=True)
     for _ in range(2):  # among three copies, two may be paired only with the third
         for one, other in before.copies:
-            is_kept[one] = is_kept[other] = is_kept[one] or is_kept[other]
+            if is_kept[one] or is_kept[other]:
+                is_kept[[one, other]] = True
     return pd.Series(is_kept, before.pictures.index)
 
 
-def _pictures(ingested: IngestedDataset) -> pd.DataFrame:
+def _picture_rows(ingested: IngestedDataset) -> pd.DataFrame:
     """Return the rows that show a picture."""
     manifest = ingested.manifest
     rows = manifest.assign(
         picture=ingested.pictures,
         # An image that stands for a patient is named after its file, which may change.
         patient=manifest.patient.map(patient_key).mask(manifest.identifier.str.startswith("image-"), ingested.pictures),
-        is_labelled=m.causes(manifest) != m.UNLABELLED,
+        is_labelled=causes(manifest) != UNLABELLED,
     )
     return rows[rows.picture != ""]

@@ -7,6 +7,7 @@ speckle can agree. A picture whose file is gone is recognised by its signature a
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 
 import cv2
@@ -24,12 +25,12 @@ BLOCK = 256
 
 # Among the images of a dataset.
 SKETCH_STEP = 5
-SKETCH = 0.55
-CANDIDATE = 0.7
+MIN_SKETCH_SIMILARITY = 0.55
+MIN_SIGNATURE_SIMILARITY = 0.7
 NEIGHBOURS = 3
 DETAIL_SIDE = 256
 SHIFT = 4  # pixels by which an edit may move the crop
-SAME = 0.7
+MIN_COPY_SIMILARITY = 0.7
 
 # Against pictures whose files are gone.
 SAME_SIGNATURE = 0.85
@@ -61,7 +62,7 @@ def signature(framed: np.ndarray, modality: str) -> np.ndarray:
     """Return the texture's spectrum in four quarters, each of which a mirror either keeps or negates."""
     texture = _texture(framed, modality, SIGNATURE_SIDE, fine=0.8)
     spectrum = cv2.dct(texture)[:BANDS, :BANDS]
-    quarters = np.stack([spectrum[down::2, across::2].ravel() for down in (0, 1) for across in (0, 1)])
+    quarters = np.stack([spectrum[down::2, across::2].ravel() for down, across in product((0, 1), repeat=2)])
     quarters = np.sign(quarters) * np.sqrt(np.abs(quarters))  # so that no few frequencies decide
     return (quarters / (np.linalg.norm(quarters) + 1e-6)).astype(np.float16)
 
@@ -76,19 +77,23 @@ def candidates(signatures: np.ndarray, first_new: int) -> np.ndarray:
         close = [np.empty((0, 3))]
         for offset in range(0, stop, BLOCK):
             rough = _all_similarities(sketches[:, start:stop], sketches[:, offset : offset + BLOCK])
-            if rough.max() > SKETCH:
-                later, earlier = np.divmod(np.flatnonzero(rough > SKETCH), rough.shape[1])
+            if rough.max() > MIN_SKETCH_SIMILARITY:
+                later, earlier = np.divmod(np.flatnonzero(rough > MIN_SKETCH_SIMILARITY), rough.shape[1])
                 similarity = _similarity(signatures[later + start], signatures[earlier + offset])
-                close.append(np.column_stack([later + start, earlier + offset, similarity])[similarity > CANDIDATE])
+                pairs = np.column_stack([later + start, earlier + offset, similarity])
+                close.append(pairs[similarity > MIN_SIGNATURE_SIMILARITY])
         return _closest(np.concatenate(close))
 
     with threadpool_limits(1):  # a block for each core, which then stays in its cache
         return np.concatenate([np.empty((0, 2), int), *parallel_map(search, range(first_new, len(signatures), BLOCK))])
 
 
-def likeness(first: np.ndarray, second: np.ndarray, modality: str) -> float:
-    """Return the mean of two correlations: of signatures, which survive compression, and of fine texture, which
-    tells eyes apart. Both allow for a mirror, and the second for a small shift."""
+def detailed_similarity(first: np.ndarray, second: np.ndarray, modality: str) -> float:
+    """Return the mean correlation of two pictures' signatures and of their fine texture.
+
+    Signatures survive compression, and fine texture tells eyes apart. Both allow for a mirror, and the second for a
+    small shift.
+    """
     coarse = _similarity(signature(first, modality), signature(second, modality))
     whole = _texture(first, modality, DETAIL_SIDE, fine=1.2)
     patch = _texture(second, modality, DETAIL_SIDE, fine=1.2)[SHIFT:-SHIFT, SHIFT:-SHIFT]

@@ -21,11 +21,17 @@ from ocuflow.data.split import RANKS, PastSplits
 from ocuflow.inference.people import patient_key
 
 KEYS = [
-    *("dataset", "rule", "digest", "picture", "person"),
-    *("patient", "identifier", "scope"),
+    "dataset",
+    "rule",  # the shares and seed of the split
+    "digest",  # of the file
+    "picture",
+    "person",
+    "patient",
+    "identifier",
+    "scope",  # the site or issuer, if one was stated
     "given",  # the split that the source stated, if any
     "split",  # the image's split, even if it was left out
-    "used",
+    "used",  # whether the image was not left out
 ]
 TYPES = dict.fromkeys(KEYS, str) | {"used": bool, "descriptor": object}  # only a file's first row describes it
 
@@ -62,7 +68,8 @@ class Identities:
         # Pictures that are still there have been compared with the new ones already, and in more detail.
         gone = self.rows[(self.rows.descriptor != b"") & ~self.rows.picture.isin(pictures.dropna())]
         places = recognise(Descriptors.of(images.descriptor[is_new]), Descriptors.of(gone.descriptor))
-        recognised = pd.Series(gone.picture.to_numpy()[places[places >= 0]], images.index[is_new][places >= 0])
+        is_recognised = places >= 0
+        recognised = pd.Series(gone.picture.to_numpy()[places[is_recognised]], images.index[is_new][is_recognised])
         return pictures.astype(object).fillna(recognised).fillna(images.digest).astype(str)
 
     def recall(self, images: pd.DataFrame, copies: np.ndarray) -> tuple[pd.Series, PastSplits]:
@@ -71,7 +78,7 @@ class Identities:
         `images` has `picture`, `patient`, `identifier`, `scope` and `given`. `copies` are pairs of its rows.
         """
         past = self._under_rule()
-        images = _with_hidden_names(images)
+        images = _with_hashed_names(images)
         persons, past_persons = self._persons(images, copies, past)
         images = images.assign(person=persons)
         past = past.assign(person=past_persons, rank=past.split.map(RANKS).astype(float))
@@ -92,7 +99,7 @@ class Identities:
 
     def extended(self, images: pd.DataFrame) -> Self:
         """Return the record with `images` in it. They have all its columns but `dataset` and `rule`."""
-        images = _with_hidden_names(images[images.digest != ""])
+        images = _with_hashed_names(images[images.digest != ""])
         new = images.assign(dataset=self.dataset, rule=self._rule_name)[list(TYPES)]
         return replace(self, rows=union([self.rows, new]))
 
@@ -125,7 +132,8 @@ class Identities:
             (namesakes.key, namesakes.person),
         ]
         now, before = _components(links, [patients, past.person])
-        names = _first_by(now[has_picture], images.picture[has_picture]) | _first_by(before, past.person)
+        names = _first_by(now[has_picture], images.picture[has_picture])
+        names |= _first_by(before, past.person)  # a recorded person keeps their name
         persons = pd.Series(now, images.index).map(names).fillna(patients)
         return persons.astype(str), pd.Series(before).map(names).astype(str).to_numpy()
 
@@ -143,13 +151,17 @@ class Identities:
         return pairs[(pairs.scope == pairs.scope_then) | site_may_be_renamed]
 
 
-def _with_hidden_names(images: pd.DataFrame) -> pd.DataFrame:
-    def hide(names: pd.Series) -> pd.Series:
-        distinct = names.unique().tolist()
-        digests = (name and hashlib.sha256(patient_key(name).encode()).hexdigest()[:16] for name in distinct)
-        return names.map(dict(zip(distinct, digests, strict=True))).astype(str)
+def _with_hashed_names(images: pd.DataFrame) -> pd.DataFrame:
+    """Return the images with a digest in place of every name that could identify a patient."""
+    hashed = {}
+    for column in "patient", "identifier", "scope":
+        digests = {name: _hash_name(name) for name in images[column].unique().tolist()}
+        hashed[column] = images[column].map(digests).astype(str)
+    return images.assign(**hashed)
 
-    return images.assign(**{column: hide(images[column]) for column in ("patient", "identifier", "scope")})
+
+def _hash_name(name: str) -> str:
+    return hashlib.sha256(patient_key(name).encode()).hexdigest()[:16] if name else ""
 
 
 def _components(links: list[tuple[pd.Series, pd.Series]], queries: list[pd.Series]) -> list[np.ndarray]:
@@ -171,4 +183,5 @@ def _first_by(components: np.ndarray, names: pd.Series) -> dict[int, str]:
 
 
 def _mapping(keys: pd.Series, values: pd.Series) -> pd.Series:
+    """Return the first value of each key, by that key."""
     return values.set_axis(keys)[~keys.duplicated().to_numpy()]

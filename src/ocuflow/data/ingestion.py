@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ocuflow.data import manifest as m
 from ocuflow.data.identities import Identities
 from ocuflow.data.inspection import inspect_images
+from ocuflow.data.manifest import MISSING, NO_PATIENT, OK, UNGRADABLE, UNREADABLE, causes, indicators, leave_out
 from ocuflow.data.sample import GENERATED_MARK
 from ocuflow.data.settings import Modality
 from ocuflow.data.sources import Source
@@ -27,16 +27,18 @@ DOUBTFUL = f"Patients are guessed from names that may count images or visits: {M
 
 @dataclass(frozen=True)
 class IngestedDataset:
+    """A source whose images have all been opened, given to patients and split."""
+
     source: Source
     modality: Modality
     manifest: pd.DataFrame
     pictures: pd.Series  # of the manifest's rows, as `identities` names them
     copies: np.ndarray  # pairs of manifest rows
     identities: Identities  # with this source in it
-    traits: tuple[str, ...]
+    traits: tuple[str, ...]  # what nearly all of its images look like, which a model then requires
     understood: tuple[str, ...]  # of patients and eyes
     caveats: tuple[str, ...]  # what every result from this data must say
-    decoded: int
+    decoded: int  # how many images were not in the cache
 
     @property
     def generated(self) -> bool:
@@ -54,25 +56,26 @@ def build_manifest(
     identities: Identities | None = None,
     cache: Path | None = None,
 ) -> IngestedDataset:
-    """Open every image, tell whose it is, and split. `identities` has the split rule and all that went before."""
+    """Return the source with its images checked and split. `identities` has the split rule and earlier exports."""
     identities = identities or Identities()
     manifest = source.manifest.copy()
-    is_there = m.causes(manifest) != m.MISSING
+    is_there = causes(manifest) != MISSING
     inspection = inspect_images(source.root, manifest.image[is_there].tolist(), modality, cache)
-    facts = inspection.facts.reindex(manifest.image).set_axis(manifest.index).fillna({"descriptor": b""}).fillna("")
+    metadata = inspection.metadata.reindex(manifest.image).set_axis(manifest.index)
+    metadata = metadata.fillna({"descriptor": b""}).fillna("")
     for column in "age", "sex", "camera", "width", "height", "digest":
-        manifest[column] = manifest[column].where(manifest[column] != "", facts[column])
-    manifest, traits = _leave_out_bad_images(manifest, facts)
+        manifest[column] = manifest[column].where(manifest[column] != "", metadata[column])
+    manifest, traits = _leave_out_bad_images(manifest, metadata)
 
-    found = _identify(source, facts, pattern)
-    manifest, caveats = _name_patients(manifest, found, facts)
+    found = _identify(source, metadata, pattern)
+    manifest, caveats = _name_patients(manifest, found, metadata)
     if (source.root / GENERATED_MARK).exists():
         caveats.insert(0, SAMPLE)
 
-    copies = _copies(facts[manifest.status == m.OK])
+    copies = _copies(metadata[manifest.status == OK])
     images = manifest[["digest", "patient", "identifier"]].assign(
-        descriptor=facts.descriptor,
-        picture=identities.pictures(facts).where(facts.fault == "", ""),  # black frames are all alike
+        descriptor=metadata.descriptor,
+        picture=identities.pictures(metadata).where(metadata.fault == "", ""),  # black frames are all alike
         scope=found.scope.where(~found.basis.isin(people.GUESSES), ""),
         given=manifest.split,
     )
@@ -80,7 +83,7 @@ def build_manifest(
     splits = propose_splits(manifest, identities.rule, past)
     manifest = leave_out_leaks(manifest, splits, persons, past)
     manifest["group"] = manifest.patient.map(people.patient_key).groupby(persons).transform("first")
-    images = images.assign(person=persons, split=splits, used=manifest.status == m.OK)
+    images = images.assign(person=persons, split=splits, used=manifest.status == OK)
 
     return IngestedDataset(
         source=source,
@@ -96,52 +99,57 @@ def build_manifest(
     )
 
 
-def _leave_out_bad_images(manifest: pd.DataFrame, facts: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]]:
+def _leave_out_bad_images(manifest: pd.DataFrame, metadata: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """Return the manifest, and the traits that nearly all of its images have."""
-    manifest = m.leave_out(manifest, facts.error != "", f"{m.UNREADABLE}: " + facts.error)
-    shares = m.indicators(facts.traits[(manifest.status == m.OK) & (facts.fault == "")]).mean()
+    manifest = leave_out(manifest, metadata.error != "", f"{UNREADABLE}: " + metadata.error)
+    shares = indicators(metadata.traits[(manifest.status == OK) & (metadata.fault == "")]).mean()
     traits = tuple(shares.index[shares >= NEARLY_ALL])
-    qualities = map(Quality, facts.fault, (tuple(cell.split(";")) for cell in facts.traits))
+    qualities = [Quality(row.fault, tuple(row.traits.split(";"))) for row in metadata[["fault", "traits"]].itertuples()]
     refusals = pd.Series([quality.refusal(traits) for quality in qualities], manifest.index, dtype=str)
-    return m.leave_out(manifest, refusals != "", f"{m.UNGRADABLE}: " + refusals), traits
+    return leave_out(manifest, refusals != "", f"{UNGRADABLE}: " + refusals), traits
 
 
-def _identify(source: Source, facts: pd.DataFrame, pattern: str | None) -> pd.DataFrame:
+def _identify(source: Source, metadata: pd.DataFrame, pattern: str | None) -> pd.DataFrame:
     statements = source.manifest[["image", "patient", "site", "eye"]].assign(
-        header_patient=facts.patient,
-        header_issuer=facts.issuer,
-        header_eye=facts.eye,
-        unreadable=facts.error != "",
+        header_patient=metadata.patient,
+        header_issuer=metadata.issuer,
+        header_eye=metadata.eye,
+        unreadable=metadata.error != "",
     )
-    return people.identify(statements, pattern, m.indicators(source.manifest.labels).columns)
+    return people.identify(statements, pattern, indicators(source.manifest.labels).columns)
 
 
-def _name_patients(manifest: pd.DataFrame, found: pd.DataFrame, facts: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def _name_patients(
+    manifest: pd.DataFrame, found: pd.DataFrame, metadata: pd.DataFrame
+) -> tuple[pd.DataFrame, list[str]]:
     """Return the manifest with its patients and eyes, and the caveats that they call for."""
     manifest = manifest.assign(patient=found.patient, identifier=found.identifier, eye=found.eye)
-    is_usable = manifest.status == m.OK
+    is_usable = manifest.status == OK
     is_nameless = found.patient == ""
     caveats = [DOUBTFUL] if people.doubts(found[is_usable]) else []
     if found.basis.isin([people.TABLE, people.PATTERN]).any():  # then a gap is a fault, and could hide a leak
-        return m.leave_out(manifest, is_nameless, m.NO_PATIENT), caveats
+        return leave_out(manifest, is_nameless, NO_PATIENT), caveats
 
     # Each stands for a patient, split by its pixels, so that neither its name nor its tags decide.
-    stands_alone = is_nameless & (facts.digest != "")
-    manifest["patient"] = manifest.patient.mask(stands_alone, "image-" + facts.digest.str[:16])
-    manifest["identifier"] = manifest.identifier.mask(stands_alone, "image-" + facts.pixels.str[:16])
+    stands_alone = is_nameless & (metadata.digest != "")
+    manifest["patient"] = manifest.patient.mask(stands_alone, "image-" + metadata.digest.str[:16])
+    manifest["identifier"] = manifest.identifier.mask(stands_alone, "image-" + metadata.pixels.str[:16])
     if is_nameless[is_usable].any():
         caveats.append(ANONYMOUS if is_nameless[is_usable].all() else PARTLY_ANONYMOUS)
     return manifest, caveats
 
 
-def _copies(facts: pd.DataFrame) -> np.ndarray:
+def _copies(metadata: pd.DataFrame) -> np.ndarray:
     """Return the pairs of rows that are the same file or were found to be copies."""
-    rows = list(zip(facts.index.tolist(), facts.digest.tolist(), facts.copy_of.tolist(), strict=True))
+    rows = list(zip(metadata.index.tolist(), metadata.digest.tolist(), metadata.copy_of.tolist(), strict=True))
     first_rows: dict[str, int] = {}
     for row, digest, _ in rows:
         first_rows.setdefault(digest, row)
     pairs = set()
     for row, digest, copy_of in rows:
-        originals = copy_of.split(";") if first_rows[digest] == row else [digest]
-        pairs |= {tuple(sorted((row, first_rows[other]))) for other in originals if other in first_rows}
+        is_repeated_file = first_rows[digest] != row
+        originals = [digest] if is_repeated_file else copy_of.split(";")
+        for original in originals:
+            if original in first_rows:
+                pairs.add(tuple(sorted((row, first_rows[original]))))
     return np.array(sorted(pairs), int).reshape(-1, 2)

@@ -29,23 +29,25 @@ MODALITY_SAMPLE = 25
 
 
 @dataclass(frozen=True)
-class Facts(Header):
+class ImageMetadata(Header):
+    """What a file's header says, and what decoding it showed."""
+
     error: str = ""  # why it cannot be read
     pixels: str = ""  # their digest, which a file's name, comments and tags do not change
     width: str = ""
     height: str = ""
-    fault: str = ""
+    fault: str = ""  # why no model may grade it
     traits: str = ""
-    descriptor: bytes = b""
+    descriptor: bytes = b""  # by which copies are found
     copy_of: str = ""  # digests of earlier images
 
 
-FACTS = [field.name for field in fields(Facts)]
+FIELDS = [field.name for field in fields(ImageMetadata)]
 
 
 @dataclass(frozen=True)
 class Inspection:
-    facts: pd.DataFrame  # by image, with its digest
+    metadata: pd.DataFrame  # by image, with its digest
     decoded: int  # how many were not in the cache
 
 
@@ -55,25 +57,25 @@ def inspect_images(root: Path, images: list[str], modality: Modality, cache: Pat
     # A file that cannot be opened has no digest, and has a reason of its own.
     wanted = pd.DataFrame({"image": images, "digest": [digests[image] or image for image in images]}, dtype=str)
     distinct = wanted.drop_duplicates("digest")
-    cached = cache and cache / f"facts-{fingerprint(modality, behaviour(inspect_images))}.parquet"
-    known = distinct.iloc[:0].reindex(columns=["image", "digest", *FACTS])
-    if cached and cached.exists():
-        known = distinct.merge(pd.read_parquet(cached))
+    cache_file = cache / f"metadata-{fingerprint(modality, behaviour(inspect_images))}.parquet" if cache else None
+    known = distinct.iloc[:0].reindex(columns=["image", "digest", *FIELDS])
+    if cache_file and cache_file.exists():
+        known = distinct.merge(pd.read_parquet(cache_file))
 
     new = distinct[~distinct.digest.isin(known.digest)].reset_index(drop=True)
     found = parallel_map(lambda image: vars(_inspect(locate(root, image), modality)), new.image)
-    new = new.join(pd.DataFrame(progress(found, "Checking images", len(new)), columns=FACTS))
+    new = new.join(pd.DataFrame(progress(found, "Checking images", len(new)), columns=FIELDS))
     readable = pd.concat([known, new[new.error == ""]], ignore_index=True)
     readable["copy_of"] = _find_copies(root, readable, len(known), modality)
-    if cached and len(readable) > len(known):  # unreadable files are tried again, since causes pass
-        for outdated in set(cached.parent.glob("facts-*")) - {cached}:
+    if cache_file and len(readable) > len(known):  # unreadable files are tried again, since causes pass
+        for outdated in set(cache_file.parent.glob("metadata-*")) - {cache_file}:
             outdated.unlink(missing_ok=True)
-        write_parquet(readable.drop(columns="image"), cached)
+        write_parquet(readable.drop(columns="image"), cache_file)
 
     by_digest = pd.concat([readable, new[new.error != ""]]).drop(columns="image")
-    facts = wanted.merge(by_digest).set_index("image")
-    facts = facts.astype({column: str for column in facts if column != "descriptor"})
-    return Inspection(facts.assign(digest=facts.digest.where(facts.error == "", "")), len(new))
+    metadata = wanted.merge(by_digest).set_index("image")
+    metadata = metadata.astype({column: str for column in metadata if column != "descriptor"})
+    return Inspection(metadata.assign(digest=metadata.digest.where(metadata.error == "", "")), len(new))
 
 
 def detect_modality(root: Path, images: list[str]) -> Modality:
@@ -83,7 +85,9 @@ def detect_modality(root: Path, images: list[str]) -> Modality:
     for image in sample:
         as_fundus = _inspect(locate(root, image), "fundus")
         as_oct = _inspect(locate(root, image), "oct")
-        if not (as_fundus.error or as_fundus.fault) and (as_fundus.traits or "grey" not in as_oct.traits):
+        passes_as_fundus = not (as_fundus.error or as_fundus.fault)
+        is_round_or_coloured = as_fundus.traits or "grey" not in as_oct.traits
+        if passes_as_fundus and is_round_or_coloured:
             votes["fundus"] += 1
         elif "layered" in as_oct.traits:
             votes["oct"] += 1
@@ -96,14 +100,14 @@ def detect_modality(root: Path, images: list[str]) -> Modality:
     )
 
 
-def _inspect(source: Path | np.ndarray, modality: Modality) -> Facts:
+def _inspect(source: Path | np.ndarray, modality: Modality) -> ImageMetadata:
     header = read_header(source) if isinstance(source, Path) else Header()
     try:
         framed = Preprocessing(modality, quality.SIDE).frame(source)
     except UnreadableImage as error:
-        return Facts(**vars(header), error=str(error))
+        return ImageMetadata(**vars(header), error=str(error))
     assessed = quality.assess(framed.pixels, modality)
-    return Facts(
+    return ImageMetadata(
         **vars(header),
         pixels=hashlib.sha256(framed.pixels.tobytes()).hexdigest()[:32],
         width=str(framed.size[0]),
@@ -114,9 +118,9 @@ def _inspect(source: Path | np.ndarray, modality: Modality) -> Facts:
     )
 
 
-def _find_copies(root: Path, facts: pd.DataFrame, first_new: int, modality: Modality) -> pd.Series:
+def _find_copies(root: Path, metadata: pd.DataFrame, first_new: int, modality: Modality) -> pd.Series:
     """Return `copy_of`, with the rows from `first_new` on compared to all before them."""
-    searched = facts[facts.fault == ""]
+    searched = metadata[metadata.fault == ""]
     images = searched.image.tolist()
     digests = searched.digest.tolist()
     pixels = searched.pixels.tolist()
@@ -130,10 +134,12 @@ def _find_copies(root: Path, facts: pd.DataFrame, first_new: int, modality: Moda
         later, earlier = pair
         if pixels[later] == pixels[earlier]:
             return True
-        return duplicates.likeness(picture(later), picture(earlier), modality) > duplicates.SAME
+        return (
+            duplicates.detailed_similarity(picture(later), picture(earlier), modality) > duplicates.MIN_COPY_SIMILARITY
+        )
 
     copy_of = dict(zip(digests, searched.copy_of, strict=True))
     verdicts = list(progress(parallel_map(is_copy, pairs), "Comparing similar images", len(pairs)))
     for later, earlier in pairs[np.array(verdicts, bool)]:
         copy_of[digests[later]] = join(filter(None, [copy_of[digests[later]], digests[earlier]]))
-    return facts.digest.map(copy_of).fillna("").astype(str)
+    return metadata.digest.map(copy_of).fillna("").astype(str)

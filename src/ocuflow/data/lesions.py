@@ -6,17 +6,18 @@ They only score heatmaps. Nothing is trained on them.
 import base64
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
-from posixpath import basename, splitext
+from posixpath import splitext
 
 import cv2
 import numpy as np
 import pandas as pd
 
-from ocuflow.core import spellings as cells
 from ocuflow.core.console import private
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.parallel import parallel_map
+from ocuflow.core.spellings import plain
 from ocuflow.data.archives import locate
 from ocuflow.data.sources.names import ImageIndex, is_boxes, is_mask
 from ocuflow.data.sources.rows import ColumnsNotFound
@@ -29,91 +30,108 @@ EDGES = ("left", "top", "right", "bottom")
 MAX_IMAGES = 300
 MASK_SIDE = 1024
 
-Place = Path | list[float]  # a mask, or a box
+Region = Path | list[float]  # a mask, or a box
 LesionAnnotation = dict[str, str]  # a digest, a finding, and GRID x GRID bits that cover the framed image
 
 
 def read_lesion_annotations(
     source: Source, manifest: pd.DataFrame, preprocessing: Preprocessing
 ) -> list[LesionAnnotation]:
-    """Of the test split."""
-    tested, index = manifest[manifest.split == "test"], ImageIndex(manifest.image)
-    digests = dict(zip(tested.image, tested.digest, strict=True))
-    places: dict[str, dict[str, list[Place]]] = defaultdict(lambda: defaultdict(list))
-    for name, finding, place in _listed(source):
-        if len(images := index.find(name)) == 1 and images[0] in digests:
-            places[images[0]][cells.plain(finding)].append(place)
+    """Return an annotation for each finding that the source locates, in up to MAX_IMAGES test images."""
+    test_images = manifest[manifest.split == "test"]
+    digests = dict(zip(test_images.image, test_images.digest, strict=True))
+    index = ImageIndex(manifest.image)
+    regions: dict[str, dict[str, list[Region]]] = defaultdict(dict)  # by image, then by finding
+    for name, finding, region in _list_regions(source):
+        images = index.find(name)
+        if len(images) == 1 and images[0] in digests:
+            regions[images[0]].setdefault(plain(finding), []).append(region)
 
-    def draw(image: str) -> list[LesionAnnotation]:
+    def annotate(image: str) -> list[LesionAnnotation]:
         framed = preprocessing.frame(locate(source.root, image))
-        masks = {
-            finding: np.any([_cells(p, framed) for p in found], axis=0) for finding, found in places[image].items()
-        }
-        return [
-            {"digest": digests[image], "finding": finding, "cells": base64.b64encode(np.packbits(mask)).decode()}  # type: ignore[arg-type]
-            for finding, mask in sorted(masks.items())
-            if mask.any()
-        ]
+        annotations = []
+        for finding, finding_regions in sorted(regions[image].items()):
+            mask = np.logical_or.reduce([_grid_mask(region, framed) for region in finding_regions])
+            if mask.any():
+                packed = base64.b64encode(np.packbits(mask).tobytes()).decode()
+                annotations.append({"digest": digests[image], "finding": finding, "cells": packed})
+        return annotations
 
-    return [
-        mark for marks in parallel_map(draw, sorted(places, key=digests.__getitem__)[:MAX_IMAGES]) for mark in marks
-    ]
+    sample = sorted(regions, key=lambda image: digests[image])[:MAX_IMAGES]
+    return list(chain.from_iterable(parallel_map(annotate, sample)))
 
 
-def annotations_for(marks: list[LesionAnnotation], digests: Iterable[str]) -> dict[str, dict[int, np.ndarray]]:
-    """By finding, then by place among `digests`."""
+def annotations_for(annotations: list[LesionAnnotation], digests: Iterable[str]) -> dict[str, dict[int, np.ndarray]]:
+    """Return the annotations of these images as boolean masks, by finding and then by position in `digests`."""
     rows = {digest: row for row, digest in enumerate(digests)}
-    found: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
-    for mark in (mark for mark in marks if mark["digest"] in rows):
-        bits = np.unpackbits(np.frombuffer(base64.b64decode(mark["cells"]), np.uint8))
-        found[mark["finding"]][rows[mark["digest"]]] = bits.reshape(GRID, GRID).view(bool)
-    return found
+    masks: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    for annotation in annotations:
+        row = rows.get(annotation["digest"])
+        if row is not None:
+            bits = np.unpackbits(np.frombuffer(base64.b64decode(annotation["cells"]), np.uint8))
+            masks[annotation["finding"]][row] = bits.reshape(GRID, GRID).view(bool)
+    return masks
 
 
-def _listed(source: Source) -> Iterator[tuple[str, str, Place]]:
-    """The name of an image, a finding and a place."""
+def _list_regions(source: Source) -> Iterator[tuple[str, str, Region]]:
+    """Yield the name of an image, a finding and a region, for every box and mask."""
     for file in source.files:
-        folders, stem = file.split("/")[:-1], splitext(basename(file))[0]
+        *folders, name = file.split("/")
+        stem = splitext(name)[0]
         if is_boxes(file):
-            yield from _boxes(source.root / file)
+            yield from _read_boxes(source.root / file)
         elif is_mask(file):
-            yield "/".join([*folders[2:], stem]), folders[1], source.root / file
+            _, finding, *image_folders = folders
+            yield "/".join([*image_folders, stem]), finding, source.root / file
         elif folders and folders[-1].casefold() == "attention_map":
             yield "/".join([*folders[:-1], "image", stem]), "glaucoma", source.root / file
 
 
-def _boxes(path: Path) -> Iterator[tuple[str, str, Place]]:
-    columns = [(name,) for name in ("image", "finding", *EDGES)]
+def _read_boxes(path: Path) -> Iterator[tuple[str, str, Region]]:
+    columns = ("image", "finding", *EDGES)
     try:
-        sheets = read_tables(path, columns)
+        sheets = read_tables(path, [(name,) for name in columns])
     except ColumnsNotFound as error:  # it may be there for another program
         private.print(f"{error}. Heatmaps are not scored against it.")
         return
     for sheet in sheets:
-        table = pd.DataFrame({names[0]: find_column(sheet, names) for names in columns})
-        table[list(EDGES)] = table[list(EDGES)].map(cells.plain).astype(str)
-        edges = table[list(EDGES)].apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce"))
-        valid = (edges.left < edges.right) & (edges.top < edges.bottom) & (edges.right > 1)
-        if (wrong := table[~valid & (table[list(EDGES)] != "").any(axis=1)]).size:
-            found = ", ".join(wrong[list(EDGES)].iloc[0])
-            raise OcuflowError(f"{wrong.index[0]}: expected {', '.join(EDGES)} in the image's pixels, found {found}")
-        yield from zip(table.image[valid], table.finding[valid], edges[valid].to_numpy().tolist(), strict=True)
+        table = pd.DataFrame({name: find_column(sheet, [name]) for name in columns})
+        cells = table[list(EDGES)].map(plain).astype(str)
+        edges = cells.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce"))
+        is_in_pixels = edges.right > 1  # and not in fractions of the width
+        is_box = (edges.left < edges.right) & (edges.top < edges.bottom) & is_in_pixels
+        invalid = cells[~is_box & (cells != "").any(axis=1)]
+        if len(invalid):
+            found = ", ".join(invalid.iloc[0])
+            raise OcuflowError(f"{invalid.index[0]}: expected {', '.join(EDGES)} in the image's pixels, found {found}")
+        yield from zip(table.image[is_box], table.finding[is_box], edges[is_box].to_numpy().tolist(), strict=True)
 
 
-def _cells(place: Place, framed: Framed) -> np.ndarray:
-    """The cells of the framed square that a box or a mask touches."""
-    origin, step = np.array(framed.box[:2]), np.array(framed.box[2:]) / GRID
-    marked = np.zeros((GRID, GRID), bool)
-    if isinstance(place, list):
-        (left, top), (right, bottom) = ((np.reshape(place, (2, 2)) - origin) / step).clip(0, GRID)
-        marked[int(top) : int(np.ceil(bottom)), int(left) : int(np.ceil(right))] = True
-        return marked
+def _grid_mask(region: Region, framed: Framed) -> np.ndarray:
+    """Return which cells of the framed square a box or a mask touches."""
+    origin = np.array(framed.box[:2])
+    cell_size = np.array(framed.box[2:]) / GRID
+    mask = np.zeros((GRID, GRID), bool)
+    if isinstance(region, list):
+        corners = ((np.reshape(region, (2, 2)) - origin) / cell_size).clip(0, GRID)
+        left, top = np.floor(corners[0]).astype(int)
+        right, bottom = np.ceil(corners[1]).astype(int)
+        mask[top:bottom, left:right] = True
+    else:
+        cells = np.floor((_mask_points(region, framed.size) - origin) / cell_size).astype(int)
+        is_inside = ((cells >= 0) & (cells < GRID)).all(axis=1)
+        x, y = cells[is_inside].T
+        mask[y, x] = True
+    return mask
+
+
+def _mask_points(path: Path, image_size: tuple[int, int]) -> np.ndarray:
+    """Return the x and y of a mask's bright pixels, scaled to the size of its image."""
     try:
-        value = brightest_channel(decode(place, MASK_SIDE).pixels)
+        brightness = brightest_channel(decode(path, MASK_SIDE).pixels)
     except UnreadableImage as error:
-        raise OcuflowError(f"{place}: {error}") from None
-    if (points := cv2.findNonZero((value > value.max() / 2).view(np.uint8))) is not None:
-        at = np.floor(((points.reshape(-1, 2) + 0.5) * framed.size / value.shape[::-1] - origin) / step).astype(int)
-        x, y = at[((at >= 0) & (at < GRID)).all(axis=1)].T
-        marked[y, x] = True
-    return marked
+        raise OcuflowError(f"{path}: {error}") from None
+    points = cv2.findNonZero((brightness > brightness.max() / 2).view(np.uint8))
+    if points is None:
+        return np.empty((0, 2))
+    return (points.reshape(-1, 2) + 0.5) * image_size / brightness.shape[::-1]

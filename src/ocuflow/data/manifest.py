@@ -6,8 +6,22 @@ import pandas as pd
 
 SPLITS = ("train", "val", "test")
 COLUMNS = [
-    *("image", "patient", "split", "labels", "status"),
-    *("unknown", "eye", "age", "sex", "site", "camera", "width", "height", "digest", "group", "identifier"),
+    "image",
+    "patient",
+    "split",
+    "labels",
+    "status",
+    "unknown",  # the findings that nobody graded
+    "eye",
+    "age",
+    "sex",
+    "site",
+    "camera",
+    "width",
+    "height",
+    "digest",  # of the file
+    "group",  # the patient, with any others who may be the same person
+    "identifier",  # the patient without a site
 ]
 
 OK = "ok"
@@ -27,22 +41,26 @@ def join(findings: Iterable[str]) -> str:
 
 
 def causes(manifest: pd.DataFrame) -> pd.Series:
+    """Return each row's status without its details."""
     return manifest.status.str.replace(r":.*", "", regex=True)
 
 
 def leave_out(manifest: pd.DataFrame, rows: pd.Series, status: str | pd.Series) -> pd.DataFrame:
-    """The first reason found for an image is the one that stays."""
+    """Return the manifest with `status` for these rows. A row that is left out already keeps its reason."""
     return manifest.assign(status=manifest.status.mask(rows & (manifest.status == OK), status))
 
 
 def usable(manifest: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows that are not left out."""
     return manifest[manifest.status == OK].reset_index(drop=True)
 
 
 def indicators(cells: pd.Series, findings: Iterable[str] | None = None) -> pd.DataFrame:
-    """A boolean column per finding, from cells of joined findings."""
-    codes, distinct = pd.factorize(cells)
-    sets = [set(cell.split(";")) - {""} for cell in distinct]
-    columns = sorted(set().union(*sets)) if findings is None else list(findings)
-    table = pd.DataFrame([[name in found for name in columns] for found in sets], columns=columns, dtype=bool)
-    return table.iloc[codes].set_axis(cells.index)
+    """Return a boolean column per finding, from cells of joined findings. By default, all that occur have one."""
+    codes, distinct_cells = pd.factorize(cells)
+    label_sets = [set(cell.split(";")) - {""} for cell in distinct_cells]
+    columns = sorted(set().union(*label_sets)) if findings is None else list(findings)
+    rows = []
+    for labels in label_sets:
+        rows.append([finding in labels for finding in columns])
+    return pd.DataFrame(rows, columns=columns, dtype=bool).iloc[codes].set_axis(cells.index)

@@ -3,7 +3,7 @@
 New images go into new shards, so neither this store nor DVC touches the old ones as data grows.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,11 @@ from ocuflow.inference.preprocessing import Preprocessing
 
 SHARD_BYTES = 256 * 2**20
 
+Location = tuple[Path, int]  # a shard, and a row in it
+
 
 def store_version(preprocessing: Preprocessing) -> str:
+    """Return a name that changes whenever preprocessing may give other pixels."""
     return fingerprint(preprocessing, behaviour(Preprocessing.__call__))
 
 
@@ -29,59 +32,77 @@ def update_store(
 ) -> int:
     """Make the store hold exactly `digests`, and return how many had to be prepared."""
     folder.mkdir(parents=True, exist_ok=True)
-    version, wanted = store_version(preprocessing), set(digests)
-    places = _places(folder, version)
-    outdated = {path for digest, (path, _) in places.items() if digest not in wanted}
-    kept = {path for path, _ in places.values()} - outdated
-    todo = sorted(digest for digest in wanted if digest not in places or places[digest][0] in outdated)
-    shards = {path: np.load(path, mmap_mode="r")["pixels"] for path in outdated}
+    version = store_version(preprocessing)
+    wanted = set(digests)
+    stored = _read_index(folder, version)
 
-    def pixels(digest: str) -> np.ndarray:
-        return shards[places[digest][0]][places[digest][1]] if digest in places else prepare(digest)
+    # A shard that holds an unwanted image is written anew, from the others in it.
+    outdated = {shard for digest, (shard, _) in stored.items() if digest not in wanted}
+    kept = {shard for shard, _ in stored.values()} - outdated
+    unchanged = {digest for digest, (shard, _) in stored.items() if shard in kept}
+    to_write = sorted(wanted - unchanged)
+    old_pixels = {shard: np.load(shard, mmap_mode="r")["pixels"] for shard in outdated}
 
-    row = np.dtype([("digest", "S32"), ("pixels", np.uint8, (preprocessing.size, preprocessing.size, 3))])
-    images = progress(parallel_map(pixels, todo), "Preprocessing", len(todo))
-    step = SHARD_BYTES // row.itemsize
-    for batch in (todo[start : start + step] for start in range(0, len(todo), step)):
-        shard = np.fromiter(zip(batch, images, strict=False), row, len(batch))
-        path = folder / f"{version}-{fingerprint(batch)}.npy"
-        with atomic(path) as partial, partial.open("wb") as file:
-            np.save(file, shard)
-        kept.add(path)
-    next(images, None)  # ends the progress bar
-    for path in set(folder.iterdir()) - kept:
+    def pixels_of(digest: str) -> np.ndarray:
+        if digest not in stored:
+            return prepare(digest)
+        shard, row = stored[digest]
+        return old_pixels[shard][row]
+
+    images = progress(parallel_map(pixels_of, to_write), "Preprocessing", len(to_write))
+    written = _write_shards(folder, version, to_write, images, preprocessing.size)
+    for path in set(folder.iterdir()) - kept - written:
         path.unlink()
-    return len(wanted - set(places))
+    return len(wanted - stored.keys())
+
+
+def _write_shards(folder: Path, version: str, digests: list[str], images: Iterator[np.ndarray], size: int) -> set[Path]:
+    """Write an image for each digest, and return the shards that hold them."""
+    row_type = np.dtype([("digest", "S32"), ("pixels", np.uint8, (size, size, 3))])
+    rows_per_shard = SHARD_BYTES // row_type.itemsize
+    shards = set()
+    for start in range(0, len(digests), rows_per_shard):
+        batch = digests[start : start + rows_per_shard]
+        rows = np.fromiter(zip(batch, images, strict=False), row_type, len(batch))
+        shard = folder / f"{version}-{fingerprint(batch)}.npy"
+        with atomic(shard) as partial, partial.open("wb") as file:
+            np.save(file, rows)
+        shards.add(shard)
+    next(images, None)  # ends the progress bar
+    return shards
 
 
 @dataclass(frozen=True)
 class StoredImages:
     """The images of a list of digests, in its order."""
 
-    places: Sequence[tuple[Path, int]]
+    locations: Sequence[Location]
     _shards: dict[Path, np.ndarray] = field(default_factory=dict)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        path, row = self.places[index]
+        path, row = self.locations[index]
         if path not in self._shards:
             self._shards[path] = np.asarray(np.load(path, mmap_mode="r")["pixels"])
         return self._shards[path][row]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"places": self.places, "_shards": {}}  # a loader's process maps the files anew
+        return {"locations": self.locations, "_shards": {}}  # a loader's process maps the files anew
 
 
 def open_store(folder: Path, version: str, digests: Iterable[str]) -> StoredImages:
-    places = _places(folder, version)
+    """Return the images with these digests, which are read only as they are indexed."""
+    stored = _read_index(folder, version)
     try:
-        return StoredImages([places[digest] for digest in digests])
+        return StoredImages([stored[digest] for digest in digests])
     except KeyError:
         raise OcuflowError(f"{folder} lacks images that this task needs; run `dvc repro` or `dvc pull`") from None
 
 
-def _places(folder: Path, version: str) -> dict[str, tuple[Path, int]]:
-    return {
-        digest.decode(): (path, row)
-        for path in sorted(folder.glob(f"{version}-*.npy"))
-        for row, digest in enumerate(np.load(path, mmap_mode="r")["digest"].tolist())
-    }
+def _read_index(folder: Path, version: str) -> dict[str, Location]:
+    """Return where each stored image is, by its digest."""
+    index = {}
+    for shard in sorted(folder.glob(f"{version}-*.npy")):
+        digests = np.load(shard, mmap_mode="r")["digest"].tolist()
+        for row, digest in enumerate(digests):
+            index[digest.decode()] = (shard, row)
+    return index

@@ -1,4 +1,4 @@
-"""A task's view of a manifest."""
+"""The targets of a task, from a manifest's labels."""
 
 import numpy as np
 import pandas as pd
@@ -10,21 +10,23 @@ ANY_DISEASE = "any disease"  # a finding that every image has which lacks the ta
 
 
 def targets_of(manifest: pd.DataFrame, spec: TaskSpec) -> np.ndarray:
-    """1, 0 or UNKNOWN for each image and finding."""
+    """Return 1, 0 or UNKNOWN for each image and finding."""
     present = indicators(manifest.labels, spec.findings)
     if ANY_DISEASE in present and spec.against:
-        present[ANY_DISEASE] = (manifest.labels != "") & ~_healthy(manifest, spec.against)
+        present[ANY_DISEASE] = (manifest.labels != "") & ~_is_healthy(manifest, spec.against)
     return np.where(indicators(manifest.unknown, spec.findings), UNKNOWN, present).astype(np.int8)
 
 
 def select(manifest: pd.DataFrame, spec: TaskSpec) -> pd.DataFrame:
-    """The rows whose labels answer the question."""
+    """Return the rows that have a label for the task."""
     targets = targets_of(manifest, spec)
-    answered = (targets == 1).sum(axis=1) == 1 if spec.exclusive else (targets != UNKNOWN).any(axis=1)
+    has_one_class = (targets == 1).sum(axis=1) == 1
+    has_any_target = (targets != UNKNOWN).any(axis=1)
+    is_labelled = has_one_class if spec.exclusive else has_any_target
     if spec.kind == "binary" and spec.against:
-        answered &= (targets[:, 0] == 1) | _healthy(manifest, spec.against)
-    return manifest[answered].reset_index(drop=True)
+        is_labelled &= (targets[:, 0] == 1) | _is_healthy(manifest, spec.against)
+    return manifest[is_labelled].reset_index(drop=True)
 
 
-def _healthy(manifest: pd.DataFrame, against: str) -> np.ndarray:
+def _is_healthy(manifest: pd.DataFrame, against: str) -> np.ndarray:
     return indicators(manifest.labels, [against]).to_numpy()[:, 0]

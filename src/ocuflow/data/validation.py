@@ -9,96 +9,124 @@ import great_expectations.expectations as gxe
 import pandas as pd
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
-from ocuflow.data import manifest as m
 from ocuflow.data.ingestion import IngestedDataset
+from ocuflow.data.manifest import BAD, COLUMNS, MISSING, SPLITS, causes, indicators, usable
 from ocuflow.data.settings import Limits
+from ocuflow.data.sources import Source
 
 logging.getLogger("great_expectations").setLevel(logging.ERROR)
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Our own words and counts. Great Expectations' results hold the failing values, which may name patients."""
+class ExpectationResult:
+    """A result in our own words and counts. Great Expectations' hold the failing values, which may name patients."""
 
-    expectation: str
+    expected: str
     found: str
     passed: bool
     required: bool = True  # otherwise a failure only warns
 
+    @property
+    def outcome(self) -> str:
+        if self.passed:
+            return "pass"
+        return "fail" if self.required else "warning"
+
+    def describe(self) -> str:
+        return f"expected {self.expected}, found {self.found}"
+
 
 @dataclass(frozen=True)
 class Rule:
-    table: str
+    """An expectation, the table that must meet it, and the words for its result."""
+
+    table: pd.DataFrame
     expectation: gxe.Expectation
-    text: str
-    found: str = ""
+    expected: str
+    found: str = ""  # by default, the number of rows that fail
     required: bool = True
 
 
-def validate(ingested: IngestedDataset, limits: Limits) -> list[Outcome]:
-    manifest = ingested.manifest.assign(cause=m.causes(ingested.manifest))
-    usable = m.usable(ingested.manifest)
-    counts = m.indicators(usable.labels).groupby(usable.split).sum().reindex(m.SPLITS, fill_value=0)
-    splits = usable.groupby("split").labels.agg(["size", "nunique"]).reindex(m.SPLITS, fill_value=0)
-    tables = {
-        "listed": manifest,
-        "present": manifest[manifest.cause != m.MISSING],
-        "usable": usable.replace({"patient": {"": None}}),
-        "patients": usable[["patient", "split"]].drop_duplicates(),
-        "findings": m.indicators(usable.labels).columns.to_frame(name="finding"),
-        "counts": counts.T,
-        "sizes": splits[["size"]].T,
-        "classes": splits[["nunique"]].T,
-    }
-    rules = list(_rules(ingested, limits, tables))
+def validate(ingested: IngestedDataset, limits: Limits, limits_key: str | None = None) -> list[ExpectationResult]:
+    """Return the result of every expectation. A limit is named by its option, or by its key below `limits_key`."""
+    images = usable(ingested.manifest)
+    schema = gxe.ExpectTableColumnsToMatchOrderedList(column_list=COLUMNS)
+    rules = [
+        Rule(images, schema, "the manifest's columns", f"{images.shape[1]} columns"),
+        *_limit_rules(ingested.manifest, limits, limits_key),
+        Rule(images, gxe.ExpectTableRowCountToBeBetween(min_value=1), "usable images", str(len(images))),
+    ]
+    if len(images):  # these would all pass on an empty table
+        rules += _image_rules(images, ingested.source)
+        rules += _split_rules(images)
+    return _run(rules)
+
+
+def _run(rules: list[Rule]) -> list[ExpectationResult]:
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
-    batches = context.data_sources.add_pandas("data").add_dataframe_asset("table").add_batch_definition_whole_dataframe
-    definition = batches("whole")
-    outcomes = []
+    asset = context.data_sources.add_pandas("data").add_dataframe_asset("table")
+    batch_definition = asset.add_batch_definition_whole_dataframe("whole")
+    results = []
     for rule in rules:
-        table = tables[rule.table].reset_index(drop=True).astype(object).infer_objects()
-        result = definition.get_batch({"dataframe": table}).validate(rule.expectation)
+        table = rule.table.reset_index(drop=True).astype(object).infer_objects()
+        result = batch_definition.get_batch({"dataframe": table}).validate(rule.expectation)
         found = rule.found or f"{result.result.get('unexpected_count', 0)} exceptions"
-        outcomes.append(Outcome(rule.text, found, bool(result.success), rule.required))
-    return outcomes
+        results.append(ExpectationResult(rule.expected, found, bool(result.success), rule.required))
+    return results
 
 
-def _rules(ingested: IngestedDataset, limits: Limits, tables: dict[str, pd.DataFrame]) -> Iterator[Rule]:
-    listed, present, usable = tables["listed"], tables["present"], tables["usable"]
-    schema = gxe.ExpectTableColumnsToMatchOrderedList(column_list=m.COLUMNS)
-    yield Rule("usable", schema, "the manifest's columns", f"{usable.shape[1]} columns")
+def _limit_rules(manifest: pd.DataFrame, limits: Limits, limits_key: str | None) -> Iterator[Rule]:
+    def setting(name: str) -> str:
+        return f"{limits_key}.{name} in params.yaml" if limits_key else "--" + name.replace("_", "-")
+
+    listed = pd.DataFrame({"cause": causes(manifest)})
+    present = listed[listed.cause != MISSING]
     yield Rule(
-        "listed",
-        gxe.ExpectColumnValuesToNotBeInSet(column="cause", value_set=[m.MISSING], mostly=1 - limits.max_missing_share),
-        f"at most {limits.max_missing_share:.0%} of the listed images missing (max_missing_share)",
+        listed,
+        gxe.ExpectColumnValuesToNotBeInSet(column="cause", value_set=[MISSING], mostly=1 - limits.max_missing_share),
+        f"at most {limits.max_missing_share:.0%} of the listed images missing ({setting('max_missing_share')})",
         f"{len(listed) - len(present)} of {len(listed)}",
     )
-    bad = present.cause[present.cause.isin(m.BAD)]
+    bad = present.cause[present.cause.isin(BAD)]
+    bad_by_cause = [f"{count} {cause}" for cause, count in bad.value_counts().items()]
     yield Rule(
-        "present",
-        gxe.ExpectColumnValuesToNotBeInSet(column="cause", value_set=list(m.BAD), mostly=1 - limits.max_bad_share),
-        f"at most {limits.max_bad_share:.0%} bad images (max_bad_share)",
-        f"{len(bad)} of {len(present)}" + "".join(f", {n} {cause}" for cause, n in bad.value_counts().items()),
+        present,
+        gxe.ExpectColumnValuesToNotBeInSet(column="cause", value_set=list(BAD), mostly=1 - limits.max_bad_share),
+        f"at most {limits.max_bad_share:.0%} bad images ({setting('max_bad_share')})",
+        ", ".join([f"{len(bad)} of {len(present)}", *bad_by_cause]),
     )
-    # The checks of values below would all pass on an empty table.
-    yield Rule("usable", gxe.ExpectTableRowCountToBeBetween(min_value=1), "usable images", str(len(usable)))
-    if usable.empty:
-        return
-    yield Rule("usable", gxe.ExpectColumnValuesToBeUnique(column="image"), "each image once")
-    yield Rule("usable", gxe.ExpectColumnValuesToNotBeNull(column="patient"), "a patient for each image")
-    yield Rule("patients", gxe.ExpectColumnValuesToBeUnique(column="patient"), "each patient in one split")
-    known = sorted({name for q in ingested.source.specs.values() for name in (*q.findings, q.against or "")})
-    yield Rule("findings", gxe.ExpectColumnValuesToBeInSet(column="finding", value_set=known), "known labels only")
-    for split in m.SPLITS:
-        for table, least, text in ("sizes", 1, "images"), ("classes", 2, "two or more classes"):
-            expectation = gxe.ExpectColumnValuesToBeBetween(column=split, min_value=least)
-            yield Rule(table, expectation, f"{text} in the {split} split", str(tables[table][split].item()))
-        counts = tables["counts"][split]
-        yield Rule(
-            "counts",
-            gxe.ExpectColumnValuesToBeBetween(column=split, min_value=1),
-            f"every finding in the {split} split",
-            f"no {', '.join(counts.index[counts == 0])}" if (counts == 0).any() else f"{counts.min()} or more of each",
-            required=False,
-        )
+
+
+def _image_rules(images: pd.DataFrame, source: Source) -> Iterator[Rule]:
+    yield Rule(images[["image"]], gxe.ExpectColumnValuesToBeUnique(column="image"), "each image once")
+
+    patients = images[["patient"]].replace({"patient": {"": None}})
+    yield Rule(patients, gxe.ExpectColumnValuesToNotBeNull(column="patient"), "a patient for each image")
+
+    patient_splits = images[["patient", "split"]].drop_duplicates()
+    yield Rule(patient_splits, gxe.ExpectColumnValuesToBeUnique(column="patient"), "each patient in one split")
+
+    findings = indicators(images.labels).columns.to_frame(name="finding")
+    is_known = gxe.ExpectColumnValuesToBeInSet(column="finding", value_set=sorted(source.labels))
+    yield Rule(findings, is_known, "known labels only")
+
+
+def _split_rules(images: pd.DataFrame) -> Iterator[Rule]:
+    def at_least(minimum: int) -> gxe.Expectation:
+        return gxe.ExpectColumnValuesToBeBetween(column="count", min_value=minimum)
+
+    has_finding = indicators(images.labels)
+    for split in SPLITS:
+        in_split = images.split == split
+        size = int(in_split.sum())
+        yield Rule(pd.DataFrame({"count": [size]}), at_least(1), f"images in the {split} split", str(size))
+
+        classes = images.labels[in_split].nunique()
+        expected = f"two or more classes in the {split} split"
+        yield Rule(pd.DataFrame({"count": [classes]}), at_least(2), expected, str(classes))
+
+        counts = has_finding[in_split].sum()
+        absent = counts.index[counts == 0]
+        found = f"no {', '.join(absent)}" if len(absent) else f"{counts.min()} or more of each"
+        yield Rule(counts.to_frame("count"), at_least(1), f"every finding in the {split} split", found, required=False)

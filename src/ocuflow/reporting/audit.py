@@ -15,45 +15,59 @@ from ocuflow.reporting.counts import count_rows, findings_of
 from ocuflow.reporting.pages import data_uri, write_page
 from ocuflow.reporting.tables import print_table
 
-NAMED = 20  # in the terminal
-SHOWN = 60  # on the page
+MAX_PRINTED = 20  # images that are left out, and pairs of copies
+MAX_EXAMPLES = 3  # of images that are missing or not listed
+MAX_ON_PAGE = 60
 THUMBNAIL = 128
 
 
-def remarks(checked: CheckResult) -> list[str]:
-    lines = findings_of(checked.audit)
-    for outcome in checked.outcomes:
-        if not outcome.passed:
-            lines.append(
-                f"{'Failed' if outcome.required else 'Warning'}: expected {outcome.expectation}, found {outcome.found}."
-            )
-    return [*lines, *checked.ingested.caveats]
+def remarks(result: CheckResult) -> list[str]:
+    """Return a sentence for each problem in the audit, each failed expectation and each caveat."""
+    lines = findings_of(result.audit)
+    for expectation in result.expectations:
+        if not expectation.passed:
+            severity = "Failed" if expectation.required else "Warning"
+            lines.append(f"{severity}: {expectation.describe()}.")
+    return [*lines, *result.ingested.caveats]
 
 
-def print_audit(checked: CheckResult) -> None:
-    ingested = checked.ingested
+def print_audit(result: CheckResult) -> None:
+    """Print the counts on standard output, and the images concerned on standard error."""
+    ingested = result.ingested
+    manifest = ingested.manifest
     out.print(*ingested.understood, sep="\n")
-    out.print(f"{len(ingested.manifest):,} {ingested.modality} images listed, {ingested.decoded:,} decoded now.\n")
-    print_table(("Finding", *SPLITS, "left out"), count_rows(checked.audit))
-    out.print(*remarks(checked), sep="\n")
-    cause = causes(ingested.manifest)
-    lines = [f"{row.image}: {row.status}" for row in _left_out(ingested.manifest).itertuples()]
-    pairs = copy_pairs(ingested).query("patient != other_patient or labels != other_labels")
-    copies = [
-        f"{pair.image} matches {pair.other_image}"
-        + (f", but is labelled {pair.labels!r}, not {pair.other_labels!r}" if pair.labels != pair.other_labels else "")
-        for pair in pairs.itertuples()
-    ]
-    missing = [f"{image}: missing" for image in ingested.manifest.image[cause == MISSING]]
-    unlisted = [f"{image}: not listed" for image in ingested.source.unlisted]
-    for group, most in (lines, NAMED), (copies, NAMED), (missing, 3), (unlisted, 3):
-        for line in group[:most] + [f"and {len(group) - most:,} more"] * (len(group) > most):
-            private.print(f"  {line}")
+    out.print(f"{len(manifest):,} {ingested.modality} images listed, {ingested.decoded:,} decoded now.\n")
+    print_table(("Finding", *SPLITS, "left out"), count_rows(result.audit))
+    out.print(*remarks(result), sep="\n")
+
+    _print_first([f"{row.image}: {row.status}" for row in _left_out(manifest).itertuples()], MAX_PRINTED)
+    _print_first(_describe_copies(copy_pairs(ingested)), MAX_PRINTED)
+    _print_first([f"{image}: missing" for image in _missing(manifest)], MAX_EXAMPLES)
+    _print_first([f"{image}: not listed" for image in ingested.source.unlisted], MAX_EXAMPLES)
 
 
-def write_audit_page(checked: CheckResult, name: str, path: Path) -> None:
-    ingested = checked.ingested
-    manifest, cause = ingested.manifest, causes(ingested.manifest)
+def _print_first(lines: list[str], count: int) -> None:
+    for line in lines[:count]:
+        private.print(f"  {line}")
+    if len(lines) > count:
+        private.print(f"  and {len(lines) - count:,} more")
+
+
+def _describe_copies(pairs: pd.DataFrame) -> list[str]:
+    """Return a line for each pair of copies that differ in their patient or labels."""
+    lines = []
+    for pair in pairs.itertuples():
+        match = f"{pair.image} matches {pair.other_image}"
+        if pair.labels != pair.other_labels:
+            lines.append(f"{match}, but is labelled {pair.labels!r}, not {pair.other_labels!r}")
+        elif pair.patient != pair.other_patient:
+            lines.append(match)
+    return lines
+
+
+def write_audit_page(result: CheckResult, name: str, path: Path) -> None:
+    ingested = result.ingested
+    manifest = ingested.manifest
 
     def thumbnail(image: str) -> str:
         try:
@@ -66,20 +80,24 @@ def write_audit_page(checked: CheckResult, name: str, path: Path) -> None:
         path,
         "audit.html",
         name=name,
-        counts=count_rows(checked.audit),
+        counts=count_rows(result.audit),
         understood=[*ingested.source.understood, *ingested.understood],
-        remarks=remarks(checked),
-        outcomes=checked.outcomes,
+        remarks=remarks(result),
+        expectations=result.expectations,
         left_out=_left_out(manifest).to_dict("records"),
         pairs=copy_pairs(ingested).to_dict("records"),
-        missing=manifest.image[cause == MISSING].tolist(),
+        missing=_missing(manifest),
         unlisted=ingested.source.unlisted,
         thumbnail=thumbnail,
-        shown=SHOWN,
+        shown=MAX_ON_PAGE,
     )
 
 
 def _left_out(manifest: pd.DataFrame) -> pd.DataFrame:
-    """Of the images that are there; bad ones first."""
+    """Return the rows of images that are there but not used, starting with the bad ones."""
     cause = causes(manifest)
     return pd.concat([manifest[cause.isin(BAD)], manifest[~cause.isin([*BAD, OK, MISSING])]])
+
+
+def _missing(manifest: pd.DataFrame) -> list[str]:
+    return manifest.image[causes(manifest) == MISSING].tolist()

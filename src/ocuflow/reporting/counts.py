@@ -5,15 +5,20 @@ from ocuflow.data.manifest import MISSING, SPLITS
 
 
 def count_rows(audit: Audit) -> list[tuple[object, ...]]:
+    """Return a row per finding, then one of images and one of patients: the count in each split, and those left out."""
     rows: list[tuple[object, ...]] = []
     for finding, counts in audit.findings.items():
-        lost = counts["left_out"]
-        rows.append((finding, *(counts[split] for split in SPLITS), f"{lost} ({lost / sum(counts.values()):.1%})"))
-    lost = sum(count for cause, count in audit.left_out.items() if cause != MISSING)
-    return [*rows, ("Images", *audit.images.values(), lost), ("Patients", *audit.patients.values(), "")]
+        by_split = [counts[split] for split in SPLITS]
+        share_left_out = counts["left_out"] / sum(counts.values())
+        rows.append((finding, *by_split, f"{counts['left_out']} ({share_left_out:.1%})"))
+    left_out = sum(count for cause, count in audit.left_out.items() if cause != MISSING)
+    rows.append(("Images", *audit.images.values(), left_out))
+    rows.append(("Patients", *audit.patients.values(), ""))
+    return rows
 
 
 def findings_of(audit: Audit) -> list[str]:
+    """Return a sentence for each kind of problem that the audit found."""
     lines = []
     if audit.left_out:
         lines.append("Left out: " + ", ".join(f"{count:,} {cause}" for cause, count in audit.left_out.items()) + ".")

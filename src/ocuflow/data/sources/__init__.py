@@ -26,6 +26,6 @@ def read_source(root: Path, format: Format, layout: Layout) -> Source:
         if not (root / file).is_file():
             raise OcuflowError(f"{root / file}: no such file")
     files = list_files(root)
-    marks = dict.fromkeys(file for file in files if is_boxes(file) or (is_mask(file) and is_image(root, file)))
-    source = READERS[format](root, [file for file in files if file not in marks], layout)
-    return replace(source, files=tuple(dict.fromkeys([*source.files, *marks])))
+    annotations = {file for file in files if is_boxes(file) or (is_mask(file) and is_image(root, file))}
+    source = READERS[format](root, [file for file in files if file not in annotations], layout)
+    return replace(source, files=tuple(dict.fromkeys([*source.files, *sorted(annotations)])))

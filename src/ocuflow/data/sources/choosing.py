@@ -25,7 +25,7 @@ def find_listings(root: Path, files: list[str], layout: Layout, pictures: Pictur
     listings: list[Listing] = []
     failures: list[OcuflowError] = []
     for names in rounds:
-        faults = []
+        read_errors = []
         has_usual_table = False
         for file in names:
             try:
@@ -36,21 +36,21 @@ def find_listings(root: Path, files: list[str], layout: Layout, pictures: Pictur
                     listings += _discover(root, file, layout, pictures)
                 except ColumnsNotFound:
                     pass  # it is no text
-                except OcuflowError as fault:
-                    faults.append(fault)
+                except OcuflowError as error:
+                    read_errors.append(error)
             else:
                 listings += _listings(file, sheets, layout, pictures)
                 has_usual_table = True
             if file in layout.tables and file not in [listing.file for listing in listings]:
-                raise (faults or failures)[-1]
-        if faults and not has_usual_table:  # beside such a table, the others are likely there for other programs
-            raise faults[0]
+                raise (read_errors or failures)[-1]
+        if read_errors and not has_usual_table:  # beside such a table, the others are likely there for other programs
+            raise read_errors[0]
         if any(listing.labels.shape[1] for listing in listings):
             return listings
 
-    unclear = [listing for listing in listings if listing.spec]
+    unclear = [listing for listing in listings if listing.label_doubt]
     if unclear:
-        raise OcuflowError(max(unclear, key=lambda listing: listing.may_have_labels).spec)
+        raise OcuflowError(max(unclear, key=lambda listing: listing.may_have_labels).label_doubt)
     for listing in listings:
         _read_by_names(root / listing.file, layout)  # its error says which column is lacking
     raise failures[0] if failures else OcuflowError(f"{root}: expected a CSV or Excel table, found none")
@@ -83,9 +83,9 @@ def choose_labelled(root: Path, listings: list[Listing], sides: list[Listing], l
     files = list(dict.fromkeys(listing.file for listing in listings))
     are_parts = _are_distinct([split_in(file) for file in files]) or _are_distinct([eye_in(file) for file in files])
     if len(files) > 1 and not layout.tables and not are_parts:
-        plain = [listing for listing in listings if not listing.guessed]
-        if len({listing.file for listing in plain}) == 1:
-            return plain
+        by_name = [listing for listing in listings if not listing.guessed]
+        if len({listing.file for listing in by_name}) == 1:
+            return by_name
         extra = list(dict.fromkeys(side.file for side in sides))
         one = option("tables", files[0], *extra) if extra else single_option("file", files[0])
         raise OcuflowError(

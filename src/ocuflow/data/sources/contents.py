@@ -8,9 +8,9 @@ from posixpath import splitext
 
 import pandas as pd
 
-from ocuflow.core.spellings import whole
+from ocuflow.core.spellings import without_zero_decimals
 from ocuflow.data.sources.names import Pictures
-from ocuflow.data.sources.rows import MAX_CELLS, TEXT_SUFFIXES, readings
+from ocuflow.data.sources.rows import MAX_CELLS, TEXT_SUFFIXES, read_sheets
 from ocuflow.data.sources.tables import HEADER_WITHIN, MAX_ROWS, to_table
 from ocuflow.inference.files import IMAGE_SUFFIXES
 
@@ -22,7 +22,7 @@ def discover_tables(path: Path, encodings: Sequence[str], pictures: Pictures) ->
     """Return each sheet in which a column names images, or the patients in their names."""
     is_text = path.suffix.lower() in TEXT_SUFFIXES
     found = []
-    for number, (place, reader) in enumerate(readings(path, encodings)):
+    for number, (place, reader) in enumerate(read_sheets(path, encodings)):
         rows = list(islice(reader, 2 * HEADER_WITHIN))
         if is_text and number and all(len(row) < 2 for row in rows):  # the file does not use this separator
             continue
@@ -44,7 +44,7 @@ def discover_tables(path: Path, encodings: Sequence[str], pictures: Pictures) ->
 
 
 def _is_patient(cell: str, pictures: Pictures) -> bool:
-    return bool(IDENTIFIER.fullmatch(whole(cell)) and pictures.by_patient.find(cell))
+    return bool(IDENTIFIER.fullmatch(without_zero_decimals(cell)) and pictures.by_patient.find(cell))
 
 
 def _table(place: str, rows: list[list[str]], key: int, first: int) -> pd.DataFrame:

@@ -1,8 +1,9 @@
-"""From columns of labels to each image's findings, and to the tasks that they can answer."""
+"""From columns of labels to each image's findings, and to the tasks that they define."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import chain
 
 import pandas as pd
 
@@ -22,7 +23,7 @@ GENERIC = {"label", "labels", "class", "target"}
 NEGATIVE = re.compile(r"normal|healthy|control|none|negative|(no|non|not)[ _-].+")
 ABNORMAL = "abnormal"  # the finding of a column that says only whether an eye is healthy
 MAX_FINDINGS = 100
-STRAY_SHARE = 0.02  # fewer other values than this among yes and no are slips, and not classes
+MAX_TYPO_SHARE = 0.02  # fewer other values than this among yes and no are typos, and not classes
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Column:
     name: str
     findings: pd.Series  # a tuple per row, or None where the label is unknown
     spec: TaskSpec
-    unanswered: tuple[str, ...]  # what the manifest lists as unknown for a row without a label
+    ungraded: tuple[str, ...]  # what the manifest lists as unknown for a row without a label
     is_flag: bool = False
     doubts: list[str] = field(default_factory=list)
 
@@ -65,14 +66,16 @@ def read_labels(table: pd.DataFrame, layout: Layout, titles: dict[str, str]) -> 
 
     rows = []
     for cells in zip(*(column.findings.tolist() for column in columns), strict=True):
-        unanswered = [column for column, cell in zip(columns, cells, strict=True) if cell is None]
-        present = [finding for cell in cells for finding in cell or ()]
-        status = UNLABELLED if len(unanswered) == len(columns) else OK
-        rows.append((join(present), join(f for column in unanswered for f in column.unanswered), status))
+        ungraded = [column for column, cell in zip(columns, cells, strict=True) if cell is None]
+        present = chain.from_iterable(filter(None, cells))
+        unknown_findings = chain.from_iterable(column.ungraded for column in ungraded)
+        status = UNLABELLED if len(ungraded) == len(columns) else OK
+        rows.append((join(present), join(unknown_findings), status))
     labelled = pd.DataFrame(rows, table.index, ["labels", "unknown", "status"])
 
-    specs, doubts = _questions(columns, layout)
-    doubts = [doubt for column in columns for doubt in column.doubts] + doubts + _unmet_healthy(specs, layout)
+    specs, doubts = _tasks(columns, layout)
+    column_doubts = chain.from_iterable(column.doubts for column in columns)
+    doubts = [*column_doubts, *doubts, *_unmet_healthy(specs, layout)]
     for name, spec in specs.items():
         understood += [describe_task(name, spec), *_describe_contradictions(labelled, spec)]
     return Labels(labelled, specs, understood, doubts)
@@ -120,11 +123,11 @@ def _ordered_columns(values: dict[str, pd.Series], layout: Layout) -> list[str]:
 def _class_column(name: str, title: str, values: pd.Series, unknown: pd.Series, layout: Layout, alone: bool) -> Column:
     """Return a column whose cells are classes, grades or lists of findings. `unknown` has the cells that are not."""
     known = set(values) - {""}
-    strays = values[~values.isin(YES | NO | {""})]
-    if strays.size < STRAY_SHARE * len(values) and not (layout.kind or layout.order):
+    invalid = values[~values.isin(YES | NO | {""})]
+    if invalid.size < MAX_TYPO_SHARE * len(values) and not (layout.kind or layout.order):
         raise OcuflowError(
-            f"{strays.index[0]}: expected yes or no (1 or 0) in {title}, found {strays.iloc[0]!r}; if that means "
-            f"unknown, say {option('unknown', *layout.unknown, *sorted(set(strays)))}; "
+            f"{invalid.index[0]}: expected yes or no (1 or 0) in {title}, found {invalid.iloc[0]!r}; if that means "
+            f"unknown, say {option('unknown', *layout.unknown, *sorted(set(invalid)))}; "
             "if these are classes, --kind ordinal or --kind multiclass"
         )
     mixed = [value for value in known if "," in value and set(map(plain, value.split(","))) & known]
@@ -135,17 +138,17 @@ def _class_column(name: str, title: str, values: pd.Series, unknown: pd.Series, 
         )
 
     lists = values.map({value: _split(value, layout) for value in values.unique()}.__getitem__)
-    counts = Counter(value for found in lists for value in found)
+    counts = Counter(chain.from_iterable(lists))
     names = sorted(counts, key=lambda value: (int(value) if value.isdecimal() else 0, value))
     if not names or len(names) > MAX_FINDINGS:
         raise OcuflowError(f"{title}: expected at most {MAX_FINDINGS} different labels, found {len(names)}")
     if layout.order:
         names = [plain(grade) for grade in layout.order]
-        strays = values[~values.isin([*names, ""])]
-        if strays.size:
+        invalid = values[~values.isin([*names, ""])]
+        if invalid.size:
             raise OcuflowError(
-                f"{strays.index[0]}: expected one of {', '.join(names)}, found {strays.iloc[0]!r}; "
-                f"if that means unknown, say {option('unknown', *layout.unknown, strays.iloc[0])}"
+                f"{invalid.index[0]}: expected one of {', '.join(names)}, found {invalid.iloc[0]!r}; "
+                f"if that means unknown, say {option('unknown', *layout.unknown, invalid.iloc[0])}"
             )
 
     prefix = f"{name}_" if not alone or any(map(str.isdecimal, names)) else ""  # "2" alone names nothing
@@ -154,10 +157,10 @@ def _class_column(name: str, title: str, values: pd.Series, unknown: pd.Series, 
     spec, doubts = choose_task(classes, layout)
     findings = lists.map(lambda found: tuple(prefix + value for value in found) or None)
     doubts = _spelling_doubts(title, counts, layout) + doubts
-    return Column(name, findings, spec, _unanswered(classes, layout), doubts=doubts)
+    return Column(name, findings, spec, _ungraded_findings(classes, layout), doubts=doubts)
 
 
-def _unanswered(classes: Classes, layout: Layout) -> tuple[str, ...]:
+def _ungraded_findings(classes: Classes, layout: Layout) -> tuple[str, ...]:
     """Return a column's labels, without the negative one of two.
 
     A dataset's version is a hash of these, so they do not follow the task, whose guesses may improve.
@@ -192,7 +195,7 @@ def _flag_column(name: str, title: str, values: pd.Series, layout: Layout, alone
     return Column(name, flags, spec, spec.findings, is_flag=True, doubts=doubts)
 
 
-def _questions(columns: list[Column], layout: Layout) -> tuple[dict[str, TaskSpec], list[str]]:
+def _tasks(columns: list[Column], layout: Layout) -> tuple[dict[str, TaskSpec], list[str]]:
     """Return the tasks and doubts. Yes-or-no columns make one task together; any other is a task of its own."""
     if len(columns) == 1:
         return {"": columns[0].spec}, []
@@ -224,7 +227,7 @@ def _spelling_doubts(title: str, counts: Counter[str], layout: Layout) -> list[s
 def _unmet_healthy(specs: dict[str, TaskSpec], layout: Layout) -> list[str]:
     """Return a doubt if --healthy names no class, as when it is misspelt."""
     healthy = [spec.against for spec in specs.values() if spec.against]
-    findings = [finding for spec in specs.values() for finding in spec.findings]
+    findings = list(chain.from_iterable(spec.findings for spec in specs.values()))
     for label in layout.healthy:
         name = plain(label)
         is_met = any(found == name or found.endswith(f"_{name}") for found in healthy)
@@ -248,7 +251,8 @@ def _describe_contradictions(labelled: pd.DataFrame, spec: TaskSpec) -> list[str
     for cell, repeats in rows.value_counts().items():
         present = set(str(cell).split(";")) & set(spec.findings)
         is_contrary = len(present) != 1 if spec.exclusive else spec.against in present and len(present) > 1
-        count += repeats * is_contrary
+        if is_contrary:
+            count += repeats
     if count and spec.exclusive:
         return [f"{counted(count, 'row')} with no class or with several will be left out of this task."]
     return [f"{counted(count, 'row')} marked {spec.against} and diseased at once: check them."] if count else []

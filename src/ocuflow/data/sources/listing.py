@@ -1,11 +1,12 @@
 """One sheet of a table as a row per image, however it lays its images and eyes out."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from posixpath import basename, dirname, join, splitext
 
 import pandas as pd
 
-from ocuflow.core import spellings as cells
+from ocuflow.core.spellings import SPLIT_NAMES, parse_eyes, plain
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import columns
 from ocuflow.data.sources.messages import NONE, listed, option, single_option
@@ -29,8 +30,8 @@ class Listing:
     labels: pd.DataFrame  # a column per label, or none in a table that only says who is who
     titles: dict[str, str]  # what to call each role and label in a message; empty if no column states it
     guessed: bool  # whether the columns of labels were chosen without a usual name or an option
-    spec: str = ""  # which columns hold labels, if that is not clear
-    may_have_labels: bool = False  # whether that question has an answer to suggest
+    label_doubt: str = ""  # asks which columns hold labels, if that is not clear
+    may_have_labels: bool = False  # whether that doubt has an answer to suggest
     understood: list[str] = field(default_factory=list)
     doubts: dict[str, str] = field(default_factory=dict)  # by the role that an unused column may have
 
@@ -54,10 +55,11 @@ def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictu
     titles |= {shared: f"columns {pair['left']!r} and {pair['right']!r}" for shared, pair in pairs.items()}
     if pairs:
         sheet = _by_eye(sheet, pairs, roles, pictures)
-    shared_names = {column_key(name): shared for shared, pair in pairs.items() for name in pair.values()}
+    shared_names = {}
+    for shared, pair in pairs.items():
+        shared_names |= {column_key(name): shared for name in pair.values()}
     wanted = tuple(dict.fromkeys(shared_names.get(column_key(name), name) for name in layout.labels))
-    paired = [name for pair in pairs.values() for name in pair.values()]
-    free = columns.free_columns(sheet, [*roles.values(), *paired, EYE, PAIR])
+    free = columns.free_columns(sheet, [*roles.values(), *_paired_columns(pairs), EYE, PAIR])
     labels = columns.find_labels(sheet, layout.model_copy(update={"labels": wanted}))
     guessed = not labels and not wanted
     likely, possible = columns.possible_labels(sheet, free) if guessed else ([], [])
@@ -93,7 +95,7 @@ def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictu
         labels=pd.DataFrame({label: sheet[name] for label, name in labels.items()}, sheet.index),
         titles={key: titles.get(name, "") for key, name in (roles | labels).items()},
         guessed=guessed,
-        spec=_which_labels(place, likely, possible, free) if guessed else "",
+        label_doubt=_which_labels(place, likely, possible, free) if guessed else "",
         may_have_labels=bool(possible),
         understood=[" ".join([f"Table {place}: {', '.join(described)}.", *understood])],
         doubts=doubts,
@@ -104,6 +106,10 @@ def _pairs(sheet: pd.DataFrame) -> Pairs:
     """Return the left and right columns, by a name that no other column has."""
     pairs = {shared or "label": pair for shared, pair in columns.eye_pairs(sheet).items()}
     return {shared: pair for shared, pair in pairs.items() if columns.column_name(sheet, [shared]) is None}
+
+
+def _paired_columns(pairs: Pairs) -> list[str]:
+    return list(chain.from_iterable(pair.values() for pair in pairs.values()))
 
 
 def _find_images(
@@ -120,7 +126,7 @@ def _find_images(
             others = {name: other for name, other in pairs.items() if name != shared}
             return roles | {"image": IMAGES}, others | {IMAGES: pair}
 
-    taken = [name for pair in pairs.values() for name in pair.values()]
+    taken = _paired_columns(pairs)
     taken += [name for role, name in roles.items() if role != "patient"]
     image = columns.find_image_column(sheet, columns.free_columns(sheet, taken), pictures) or roles.get("image")
     if image:
@@ -166,8 +172,9 @@ def _by_eye(sheet: pd.DataFrame, pairs: Pairs, roles: dict[str, str], pictures: 
         return both
 
     # A row is an image, whose eye is stated, or has the only filled cells, or is in its name.
-    has_left, has_right = ((side[list(pairs)].map(cells.plain) != "").any(axis=1) for side in sides)
-    eyes = cells.eyes(sheet[roles["eye"]]) if "eye" in roles else pd.Series("", sheet.index)
+    has_left = (left[list(pairs)].map(plain) != "").any(axis=1)
+    has_right = (right[list(pairs)].map(plain) != "").any(axis=1)
+    eyes = parse_eyes(sheet[roles["eye"]]) if "eye" in roles else pd.Series("", sheet.index)
     eyes = eyes.mask((eyes == "") & (has_left != has_right), has_left.map({True: "left", False: "right"}))
     eyes = eyes.mask(eyes == "", sheet[image].map(lambda name: _eye_of_file(name, pictures)))
     merged = left.copy()
@@ -203,8 +210,8 @@ def _role_doubts(sheet: pd.DataFrame, roles: dict[str, str], unused: list[str], 
         is_repeated_id = column_key(name) == "id" and filled.duplicated().any() and EYE not in sheet
         if (columns.is_patient_name(name) or is_repeated_id) and not layout.patient_pattern:
             candidates["patient"] = name
-        values = {cells.plain(cell) for cell in filled.unique()}
-        if len(values) > 1 and values <= set(cells.SPLIT_NAMES):
+        values = {plain(cell) for cell in filled.unique()}
+        if len(values) > 1 and values <= set(SPLIT_NAMES):
             candidates["split"] = name
     return {
         role: f"column {name!r} may hold each image's {role}; say so with {single_option(role, name)}, "

@@ -5,8 +5,8 @@ from posixpath import dirname
 
 import pandas as pd
 
-from ocuflow.core import spellings as cells
 from ocuflow.core.errors import OcuflowError
+from ocuflow.core.spellings import SPLIT_NAMES, parse_eye, plain
 from ocuflow.data.sources.listing import Listing
 from ocuflow.data.sources.messages import single_option
 from ocuflow.data.sources.names import Pictures, split_in
@@ -35,16 +35,16 @@ def match_files(listing: Listing, pictures: Pictures, among_others: bool) -> pd.
 
     splits = [own_split] * len(rows)
     if "split" in rows:
-        splits = [cells.SPLIT_NAMES.get(cells.plain(cell), own_split) for cell in rows.split]
+        splits = [SPLIT_NAMES.get(plain(cell), own_split) for cell in rows.split]
     found = []
     if "image" in rows:
         for row, name, split in zip(rows.index.tolist(), rows.image.tolist(), splits, strict=True):
             found.append((row, name, narrow(pictures.index.find(name), split)))
     else:
         for row, patient, cell, split in zip(rows.index, rows.patient, rows.eye, splits, strict=True):
-            eye = cells.eye(cell)
+            eye = parse_eye(cell)
             files = narrow(pictures.by_patient.find(patient, eye), split) if eye or not cell else []
-            is_total = not files and cells.plain(patient) in ("total", "sum", "mean")
+            is_total = not files and plain(patient) in ("total", "sum", "mean")
             name = f"{patient} {eye}".strip() if patient and not is_total else ""
             if files and not pictures.by_patient.is_ambiguous(files):
                 found += [(row, name, [file]) for file in files]

@@ -25,19 +25,21 @@ CHECKSUMS = {
 
 
 def read_medmnist(root: Path, files: list[str], layout: Layout) -> Source:
+    """Return a row for each image in the one archive."""
     archives = [layout.file] if layout.file else [name for name in files if name.lower().endswith(".npz")]
     if len(archives) != 1:
         raise OcuflowError(f"{root}: expected one .npz file, found {', '.join(archives) or 'none'}; name one as PATH")
-    rows = pd.concat(_split(root, archives[0], split) for split in SPLITS)
+    rows = pd.concat(_read_split(root, archives[0], split) for split in SPLITS)
     spec = TaskSpec("multiclass", CLASSES, "normal")
     understood = (f"Archive: {archives[0]}.", *describe_splits(rows.split, "the archive"), describe_task("", spec))
     return Source(root, to_manifest(rows), {"": spec}, (archives[0],), understood=understood)
 
 
-def _split(root: Path, file: str, split: str) -> pd.DataFrame:
+def _read_split(root: Path, file: str, split: str) -> pd.DataFrame:
     path = root / file
     try:
-        images, labels = (archive_array(path, f"{split}_{part}") for part in ("images", "labels"))
+        images = archive_array(path, f"{split}_images")
+        labels = archive_array(path, f"{split}_labels")
     except (KeyError, ValueError, zipfile.BadZipFile) as error:
         raise OcuflowError(f"{path}: expected the arrays {split}_images and {split}_labels ({error})") from None
     if images.dtype != np.uint8 or images.ndim != 3 or labels.size != len(images):
@@ -45,7 +47,8 @@ def _split(root: Path, file: str, split: str) -> pd.DataFrame:
             f"{path}: expected grey 8-bit images and one label each, "
             f"found {images.dtype} {images.shape} and labels {labels.shape} in {split}"
         )
-    if strays := set(labels.ravel().tolist()) - set(range(len(CLASSES))):
-        raise OcuflowError(f"{path}: expected OCTMNIST's labels 0 to 3 in {split}_labels, found {min(strays)}")
+    invalid = set(labels.ravel().tolist()) - set(range(len(CLASSES)))
+    if invalid:
+        raise OcuflowError(f"{path}: expected OCTMNIST's labels 0 to 3 in {split}_labels, found {min(invalid)}")
     names = [member_name(file, f"{split}_images", row) for row in range(len(images))]
     return pd.DataFrame({"image": names, "split": split, "labels": np.array(CLASSES)[labels.ravel().astype(int)]})

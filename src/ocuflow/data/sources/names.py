@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 
-from ocuflow.core import spellings as cells
 from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.core.spellings import EYES, SPLIT_NAMES, without_zero_decimals
 from ocuflow.data.settings import Layout
 from ocuflow.inference.files import IMAGE_SUFFIXES, file_kind, is_image
 
@@ -32,12 +32,12 @@ def words(text: str) -> list[str]:
 
 def split_in(path: str) -> str:
     """Return the split that the innermost part of a path is named for, or an empty string."""
-    return _named_for(path, cells.SPLIT_NAMES)
+    return _named_for(path, SPLIT_NAMES)
 
 
 def eye_in(path: str) -> str:
     """Return the eye that the innermost part of a path is named for, or an empty string."""
-    return _named_for(path, {word: eye for word, eye in cells.EYES.items() if word not in ("l", "r", "le", "re")})
+    return _named_for(path, {word: eye for word, eye in EYES.items() if word not in ("l", "r", "le", "re")})
 
 
 def _named_for(path: str, meanings: dict[str, str]) -> str:
@@ -135,7 +135,7 @@ def _parts(name: str) -> tuple[list[str], str, str]:
     stem, suffix = splitext(file)
     if suffix not in IMAGE_SUFFIXES:
         stem, suffix = file, ""
-    return [folder for folder in folders if folder not in ("", ".", "..")], cells.whole(stem), suffix
+    return [folder for folder in folders if folder not in ("", ".", "..")], without_zero_decimals(stem), suffix
 
 
 class PatientIndex:
@@ -153,7 +153,7 @@ class PatientIndex:
 
     def find(self, patient: str, eye: str = "") -> list[str]:
         """Return the patient's files, and only those of one eye if it is given."""
-        letters, number = _letters_and_number(cells.whole(patient))
+        letters, number = _letters_and_number(without_zero_decimals(patient))
         files = self._by_number.get(number or letters, [])
         files = [file for file in files if eye in ("", self.names[file].eye)]
         prefixes = {file: _letters_and_number(self.names[file].patient)[0] for file in files}

@@ -5,13 +5,14 @@ come from its diagnostic keywords.
 """
 
 import re
+from itertools import chain
 from pathlib import Path
 from posixpath import basename, dirname
 
 import pandas as pd
 
-from ocuflow.core import spellings as cells
 from ocuflow.core.errors import OcuflowError
+from ocuflow.core.spellings import parse_ages, parse_patients, parse_sexes, plain
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
 from ocuflow.data.manifest import MISSING, OK, UNLABELLED, join
 from ocuflow.data.settings import Layout
@@ -40,51 +41,76 @@ QUALITY_TERMS = (
     "anterior segment image",
     "no fundus image",
 )
-QUESTIONS = {"": TaskSpec("multilabel", ODIR_FINDINGS, "normal")} | {
+TASKS = {"": TaskSpec("multilabel", ODIR_FINDINGS, "normal")} | {
     disease: TaskSpec("binary", (disease,), "normal") for disease in ("amd", "cataract", "glaucoma", "myopia")
 }
 REQUIRED = ("ID", "Left-Fundus", "Right-Fundus", "Left-Diagnostic Keywords", "Right-Diagnostic Keywords")
+# The full-width comma is the only character beyond ASCII and dashes here, whatever an encoding has made of it.
+TERM_SEPARATOR = re.compile(r"[,;?]|[^\x00-\x7f\u2010-\u2014]+")
+DASH = re.compile(r"[\u2010-\u2014]")
 
 
 def findings_of(keywords: str) -> list[str]:
+    """Return the findings that an eye's diagnostic keywords name. An eye is normal only if it has no other."""
     found: set[str] = set()
-    # The full-width comma is the only character beyond ASCII here, whatever an encoding has made of it.
-    for term in filter(None, map(cells.plain, re.split(r"[,;?]|[^\x00-\x7f\u2010-\u2014]+", cells.plain(keywords)))):
-        term = re.sub("[\u2010-\u2014]", "-", term)
+    for term in TERM_SEPARATOR.split(plain(keywords)):
+        term = DASH.sub("-", plain(term))
         named = {finding for keyword, finding in KEYWORDS.items() if re.search(f"(?<!ab){keyword}", term)}
-        if re.search("[a-z]{3}", term) and (named or not any(quality in term for quality in QUALITY_TERMS)):
-            found |= named or {"other"}
-    return [finding for finding in ODIR_FINDINGS if finding in found and (finding != "normal" or len(found) == 1)]
+        has_word = re.search("[a-z]{3}", term)
+        is_about_quality = any(quality in term for quality in QUALITY_TERMS)
+        if named:
+            found |= named
+        elif has_word and not is_about_quality:
+            found.add("other")
+    if len(found) > 1:
+        found.discard("normal")
+    return [finding for finding in ODIR_FINDINGS if finding in found]
 
 
 def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
-    tables = named_tables(layout) or files
+    """Return a row for each eye that the tables list."""
     encodings = [layout.encoding] if layout.encoding else [*ENCODINGS, "gb18030"]  # as a Chinese Excel saves it
-    found = search_tables(root, tables, [(name,) for name in REQUIRED], encodings)
-    eyes = pd.concat(_eyes(sheet, eye) for sheets in found.values() for sheet in sheets for eye in ("left", "right"))
+    tables = search_tables(root, named_tables(layout) or files, [(name,) for name in REQUIRED], encodings)
+    table_names = ", ".join(tables)
+    parts = []
+    for sheet in chain.from_iterable(tables.values()):
+        parts += [_read_eyes(sheet, "left"), _read_eyes(sheet, "right")]
+    eyes = pd.concat(parts, ignore_index=True)
     if eyes.empty:
-        raise OcuflowError(f"{root}: {', '.join(found)} has no rows")
+        raise OcuflowError(f"{root}: {table_names} has no rows")
     _check_agreement(eyes)
     eyes = eyes.drop_duplicates("key")
 
-    # The challenge's test photographs have no labels, and Kaggle's archive holds the rest up to three times.
     pictures = find_pictures(root, files, layout)
-    images = [name for name in pictures.images if "test" not in basename(dirname(name)).casefold()]
-    index = ImageIndex(images, [name for name in pictures.unknown if "test" not in basename(dirname(name)).casefold()])
-    matches = eyes.image.map(index.find)
-    if not matches.any():
-        raise OcuflowError(f"{root}: none of the {len(eyes)} photographs listed in {', '.join(found)} is here")
-    best = matches.map(lambda copies: min(copies, key=lambda c: ("preprocessed" in c.casefold(), c), default=None))
-    eyes["status"] = eyes.status.where(best.notna(), MISSING)
-    eyes["image"] = best.fillna(eyes.image)
-    unlisted = tuple(sorted(set(images) - {copy for copies in matches for copy in copies}))
-    understood = [f"Table: {', '.join(found)}. Each eye's findings come from its diagnostic keywords."]
-    understood += describe_folder(best.dropna())
-    understood += [describe_task(name, spec) for name, spec in QUESTIONS.items()]
-    return Source(root, to_manifest(eyes), QUESTIONS, tuple(found), unlisted, tuple(understood))
+    images = _without_test_folders(pictures.images)
+    index = ImageIndex(images, _without_test_folders(pictures.unknown))
+    copies = eyes.image.map(index.find)
+    if not copies.any():
+        raise OcuflowError(f"{root}: none of the {len(eyes)} photographs listed in {table_names} is here")
+    originals = copies.map(_best_copy)
+    eyes["status"] = eyes.status.where(originals.notna(), MISSING)
+    eyes["image"] = originals.fillna(eyes.image)
+    unlisted = tuple(sorted(set(images) - set(chain.from_iterable(copies))))
+
+    understood = [f"Table: {table_names}. Each eye's findings come from its diagnostic keywords."]
+    understood += describe_folder(originals.dropna())
+    understood += [describe_task(name, spec) for name, spec in TASKS.items()]
+    return Source(root, to_manifest(eyes), TASKS, tuple(tables), unlisted, tuple(understood))
 
 
-def _eyes(sheet: pd.DataFrame, eye: str) -> pd.DataFrame:
+def _without_test_folders(files: list[str]) -> list[str]:
+    """Return the files less the challenge's test photographs, which have no labels."""
+    return [file for file in files if "test" not in basename(dirname(file)).casefold()]
+
+
+def _best_copy(files: list[str]) -> str | None:
+    """Return a file that is not preprocessed, if there is one. Kaggle's archive has an image up to three times."""
+    return min(files, key=lambda file: ("preprocessed" in file.casefold(), file), default=None)
+
+
+def _read_eyes(sheet: pd.DataFrame, eye: str) -> pd.DataFrame:
+    """Return the manifest's columns for the left or the right eyes, with each one's `row` in the sheet."""
+
     def column(name: str) -> pd.Series:
         found = find_column(sheet, [name])
         return pd.Series("", sheet.index, dtype=str) if found is None else found
@@ -93,22 +119,25 @@ def _eyes(sheet: pd.DataFrame, eye: str) -> pd.DataFrame:
     eyes = pd.DataFrame(
         {
             "image": column(f"{eye} fundus"),
-            "key": column(f"{eye} fundus").map(cells.plain),
-            "patient": cells.patients(column("id")),
+            "key": column(f"{eye} fundus").map(plain),
+            "patient": parse_patients(column("id")),
             "labels": labels,
             "status": labels.map(lambda found: OK if found else f"{UNLABELLED}: no finding among its keywords"),
             "eye": eye,
-            "age": cells.ages(column("patient age")).replace("1", ""),  # 1 stands for unknown
-            "sex": cells.sexes(column("patient sex")),
+            "age": parse_ages(column("patient age")).replace("1", ""),  # 1 stands for unknown
+            "sex": parse_sexes(column("patient sex")),
         }
     )
-    return eyes[eyes.key != ""].rename_axis("row").reset_index().set_axis(eyes.key[eyes.key != ""].to_numpy())
+    return eyes[eyes.key != ""].rename_axis("row").reset_index()
 
 
 def _check_agreement(eyes: pd.DataFrame) -> None:
+    """Stop if two rows give one photograph different patients or findings."""
     distinct = eyes.drop_duplicates(["key", "patient", "labels"])
-    if (clashes := distinct[distinct.key.duplicated(keep=False)].sort_values("key", kind="stable")).size:
-        one, other = clashes.iloc[0], clashes.iloc[1]
+    conflicts = distinct[distinct.key.duplicated(keep=False)].sort_values("key", kind="stable")
+    if len(conflicts):
+        one = conflicts.iloc[0]
+        other = conflicts.iloc[1]
         raise OcuflowError(
             f"{one.image} is patient {one.patient} with {one.labels or 'no finding'} in {one.row}, but patient "
             f"{other.patient} with {other.labels or 'no finding'} in {other.row}; correct one or remove it"

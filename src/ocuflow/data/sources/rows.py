@@ -20,39 +20,54 @@ ENCODINGS = ("utf_8", "utf_16", "cp1252")
 MAX_CHAOS = 0.8  # the default, which is for prose, rejects a column of accented words
 MAX_BYTES = 200_000_000
 MAX_CELLS = 20_000_000
+MAX_UNPACKED_BYTES = 5 * MAX_BYTES
+SHEET_EXTENT = re.compile(r'<dimension ref="\w+:(?P<column>[A-Z]+)(?P<row>\d+)"')
+
+Sheet = tuple[str, Iterator[list[str]]]  # what messages call it, and its rows
 
 
 class ColumnsNotFound(OcuflowError):
     """The file is a table, but not the one that was looked for."""
 
 
-def readings(path: Path, encodings: Sequence[str] = ENCODINGS) -> Iterator[tuple[str, Iterator[list[str]]]]:
-    """Yield the name and rows of each sheet of a workbook, or of a text file under each separator."""
+def read_sheets(path: Path, encodings: Sequence[str] = ENCODINGS) -> Iterator[Sheet]:
+    """Yield each visible sheet of a workbook, or a text file once for each separator."""
     if path.stat().st_size > MAX_BYTES:
         raise OcuflowError(f"{path}: a table may have at most {MAX_BYTES // 10**6} MB")
     if path.suffix.lower() in TEXT_SUFFIXES:
-        chaos = MAX_CHAOS if len(encodings) > 1 else math.inf  # a named encoding is believed
-        text = from_path(path, cp_isolation=list(encodings), threshold=chaos).best()
-        if text is None:
-            raise ColumnsNotFound(
-                f"{path}: expected text in {' or '.join(encodings)}; "
-                "save the table as CSV (UTF-8) or .xlsx, or name its encoding, as in --encoding gbk"
-            )
-        for separator in SEPARATORS + (" " if path.suffix.lower() == ".txt" else ""):
-            yield path.name, _text_rows(path, str(text), separator)
+        yield from _text_sheets(path, encodings)
         return
     try:
-        _check_extent(path)
-        workbook = CalamineWorkbook.from_path(path)
-        for name in (sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible):
-            sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
-            rows = sheet.to_python(skip_empty_area=False)
-            for (top, column), (bottom, _) in sheet.merged_cell_ranges:  # as a patient's cell over both eyes
-                for row in rows[top + 1 : bottom + 1]:
-                    row[column : column + 1] = rows[top][column : column + 1]
-            yield f"{path.name}, sheet {name!r}", ([_text(cell) for cell in row] for row in rows)
+        yield from _workbook_sheets(path)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise OcuflowError(f"{path}: not a readable workbook ({error})") from None
+
+
+def _text_sheets(path: Path, encodings: Sequence[str]) -> Iterator[Sheet]:
+    max_chaos = MAX_CHAOS if len(encodings) > 1 else math.inf  # a named encoding is believed
+    text = from_path(path, cp_isolation=list(encodings), threshold=max_chaos).best()
+    if text is None:
+        raise ColumnsNotFound(
+            f"{path}: expected text in {' or '.join(encodings)}; "
+            "save the table as CSV (UTF-8) or .xlsx, or name its encoding, as in --encoding gbk"
+        )
+    separators = SEPARATORS + " " if path.suffix.lower() == ".txt" else SEPARATORS
+    for separator in separators:
+        yield path.name, _text_rows(path, str(text), separator)
+
+
+def _workbook_sheets(path: Path) -> Iterator[Sheet]:
+    _check_workbook_size(path)
+    workbook = CalamineWorkbook.from_path(path)
+    for metadata in workbook.sheets_metadata:
+        if metadata.visible != SheetVisibleEnum.Visible:
+            continue
+        sheet = workbook.get_sheet_by_name(metadata.name, load_merged_cells=True)
+        rows = sheet.to_python(skip_empty_area=False)
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges:  # as a patient's cell over both eyes
+            for row in rows[top + 1 : bottom + 1]:
+                row[column : column + 1] = rows[top][column : column + 1]
+        yield f"{path.name}, sheet {metadata.name!r}", map(_as_text, rows)
 
 
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
@@ -61,25 +76,39 @@ def _text_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
         for row in reader:
             if row and row[-1].count("\n") > 1 and text.count('"') % 2:
                 raise csv.Error("the rest of the file is one cell")
-            yield [_text(cell) for cell in row]
+            yield _as_text(row)
     except csv.Error as error:
         raise OcuflowError(f"{path}, line {reader.line_num}: {error}; is a quotation mark left open?") from None
 
 
-def _text(cell: object) -> str:
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip("\ufeff\u200b").strip()
+def _as_text(row: Sequence[object]) -> list[str]:
+    """Return the cells as stripped text, with whole numbers written without decimals."""
+    cells = []
+    for cell in row:
+        if isinstance(cell, float) and cell.is_integer():
+            cell = int(cell)
+        cells.append(str(cell).strip("\ufeff\u200b").strip())
+    return cells
 
 
-def _check_extent(path: Path) -> None:
-    """A small workbook can unpack to gigabytes, and one stray cell far away makes a sheet vast."""
+def _check_workbook_size(path: Path) -> None:
+    """Refuse a workbook that unpacks to gigabytes, or in which a stray cell far away makes a sheet vast."""
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > 5 * MAX_BYTES:
-            raise OcuflowError(f"{path}: a workbook may unpack to at most {5 * MAX_BYTES // 10**6} MB")
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise OcuflowError(f"{path}: a workbook may unpack to at most {MAX_UNPACKED_BYTES // 10**6} MB")
         for member in archive.namelist():
             with archive.open(member) as file:
-                extent = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', file.read(4096))
-            if extent and int(extent[2]) * sum((c - 64) * 26**i for i, c in enumerate(extent[1][::-1])) > MAX_CELLS:
-                corner = (extent[1] + extent[2]).decode()
+                extent = SHEET_EXTENT.search(file.read(4096).decode("latin-1"))
+            if extent and int(extent["row"]) * _column_number(extent["column"]) > MAX_CELLS:
+                corner = extent["column"] + extent["row"]
                 raise OcuflowError(f"{path}: a sheet may span at most {MAX_CELLS:,} cells, but one reaches {corner}")
+
+
+def _column_number(letters: str) -> int:
+    """Return 1 for column A, 26 for Z and 27 for AA."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + ord(letter) - ord("A") + 1
+    return number

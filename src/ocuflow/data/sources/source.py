@@ -19,10 +19,21 @@ class Source:
     understood: tuple[str, ...] = ()  # how the source was read, in sentences that name no patient and no image
     doubts: tuple[str, ...] = ()  # where a task could be read in two ways; each names the option that settles it
 
+    @property
+    def labels(self) -> set[str]:
+        """Every label that the source's default tasks know."""
+        labels = set()
+        for spec in self.specs.values():
+            labels.update(spec.findings)
+            if spec.against:
+                labels.add(spec.against)
+        return labels
+
 
 def to_manifest(rows: pd.DataFrame) -> pd.DataFrame:
-    """One row per image, sorted, so that neither order nor repetition in a source changes anything."""
-    rows = rows.reindex(columns=COLUMNS).astype(object).fillna("").astype(str).replace({"status": {"": OK}})
+    """Return one row per image, sorted, so that neither order nor repetition in a source changes anything."""
+    rows = rows.reindex(columns=COLUMNS).astype(object).fillna("").astype(str)
+    rows = rows.replace({"status": {"": OK}})
     rows = rows.sort_values(COLUMNS).drop_duplicates(["image", "patient", "split", "labels", "unknown"])
     rows = leave_out(rows, rows.image.duplicated(keep=False), f"{CONFLICT}: they differ in labels, patient or split")
     return rows.drop_duplicates("image").reset_index(drop=True)

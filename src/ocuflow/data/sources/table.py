@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from posixpath import commonpath, dirname
 
 import pandas as pd
 
-from ocuflow.core import spellings as cells
 from ocuflow.core.errors import OcuflowError
+from ocuflow.core.spellings import parse_ages, parse_eyes, parse_patients, parse_sexes, parse_splits, plain
 from ocuflow.data.manifest import CONFLICT, MISSING
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.choosing import choose_labelled, find_listings, require_named_columns
@@ -21,19 +22,19 @@ from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import TABLE_SUFFIXES, named_tables
 
 READERS: dict[str, Callable[[pd.Series], pd.Series]] = {
-    "patient": cells.patients,
-    "eye": cells.eyes,
-    "age": cells.ages,
-    "sex": cells.sexes,
-    "site": lambda column: column.map(cells.plain),
-    "split": cells.splits,
+    "patient": parse_patients,
+    "eye": parse_eyes,
+    "age": parse_ages,
+    "sex": parse_sexes,
+    "site": lambda column: column.map(plain),
+    "split": parse_splits,
 }
 SHEET_SUFFIXES = tuple(suffix for suffix in TABLE_SUFFIXES if suffix != ".txt")
 EXPECTED = {"eye": "left or right", "age": "an age in years"}
 
 
 @dataclass(frozen=True)
-class Found:
+class MatchedRows:
     """A sheet's rows, by whether their images are there."""
 
     rows: pd.DataFrame  # `image` and the other roles, for the rows that name one file
@@ -47,26 +48,26 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
     """Return a row for each image that the tables of labels name, with what any table says of its patient."""
     pictures = find_pictures(root, files, layout)
     listings = find_listings(root, files, layout, pictures)
-    sides = [listing for listing in listings if not listing.labels.shape[1]]
+    side_tables = [listing for listing in listings if not listing.labels.shape[1]]
     labelled = [listing for listing in listings if listing.labels.shape[1]]
     if len({listing.file for listing in labelled}) > 1 and not layout.tables:  # a split's images may not be here
         labelled = [listing for listing in labelled if _has_images(listing, pictures)] or labelled[:1]
-    labelled = choose_labelled(root, labelled, [side for side in sides if side.rows.shape[1] > 1], layout)
+    labelled = choose_labelled(root, labelled, [side for side in side_tables if side.rows.shape[1] > 1], layout)
     are_parts = len({listing.place if layout.tables else listing.file for listing in labelled}) > 1
 
     matches = [match_files(listing, pictures, are_parts) for listing in labelled]
     _require_images(root, labelled[0], pd.concat(matches), pictures)
-    found = [_find(listing, matched, are_parts) for listing, matched in zip(labelled, matches, strict=True)]
+    found = [_read_rows(listing, matched, are_parts) for listing, matched in zip(labelled, matches, strict=True)]
     rows = pd.concat(one.rows for one in found).fillna("")
-    understood = [line for one in found for line in one.understood]
+    understood = list(chain.from_iterable(one.understood for one in found))
 
     used = list(labelled)
-    are_splits = len({split_in(side.place) for side in sides} - {""}) > 1
-    for side in sides:
-        side_found = _find(side, match_files(side, pictures, among_others=True), are_splits)
+    are_splits = len({split_in(side.place) for side in side_tables} - {""}) > 1
+    for side in side_tables:
+        side_found = _read_rows(side, match_files(side, pictures, among_others=True), are_splits)
         has_other_images = len(side_found.rows) and not side_found.rows.image.isin(rows.image).any()
         if side.may_have_labels and has_other_images and (layout.tables or labelled[0].guessed):
-            raise OcuflowError(side.spec)
+            raise OcuflowError(side.label_doubt)
         filled = _fill(rows, side_found.rows)
         if not filled.equals(rows):
             rows = filled
@@ -88,7 +89,8 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
     doubts = _role_doubts(used) + _split_doubts(labelled, rows, layout)
     present = rows.assign(**{name: labels.rows[name].to_numpy() for name in labels.rows})
     # Files that a name fits too many of belong to a copy, where the name must fit as many.
-    needed = [*(listing.file for listing in used), *layout.tables, *(file for one in found for file in one.ambiguous)]
+    ambiguous = chain.from_iterable(one.ambiguous for one in found)
+    needed = [*(listing.file for listing in used), *layout.tables, *ambiguous]
     return Source(
         root,
         to_manifest(pd.concat([present, *(one.absent for one in found)])),
@@ -106,8 +108,11 @@ def _has_images(listing: Listing, pictures: Pictures) -> bool:
 
 def _role_doubts(listings: list[Listing]) -> list[str]:
     """Return the doubts about roles for which no table has a column."""
-    doubts = {role: doubt for listing in listings for role, doubt in listing.doubts.items()}
-    stated = {role for listing in listings for role, title in listing.titles.items() if title}
+    doubts = {}
+    stated = set()
+    for listing in listings:
+        doubts |= listing.doubts
+        stated |= {role for role, title in listing.titles.items() if title}
     return [doubt for role, doubt in doubts.items() if role not in stated]
 
 
@@ -122,7 +127,7 @@ def _require_images(root: Path, first: Listing, matches: pd.DataFrame, pictures:
         raise OcuflowError(f"no row names one image: {row} names {name!r}, which fits {fitting}")
 
 
-def _find(listing: Listing, matches: pd.DataFrame, is_part: bool) -> Found:
+def _read_rows(listing: Listing, matches: pd.DataFrame, is_part: bool) -> MatchedRows:
     """Return the rows with their cells read. A table that `is_part` of several gives the split or eye in its name."""
     fitting = matches.files.map(len)
     has_labels = (listing.labels.loc[matches.row] != "").any(axis=1).to_numpy()
@@ -140,7 +145,7 @@ def _find(listing: Listing, matches: pd.DataFrame, is_part: bool) -> Found:
     understood = list(listing.understood)
     for role, expected in EXPECTED.items():
         if role in raw:
-            unread = raw.index[(raw[role].map(cells.plain) != "") & (rows[role] == "")]
+            unread = raw.index[(raw[role].map(plain) != "") & (rows[role] == "")]
             understood += _describe_rows(unread, f"Read as unknown in {listing.titles[role]}, for not being {expected}")
     if "sex" in raw:
         strange = raw.index[~rows.sex.isin(["", "female", "male"])]
@@ -151,8 +156,8 @@ def _find(listing: Listing, matches: pd.DataFrame, is_part: bool) -> Found:
         understood += _describe_rows(pd.Index(notes), "Skipped for having neither a label nor a file")
 
     statuses = pd.DataFrame({"image": absent["name"], "status": [_why_absent(files) for files in absent.files]})
-    ambiguous = [file for files in absent.files for file in files]
-    return Found(rows, listing.labels.loc[present.row], statuses, ambiguous, understood)
+    ambiguous = list(chain.from_iterable(absent.files))
+    return MatchedRows(rows, listing.labels.loc[present.row], statuses, ambiguous, understood)
 
 
 def _describe_rows(places: pd.Index, what: str) -> list[str]:
@@ -178,9 +183,9 @@ def _fill(rows: pd.DataFrame, side: pd.DataFrame) -> pd.DataFrame:
             )
         if len(stated):
             values = rows.image.map(dict(zip(stated.image, stated[role], strict=True))).fillna("")
-            rows = rows.assign(
-                **{role: rows[role].where(rows[role] != "", values.to_numpy()) if role in rows else values}
-            )
+            if role in rows:
+                values = rows[role].where(rows[role] != "", values.to_numpy())
+            rows = rows.assign(**{role: values})
     return rows
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.data.settings import Layout
-from ocuflow.data.sources.rows import ENCODINGS, MAX_CELLS, TEXT_SUFFIXES, ColumnsNotFound, readings
+from ocuflow.data.sources.rows import ENCODINGS, MAX_CELLS, TEXT_SUFFIXES, ColumnsNotFound, read_sheets
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES)
@@ -25,10 +25,12 @@ def named_tables(layout: Layout) -> list[str]:
 
 
 def column_key(name: str) -> str:
+    """Return a column's name without case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def find_column(table: pd.DataFrame, names: Sequence[str]) -> pd.Series | None:
+    """Return the column that has the first of these names to occur, in any spelling."""
     for name in names:
         matches = [i for i, column in enumerate(table.columns) if column_key(column) == column_key(name)]
         if len(matches) > 1:
@@ -41,38 +43,54 @@ def find_column(table: pd.DataFrame, names: Sequence[str]) -> pd.Series | None:
 def search_tables(
     root: Path, files: Sequence[str], wanted: Wanted, encodings: Sequence[str]
 ) -> dict[str, list[pd.DataFrame]]:
-    """The tables with the wanted columns among `files`, by file."""
-    found, failures = {}, []
-    names = [name for name in files if name.lower().endswith(TABLE_SUFFIXES)]
-    for name in [name for name in names if not name.lower().endswith(".txt")] or names:  # .txt is mostly notes
+    """Return the sheets that have the wanted columns, by their file."""
+    tables = [file for file in files if file.lower().endswith(TABLE_SUFFIXES)]
+    if not tables:
+        raise OcuflowError(f"{root}: expected a CSV or Excel table, found none")
+    spreadsheets = [file for file in tables if not file.lower().endswith(".txt")]  # .txt is mostly notes
+    found = {}
+    failures = []
+    for file in spreadsheets or tables:
         try:
-            found[name] = read_tables(root / name, wanted, encodings)
+            found[file] = read_tables(root / file, wanted, encodings)
         except ColumnsNotFound as failure:
             failures.append(failure)
     if not found:
-        raise failures[0] if failures else OcuflowError(f"{root}: expected a CSV or Excel table, found none")
+        raise failures[0]
     return found
 
 
 def read_tables(path: Path, wanted: Wanted, encodings: Sequence[str] = ENCODINGS) -> list[pd.DataFrame]:
-    """Every sheet with the wanted columns. Cells are stripped text; the index says where each row is."""
-    tables: list[pd.DataFrame] = []
-    nearest: tuple[int, int, list[str]] = (0, 0, [])
-    for place, rows in readings(path, encodings):
-        for number, header in enumerate(islice(rows, HEADER_WITHIN), 1):
-            if not (lacking := _lacking(header, wanted)):
-                tables.append(to_table(place, header, rows, number + 1))
+    """Return every sheet with the wanted columns. Cells are stripped text, and the index says where each row is."""
+    tables = []
+    other_rows = []
+    for place, rows in read_sheets(path, encodings):
+        for number, row in enumerate(islice(rows, HEADER_WITHIN), 1):
+            if not _missing_columns(row, wanted):
+                tables.append(to_table(place, row, rows, number + 1))
                 break
-            nearest = max(nearest, (len(wanted) - len(lacking), sum(map(bool, header)), header), key=lambda n: n[:2])
-        if tables and path.suffix.lower() in TEXT_SUFFIXES:
+            other_rows.append(row)
+        if tables and path.suffix.lower() in TEXT_SUFFIXES:  # the separator has been found
             break
     if not tables:
-        name, header = _lacking(nearest[2], wanted)[0], [cell[:40] for cell in nearest[2][:30] if cell]
-        raise ColumnsNotFound(f"{path}: no column {name!r}; {suggest(name, header) if header else 'the file is empty'}")
+        raise _no_header_error(path, other_rows, wanted)
     return tables
 
 
-def _lacking(header: list[str], wanted: Wanted) -> list[str]:
+def _no_header_error(path: Path, rows: list[list[str]], wanted: Wanted) -> ColumnsNotFound:
+    """Return an error that names a column which the likeliest header lacks."""
+
+    def likelihood(row: list[str]) -> tuple[int, int]:
+        return -len(_missing_columns(row, wanted)), sum(map(bool, row))
+
+    header = max(rows, key=likelihood, default=[])
+    missing = _missing_columns(header, wanted)[0]
+    names = [cell[:40] for cell in header[:30] if cell]
+    hint = suggest(missing, names) if names else "the file is empty"
+    return ColumnsNotFound(f"{path}: no column {missing!r}; {hint}")
+
+
+def _missing_columns(header: list[str], wanted: Wanted) -> list[str]:
     keys = set(map(column_key, header))
     return [names[0] for names in wanted if keys.isdisjoint(map(column_key, names))]
 

@@ -1,6 +1,7 @@
 """The tasks and runs that a new dataset starts with."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from ocuflow.data.ingestion import IngestedDataset
@@ -18,35 +19,45 @@ FEW_STEPS = 50  # in an epoch; a head then needs more epochs than its recipe has
 
 
 def default_size(ingested: IngestedDataset) -> int:
-    """No larger than the images are."""
+    """Return the modality's usual size, or the images' own if that is smaller."""
     sides = usable(ingested.manifest)[["width", "height"]].astype(int).max(axis=1)
     return min(SIZES[ingested.modality], int(sides.median()))
 
 
 def default_entries(name: str, ingested: IngestedDataset, format: str, size: int) -> dict[str, dict[str, Any]]:
-    """The entries for `tasks`, `runs`, `blends` and `shares`."""
-    new: dict[str, dict[str, Any]] = {"tasks": {}, "runs": {}, "blends": {}, "shares": {}}
+    """Return a new dataset's entries for `tasks`, `runs`, `blends` and `shares` in params.yaml."""
+    entries: dict[str, dict[str, Any]] = {"tasks": {}, "runs": {}, "blends": {}, "shares": {}}
     for number, (suffix, spec) in enumerate(sorted(ingested.source.specs.items())):
-        task = f"{name}-{'-'.join(re.findall('[a-z0-9]+', suffix))[:30] or number}" if suffix else name
-        if task in new["tasks"]:  # two columns' names begin alike
-            task = f"{task}-{number}"
-        new["tasks"][task] = {"dataset": name, "kind": spec.kind, "findings": list(spec.findings)}
+        task = _task_name(name, suffix, number, taken=entries["tasks"])
+        entries["tasks"][task] = {"dataset": name, "kind": spec.kind, "findings": list(spec.findings)}
         if spec.against:
-            new["tasks"][task]["against"] = spec.against
+            entries["tasks"][task]["against"] = spec.against
+
         if format == "odir" and suffix:  # the ODIR paper's classifiers
             run = {"model": "standard_cnn", "recipe": "standard", "image_size": min(size, STANDARD_SIZE)}
             runs = {"standard_cnn": run | {"epochs": 8, "lr": 0.0003}}
-            new["shares"][f"{task}-shared"] = {"task": task, "source": name}
+            entries["shares"][f"{task}-shared"] = {"task": task, "source": name}
         elif size <= SMALL_IMAGE:  # a stem for small images has no pretrained weights
             runs = {"pcrnet18": {"model": "pcrnet18", "recipe": "scratch", "epochs": 10, "lr": 0.002}}
         else:
             runs = _pretrained_runs(ingested, size)
-            new["blends"][f"{task}-blend"] = {"task": task, "runs": [f"{task}-{alias}" for alias in runs]}
-        new["runs"] |= {f"{task}-{alias}": {"task": task, **run} for alias, run in runs.items()}
-    return new
+            entries["blends"][f"{task}-blend"] = {"task": task, "runs": [f"{task}-{alias}" for alias in runs]}
+        for alias, run in runs.items():
+            entries["runs"][f"{task}-{alias}"] = {"task": task, **run}
+    return entries
+
+
+def _task_name(dataset: str, suffix: str, number: int, taken: Collection[str]) -> str:
+    """Return a name from the dataset's and the suffix's, with `number` where the suffix does not tell tasks apart."""
+    if not suffix:
+        return dataset
+    slug = "-".join(re.findall("[a-z0-9]+", suffix))[:30]
+    name = f"{dataset}-{slug or number}"
+    return f"{name}-{number}" if name in taken else name
 
 
 def _pretrained_runs(ingested: IngestedDataset, size: int) -> dict[str, dict[str, Any]]:
+    """Return a network to fine-tune and a head on a frozen foundation model, by the ends of their names."""
     steps = max(1, (ingested.manifest.split == "train").sum() // 32)  # in an epoch
     epochs = min(max(round(FINETUNING_STEPS / steps), 5), 15)
     pcrnet = {"model": "pcrnet18", "weights": BACKBONE, "recipe": ingested.modality, "epochs": epochs, "lr": 0.002}
@@ -54,5 +65,7 @@ def _pretrained_runs(ingested: IngestedDataset, size: int) -> dict[str, dict[str
     if size >= 2 * GROWN_FROM:
         pcrnet["start_size"] = GROWN_FROM
     options = {"field": "round" if "round" in ingested.traits else "square"}
-    foundation = {"model": "foundation", "weights": FOUNDATION, "recipe": "frozen", "options": options}
-    return {"pcrnet18": pcrnet, "dinov2": foundation | ({"epochs": 30} if steps < FEW_STEPS else {})}
+    foundation: dict[str, Any] = {"model": "foundation", "weights": FOUNDATION, "recipe": "frozen", "options": options}
+    if steps < FEW_STEPS:
+        foundation["epochs"] = 30
+    return {"pcrnet18": pcrnet, "dinov2": foundation}

@@ -1,4 +1,4 @@
-"""Reading and checking an export, aloud, as `ocuflow data check` and `ocuflow data add` both begin."""
+"""Reading and checking an export, as `ocuflow data check` and `ocuflow data add` both begin."""
 
 import tempfile
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ocuflow.data.checking import CheckResult
 
 # Among few images, chance may leave a split with one class. A new dataset then takes another seed.
-SMALL = 500
+MAX_RESEEDED_IMAGES = 500
 SEEDS = 10
 
 
@@ -39,13 +39,13 @@ class Export:
 
     @classmethod
     def at(cls, path: Path, format: Format, layout: Layout, modality: Modality | None, **limits: float | None) -> Self:
-        """`path` is the folder, or the table or archive in it."""
+        """Return the export at `path`, which is its folder, or the table or archive in that."""
         if path.is_file():
             layout = layout.model_copy(update={"file": path.name})
         given = {name: share for name, share in limits.items() if share is not None}
         return cls(path.parent if path.is_file() else path, format, layout, modality, Limits(**given))
 
-    def like(self, dataset: Dataset) -> Self:
+    def with_defaults_of(self, dataset: Dataset) -> Self:
         """Return the export with a dataset's settings wherever the user has given none. Tables may be renamed."""
         layout = dataset.layout.model_copy(update={"file": None} | self.layout.model_dump(exclude_defaults=True))
         limits = dataset.limits.model_copy(update=self.limits.model_dump(exclude_unset=True))
@@ -72,14 +72,15 @@ class Export:
             return build_manifest(source, modality, self.layout.patient_pattern, replace(identities, rule=rule), cache)
 
         ingested = split_by(identities.rule)
-        if is_new and not _splits_have_classes(ingested) and len(ingested.manifest) <= SMALL:
+        if is_new and not _splits_have_classes(ingested) and len(ingested.manifest) <= MAX_RESEEDED_IMAGES:
             reseeded = (split_by(SplitRule(seed=seed)) for seed in range(1, SEEDS))
             ingested = replace(next(filter(_splits_have_classes, reseeded), ingested), decoded=ingested.decoded)
-            if seed := ingested.identities.rule.seed:
+            seed = ingested.identities.rule.seed
+            if seed:
                 out.print(f"Split: seed {seed}, the first that puts two classes in every split of so few patients.")
-        checked = check(ingested, self.limits)
-        print_audit(checked)
-        return checked
+        result = check(ingested, self.limits)
+        print_audit(result)
+        return result
 
 
 def _splits_have_classes(ingested: IngestedDataset) -> bool:
@@ -97,11 +98,11 @@ def check_export(export: Export, manifest: str | None, report: str | None, endpo
     workspace = Workspace.find()
     identities = read_identities(workspace, "", SplitRule()) if workspace else Identities()
     with tempfile.TemporaryDirectory() as cache:
-        checked = export.check(source, identities, Path(cache), is_new=True)
+        result = export.check(source, identities, Path(cache), is_new=True)
     if manifest:
         with delivered(manifest, endpoint_url) as path:
-            write_csv(checked.ingested.manifest, path)
+            write_csv(result.ingested.manifest, path)
     if report:
         with delivered(report, endpoint_url) as path:
-            write_audit_page(checked, export.root.resolve().name, path)
-    checked.require_valid()
+            write_audit_page(result, export.root.resolve().name, path)
+    result.require_valid()

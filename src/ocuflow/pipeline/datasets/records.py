@@ -1,4 +1,4 @@
-"""Where the record of identities is kept, and reading a workspace's datasets in its light.
+"""Where the record of identities is kept, and reading a workspace's datasets with it.
 
 The validate stage writes each dataset's part for DVC to version and carry to workers. A second copy in the cache takes
 what `data add` has seen, and outlasts the checkout of an older commit.
@@ -36,8 +36,9 @@ def read_identities(workspace: Workspace, name: str, rule: SplitRule) -> Identit
     versioned = workspace.identities(name)
     paths = [*sorted(versioned.parent.glob("*.parquet")), *sorted(_cached(workspace, name).parent.glob("*.parquet"))]
     tables = [pd.read_parquet(path) for path in paths]
-    if not versioned.exists() and (content := _last_version(workspace, versioned)):
-        tables.append(pd.read_parquet(io.BytesIO(content)))
+    deleted_by_dvc = None if versioned.exists() else _last_version(workspace, versioned)
+    if deleted_by_dvc:
+        tables.append(pd.read_parquet(io.BytesIO(deleted_by_dvc)))
     identities = Identities(name, rule, union(tables))
     return _with_last_manifest(workspace, identities) if identities.own_rows.empty else identities
 

@@ -18,7 +18,7 @@ def run(workspace: Workspace, name: str) -> None:
     dataset = workspace.config.datasets[name]
     folder = workspace.dataset(name)
     intake = read_dataset(workspace, name)
-    checked = check(intake, dataset.limits)
+    checked = check(intake, dataset.limits, f"datasets.{name}.limits")
     print_audit(checked)
     write_audit_page(checked, name, folder / "audit.html")
     write_csv(intake.manifest[intake.manifest.status != OK], folder / "left_out.csv")
