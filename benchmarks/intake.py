@@ -14,7 +14,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from turns import seconds, show
+from timing import seconds, show
 
 from ocuflow.data.sample import draw_eye
 from ocuflow.pipeline.stages import preprocess, validate

@@ -21,7 +21,7 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 from stock import Pictures, loader
-from turns import Work, command, ocuflow, photographs, show, take_turns
+from timing import Work, command, ocuflow, photographs, show, take_turns
 
 from ocuflow import load
 from ocuflow.core.parallel import parallel_map

@@ -19,41 +19,56 @@ from ocuflow.core.parallel import CORES
 from ocuflow.models import restore_model
 from ocuflow.models.inputs import MEAN, STD
 
-BATCH = 32
+BATCH_SIZE = 32
 
 
-class Pictures(Dataset):
+class StockDataset(Dataset):
+    """Gives each image, from a file or an array, as a normalised tensor with its index."""
+
     def __init__(self, images: Sequence[Path] | np.ndarray, size: int, *augment: Callable) -> None:
-        steps = transforms.Resize((size, size)), *augment, transforms.ToTensor(), transforms.Normalize(MEAN, STD)
-        self.images, self.transform = images, transforms.Compose(steps)
+        self.images = images
+        self.transform = transforms.Compose(
+            [transforms.Resize((size, size)), *augment, transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+        )
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        image = self.images[index]
-        return self.transform((Image.open if isinstance(image, Path) else Image.fromarray)(image).convert("RGB")), index
+        source = self.images[index]
+        image = Image.open(source) if isinstance(source, Path) else Image.fromarray(source)
+        return self.transform(image.convert("RGB")), index
 
 
-def loader(pictures: Pictures, batch: int = BATCH) -> DataLoader:
-    gpu = torch.cuda.is_available()
-    return DataLoader(pictures, batch, num_workers=min(CORES, 8), persistent_workers=True, pin_memory=gpu)
+def create_loader(dataset: StockDataset, batch_size: int = BATCH_SIZE) -> DataLoader:
+    on_gpu = torch.cuda.is_available()
+    return DataLoader(dataset, batch_size, num_workers=min(CORES, 8), persistent_workers=True, pin_memory=on_gpu)
 
 
 def predict(package: Path, folder: Path, out: Path, heatmaps: Path | None = None) -> None:
-    card, paths = json.loads((package / "model.json").read_text()), sorted(folder.iterdir())
-    outputs, size = max(2, len(card["question"]["findings"])), card["image_size"]
-    network = restore_model(card["architecture"], outputs, size, card["options"], package / "weights.safetensors")
-    explain = _explainer(network, heatmaps) if heatmaps else None
+    card = json.loads((package / "model.json").read_text())
+    size = card["image_size"]
+    num_classes = max(2, len(card["question"]["findings"]))
+    network = restore_model(card["architecture"], num_classes, size, card["options"], package / "weights.safetensors")
+    explain = _create_explainer(network, heatmaps) if heatmaps else None
+    paths = sorted(folder.iterdir())
     with out.open("w") as file:
-        for images, rows in loader(Pictures(paths, size)):
-            with torch.set_grad_enabled(bool(explain)):
-                logits = explain(images, rows) if explain else network(images)
-            csv.writer(file).writerows([paths[row], *p] for row, p in zip(rows, logits.sigmoid().tolist(), strict=True))
+        writer = csv.writer(file)
+        for images, rows in create_loader(StockDataset(paths, size)):
+            if explain:
+                logits = explain(images, rows)
+            else:
+                with torch.no_grad():
+                    logits = network(images)
+            for row, probabilities in zip(rows, logits.sigmoid().tolist(), strict=True):
+                writer.writerow([paths[row], *probabilities])
 
 
-def _explainer(network: torch.nn.Module, folder: Path) -> Callable:
-    """One heatmap an image, for its likeliest finding. ocuflow draws one for every finding."""
+def _create_explainer(network: torch.nn.Module, folder: Path) -> Callable:
+    """Return a function that writes one heatmap an image, for its likeliest finding, and returns the logits.
+
+    ocuflow draws one for every finding.
+    """
     from pytorch_grad_cam import GradCAM
     from pytorch_grad_cam.utils.image import show_cam_on_image
 
@@ -61,9 +76,9 @@ def _explainer(network: torch.nn.Module, folder: Path) -> Callable:
     folder.mkdir(exist_ok=True)
 
     def explain(images: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        for image, heat, row in zip(images, cam(images, targets=None), rows, strict=True):
+        for image, heatmap, row in zip(images, cam(images, targets=None), rows, strict=True):
             picture = (image.permute(1, 2, 0).numpy() * STD + MEAN).clip(0, 1)
-            Image.fromarray(show_cam_on_image(picture, heat, use_rgb=True)).save(folder / f"{row}.jpg")
+            Image.fromarray(show_cam_on_image(picture, heatmap, use_rgb=True)).save(folder / f"{row}.jpg")
         return cam.outputs.detach()
 
     return explain

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from turns import command, ocuflow, photographs, show, take_turns
+from timing import command, ocuflow, photographs, show, take_turns
 
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
 from ocuflow.evaluation.bootstrap import intervals

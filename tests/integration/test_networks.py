@@ -7,14 +7,12 @@ import onnxruntime
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import BINARY, fundus, ocuflow, run_stages
+from support import BINARY, REPOSITORY, fundus, ocuflow, run_stages, shell
 
 from ocuflow.core.storage import read_json
 from ocuflow.explain.cams import heatmaps
-from ocuflow.inference.network import Network
 from ocuflow.inference.preprocessing import resize
 from ocuflow.models import CLASSICAL, MODELS, create_model, restore_model
-from ocuflow.models.attention import ATTENTION
 from ocuflow.packaging.graphs import export_onnx
 from ocuflow.pipeline.workspace.params import editing
 from ocuflow.training.batches import ImageDataset
@@ -25,9 +23,8 @@ from ocuflow.training.trainer import predict_logits
 
 SIZE = 66
 TARGETS = np.int8([[0], [1], [0], [1]])
-PIXELS = np.stack([resize(fundus(i, *["exudates"] * (i % 2)), SIZE) for i in range(4)])
-# Shallow forms of the deep ones, whose export time goes by their number of layers. ResNet34 has ResNet18's blocks,
-# and PCRNet's default form is exported in test_packaging.
+PIXELS = np.stack([resize(fundus(row, "exudates") if row % 2 else fundus(row), SIZE) for row in range(4)])
+# Shallow forms of timm's deep networks, whose export time goes by their number of layers.
 SMALLER = {
     "vit_small_patch16_224": {"depth": 2},
     "swin_tiny_patch4_window7_224": {"depths": (2, 2), "num_heads": (3, 6)},
@@ -36,15 +33,14 @@ SMALLER = {
     "foundation": {"blocks": 1, "field": "round"},
     "vgg16": {"mlp_ratio": 0.25},
 }
-CASES = [
-    (name, SMALLER.get(name, {})) for name in MODELS if "34" not in name and "+" not in name and name != "pcrnet18"
-]
-CASES += [
-    ("pcrnet18", {"theta": None, "context": "both", "conv": 3, "se": True, "gate": "softmax", "norm": "position"})
-]
+# Each attention block is tested in ResNet18, whose blocks ResNet34 only repeats.
+CASES = [pytest.param(name, SMALLER.get(name, {}), id=name) for name in MODELS if not name.startswith("resnet34+")]
+VARIANT = {"theta": None, "context": "both", "conv": 3, "se": True, "gate": "softmax", "norm": "position"}
+CASES.append(pytest.param("pcrnet18", VARIANT, id="pcrnet18-variant"))
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-class Forgetful:
+class NoCheckpoint:
     def save(self, state):
         pass
 
@@ -52,49 +48,54 @@ class Forgetful:
         return None
 
 
-@pytest.mark.parametrize(("name", "options"), CASES, ids=[name for name, _ in CASES])
+@pytest.mark.parametrize(("name", "options"), CASES)
 def test_a_step_a_package_and_a_heatmap(tmp_path, name, options):
     torch.manual_seed(0)
-    size = 64 if "patch" in name or name in ("resmlp_12_224", "mixer_s16_224", "pvt_v2_b1") else SIZE
-    network, examples = create_model(name, 2, size, **options), ImageDataset(PIXELS, TARGETS, size)
-    before = {key: value.clone() for key, value in network.state_dict().items()}
+    has_patches = "patch" in name or name in ("resmlp_12_224", "mixer_s16_224", "pvt_v2_b1")
+    size = 64 if has_patches else SIZE
+    network = create_model(name, 2, size, **options)
+    dataset = ImageDataset(PIXELS, TARGETS, size)
+    before = copy.deepcopy(network.state_dict())
     recipe = Recipe(epochs=1, batch_size=2, lr=1e-4, schedule="constant", device="cpu")
-    fit(network, BINARY, examples, examples, recipe, lambda logits: 0.0, Forgetful())
-    assert any(not torch.equal(value, network.state_dict()[key]) for key, value in before.items())
+    fit(network, BINARY, dataset, dataset, recipe, lambda logits: 0.0, NoCheckpoint())
+    changed = {key for key, value in before.items() if not torch.equal(value, network.state_dict()[key])}
+    assert changed
+    if "+" in name or name.startswith("pcrnet"):
+        assert changed & {key for key, _ in network.named_parameters() if ".se." in key}
 
     save_file({key: value.contiguous() for key, value in network.state_dict().items()}, tmp_path / "weights")
-    expected = predict_logits(network, examples, choose_hardware("cpu", "fp32"))
-    network, pixels = (
-        restore_model(name, 2, size, options, tmp_path / "weights"),
-        np.stack([examples.pixels(i) for i in range(3)]),
-    )
+    expected = predict_logits(network, dataset, choose_hardware("cpu", "fp32"))
+    network = restore_model(name, 2, size, options, tmp_path / "weights")
+    pixels = np.stack([dataset.pixels(row) for row in range(3)])
     maps = heatmaps(network, np.array([[-1.0], [1.0]]), pixels, "hirescam")
     assert maps.shape[:2] == (3, 1)
     assert maps.shape[2] == maps.shape[3] > 1
     assert np.isfinite(maps).all()
-    opposite = heatmaps(network, np.array([[-1.0, 1.0], [1.0, -1.0]]), pixels, "hirescam")
-    assert opposite.any() == (name != "random_forest")  # a forest has no gradient
+    both_signs = heatmaps(network, np.array([[-1.0, 1.0], [1.0, -1.0]]), pixels, "hirescam")
+    assert both_signs.any() == (name != "random_forest")  # a forest has no gradient
 
     export_onnx(network, size, tmp_path / "network.onnx")
-    found, *_ = onnxruntime.InferenceSession(tmp_path / "network.onnx").run(None, {"pixels": pixels})
-    assert np.allclose(found, expected[:3], atol=1e-3)
-    for path in tmp_path.iterdir():
+    logits, *_ = onnxruntime.InferenceSession(tmp_path / "network.onnx").run(None, {"pixels": pixels})
+    assert np.allclose(logits, expected[:3], atol=1e-3)
+    for path in tmp_path.iterdir():  # together they would take gigabytes
         path.unlink()
 
 
-def test_every_attention_block_trains_and_exports(tmp_path):
-    """In one small network, since a ResNet around each would only repeat the case above."""
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [("cpu", "fp32"), pytest.param("cuda", "auto", marks=cuda), pytest.param("cuda", "fp16", marks=cuda)],
+)
+def test_pcrnet_learns_and_agrees_with_the_cpu(device, precision):
     torch.manual_seed(0)
-    blocks = [make(64, 12) for make in ATTENTION.values()]
-    head = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(64, 2)
-    network = torch.nn.Sequential(torch.nn.Conv2d(3, 64, 4, 4), *blocks, *head)
-    examples, before = ImageDataset(PIXELS, TARGETS, 48), [copy.deepcopy(list(block.parameters())) for block in blocks]
-    recipe = Recipe(epochs=1, batch_size=2, schedule="constant", device="cpu")
-    fit(network, BINARY, examples, examples, recipe, lambda logits: 0.0, Forgetful())
-    assert not any(all(map(torch.equal, old, block.parameters())) for old, block in zip(before, blocks, strict=True))
-    expected = predict_logits(network, examples, choose_hardware("cpu", "fp32"))
-    export_onnx(network, 48, tmp_path / "network.onnx")
-    assert np.allclose(Network(tmp_path / "network.onnx")(PIXELS[1])[0], expected[1], atol=1e-4)
+    network = create_model("pcrnet18", 2, 32)
+    images = [fundus(row, "exudates") if row % 2 else fundus(row) for row in range(40)]
+    dataset = ImageDataset(images, np.tile(TARGETS, (10, 1)), 32)
+    recipe = Recipe(epochs=3, batch_size=8, device=device, precision=precision)
+    history = fit(network, BINARY, dataset, dataset, recipe, lambda logits: 0.0, NoCheckpoint())
+    assert history[-1]["train_loss"] < history[0]["train_loss"]
+    on_device = predict_logits(network, dataset, choose_hardware(device, "fp32"))
+    on_cpu = predict_logits(network, dataset, choose_hardware("cpu", "fp32"))
+    assert np.allclose(on_device, on_cpu, atol=1e-3)
 
 
 @pytest.mark.xdist_group("trained")
@@ -126,7 +127,20 @@ def test_a_users_own_network_and_a_classical_learner_compete_like_any_other(work
 
 def test_the_list_of_models():
     listed = ocuflow("models", "pcrnet34", "resnet34+cbam", "alexnet", *CLASSICAL, "--image-size", 28).out
-    assert all(
-        text in " ".join(listed.split())
-        for text in ("pcrnet34 21,286,032 0.93", "alexnet images too small", "svm by its data")
-    )
+    listed = " ".join(listed.split())
+    assert "pcrnet34 21,286,032 0.93" in listed
+    assert "alexnet images too small" in listed
+    assert "svm by its data" in listed
+
+
+def test_the_training_benchmark_needs_only_the_training_core():
+    absent = "dvc", "mlflow", "prefect", "great_expectations", "onnx", "onnxruntime", "python_calamine", "jinja2"
+    statements = [
+        f"import sys; sys.modules.update(dict.fromkeys({absent}))",
+        "import timing, training",
+        "timing.draw_photograph(0, (64, 64))",
+        "print(training.ocuflow_epoch('standard_cnn', 28, 64, None)())",
+    ]
+    code = "; ".join(statements)
+    loss = shell(f'python -c "{code}"', REPOSITORY / "benchmarks").out
+    assert 0 < float(loss) < 2

@@ -7,11 +7,13 @@ from ocuflow.core.task_spec import TaskSpec
 from ocuflow.training.losses import Loss
 
 SAMPLED = torch.eye(3, dtype=torch.int8)[[0] * 16 + [1, 1, 2]]  # 16 : 2 : 1
-PLAIN, BALANCED = -log(1 / 6), -log(16 / (16 + 4 + 3))  # for the first class, with logits log 1, log 2 and log 3
+# For the first class, with logits log 1, log 2 and log 3.
+PLAIN = -log(1 / 6)
+BALANCED = -log(16 / (16 + 4 + 3))
 
 
 @pytest.mark.parametrize(
-    ("name", "mix", "expected"),
+    ("name", "balanced_weight", "expected"),
     [
         ("cross_entropy", 0.5, PLAIN),
         ("balanced_softmax", 0.5, BALANCED),
@@ -22,8 +24,8 @@ PLAIN, BALANCED = -log(1 / 6), -log(16 / (16 + 4 + 3))  # for the first class, w
         ("ldam", 0.5, -log(exp(-0.25) / (exp(-0.25) + 5))),  # a margin of 0.5 / 16 ** 0.25
     ],
 )
-def test_multiclass_by_hand(name, mix, expected):
-    loss = Loss(TaskSpec("multiclass", ("a", "b", "c")), SAMPLED, name, mix)
+def test_multiclass_by_hand(name, balanced_weight, expected):
+    loss = Loss(TaskSpec("multiclass", ("a", "b", "c")), SAMPLED, name, balanced_weight)
     assert loss(torch.tensor([[1.0, 2, 3]]).log(), SAMPLED[:1]).item() == pytest.approx(expected)
 
 

@@ -17,7 +17,7 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.models import CLASSICAL, create_model
 from ocuflow.models.attention import ATTENTION, RIR
 from ocuflow.models.cost import count_parameters_and_macs
-from ocuflow.models.pcr import EPGA, PRM, PCRUnit, Variant, context, expert_prior, percentile
+from ocuflow.models.pcr import EPGA, PRM, PCRUnit, Variant, expert_prior, percentile, pool_channels
 from ocuflow.models.pretrained import create_pretrained, load_pretrained, weights_file
 
 
@@ -50,7 +50,7 @@ def test_prm_by_hand():
     prm.pathology.data = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
     x = torch.tensor([[[[0.0, 2], [4, 6]], [[2, 4], [6, 8]]]])  # channel means 1, 3, 5, 7: mean 4, variance 5
     expected = torch.tensor([-3.0, -2, 3, 12]) / math.sqrt(5)
-    assert torch.allclose(prm(context(x, "mean")).flatten(), expected, atol=1e-4)
+    assert torch.allclose(prm(pool_channels(x, "mean")).flatten(), expected, atol=1e-4)
 
 
 def test_epga_by_hand():
@@ -92,7 +92,7 @@ def test_each_variant_by_hand(options, gates):
 
 
 @pytest.mark.parametrize(
-    ("options", "more"),
+    ("options", "added"),
     [
         ({"stages": [4]}, 2 * (2 * 16 + 2)),
         ({"stages": [4], "conv": 5}, 2 * (2 * 16 + 2 + 25)),
@@ -100,8 +100,8 @@ def test_each_variant_by_hand(options, gates):
         ({"stages": [4], "se": True}, 2 * (2 * 16 + 2 + 2 * 512 * 32 + 512 + 32)),
     ],
 )
-def test_what_each_variant_adds_to_resnet18(options, more):
-    assert count_parameters_and_macs(create_model("pcrnet18", 4, 28, **options), 28)[0] == 11_170_884 + more
+def test_what_each_variant_adds_to_resnet18(options, added):
+    assert count_parameters_and_macs(create_model("pcrnet18", 4, 28, **options), 28)[0] == 11_170_884 + added
 
 
 @pytest.mark.parametrize(
@@ -127,21 +127,22 @@ def test_rirs_bands_compete_for_each_channel():
     assert torch.equal(weights[:, :, 0], weights[:, :, 1])
 
 
+def logistic_logits(x, y, new):
+    return LogisticRegression(C=0.05).fit(x, y).decision_function(new)
+
+
+def svm_logits(x, y, new):
+    return SVC(gamma=1 / x.shape[1], class_weight="balanced").fit(x, y).decision_function(new)
+
+
+def forest_logits(x, y, new):
+    probabilities = RandomForestClassifier(max_depth=10, random_state=0).fit(x, y).predict_proba(new)[:, 1]
+    return logit(0.005 + 0.99 * probabilities)
+
+
 @pytest.mark.parametrize(
     ("name", "reference"),
-    [
-        ("logistic_regression", lambda x, y: LogisticRegression(C=0.05).fit(x, y).decision_function),
-        ("svm", lambda x, y: SVC(gamma=1 / x.shape[1], class_weight="balanced").fit(x, y).decision_function),
-        (
-            "random_forest",
-            lambda x, y: (
-                lambda new: logit(
-                    0.005
-                    + 0.99 * RandomForestClassifier(max_depth=10, random_state=0).fit(x, y).predict_proba(new)[:, 1]
-                )
-            ),
-        ),
-    ],
+    [("logistic_regression", logistic_logits), ("svm", svm_logits), ("random_forest", forest_logits)],
 )
 def test_classical_learners_compute_what_scikit_learn_does(name, reference):
     torch.manual_seed(0)
@@ -150,7 +151,7 @@ def test_classical_learners_compute_what_scikit_learn_does(name, reference):
     y = (x[:, 0] + rng.normal(size=80) > 0).astype(int)
     scorer = CLASSICAL[name]()
     scorer.fit(x, y)
-    assert np.allclose(scorer(torch.from_numpy(new)), reference(x, y)(new), atol=1e-3)
+    assert np.allclose(scorer(torch.from_numpy(new)), reference(x, y, new), atol=1e-3)
 
 
 def test_any_timm_model_takes_its_weights_at_another_size(tmp_path):
@@ -217,3 +218,10 @@ def test_mistakes_are_explained(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(OcuflowError, match=r"Download https://huggingface\.co/timm/absent/resolve"):
         weights_file("absent")
+
+
+@pytest.mark.parametrize("size", [22, 28, 29, 64])
+def test_standard_cnn_trains_on_all_that_reaches_its_logits(size):
+    network = create_model("standard_cnn", 2, size, dropout=0)
+    x = torch.randn(3, 3, size, size)
+    assert torch.allclose(network.train()(x), network.eval()(x), atol=1e-6)

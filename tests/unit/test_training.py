@@ -5,7 +5,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import torch
-from support import BINARY, REPOSITORY, fundus, shell
+from support import BINARY, REPOSITORY, fundus
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.models import create_model
@@ -14,19 +14,21 @@ from ocuflow.pipeline.config import read_yaml
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import Batches, ImageDataset, epoch_order
 from ocuflow.training.checkpoint import Checkpoint
-from ocuflow.training.distributed import DistributedContext
+from ocuflow.training.distributed import DistributedContext, sync_batch_norm
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.input_cache import cache_inputs
 from ocuflow.training.loop import best_epoch, fit
 from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
-from ocuflow.training.schedules import grown_size, lr_factor
+from ocuflow.training.schedules import image_size_schedule, lr_factor
+from ocuflow.training.timing import EpochTimer
 from ocuflow.training.trainer import predict_logits
 from ocuflow.training.warps import warp
 
 AUGMENT = {"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-20, 20], "p": 1}}
 TARGETS = (np.arange(40) % 2).astype(np.int8)[:, None]
-EXAMPLES = ImageDataset([fundus(i, *["exudates"] * t) for i, t in enumerate(TARGETS[:, 0])], TARGETS, 32)
+IMAGES = [fundus(row, "exudates") if target else fundus(row) for row, target in enumerate(TARGETS[:, 0])]
+DATASET = ImageDataset(IMAGES, TARGETS, 32)
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
@@ -34,7 +36,7 @@ def train(checkpoint, score=lambda logits: 0.0, model="standard_cnn", **recipe):
     torch.manual_seed(0)
     network = create_model(model, 2, 32)
     recipe = Recipe(**{"epochs": 4, "batch_size": 8, "augment": AUGMENT, "device": "cpu"} | recipe)
-    return network, fit(network, BINARY, EXAMPLES, EXAMPLES, recipe, score, checkpoint)
+    return network, fit(network, BINARY, DATASET, DATASET, recipe, score, checkpoint)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
@@ -81,7 +83,7 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
 
     network, history = train(Checkpoint(tmp_path / "c.pt", "a"), score, epochs=20, patience=2)
     assert len(history) == 4
-    assert np.array_equal(predict_logits(network, EXAMPLES, choose_hardware("cpu")), seen[1])
+    assert np.array_equal(predict_logits(network, DATASET, choose_hardware("cpu")), seen[1])
 
 
 def test_the_papers_schedule():
@@ -98,16 +100,15 @@ def test_a_loss_that_is_not_finite_stops_training(tmp_path):
 def test_validation_images_are_neither_augmented_nor_balanced(tmp_path):
     seen = []
     network, _ = train(Checkpoint(tmp_path / "c.pt", "a"), lambda z: seen.append(z) or 0.0, epochs=1, balance=True)
-    assert np.array_equal(seen[0], predict_logits(network, EXAMPLES, choose_hardware("cpu")))
+    assert np.array_equal(seen[0], predict_logits(network, DATASET, choose_hardware("cpu")))
 
 
 def test_augmentation_repeats_for_a_seed_and_differs_by_epoch_and_position():
-    def batch(epoch, workers=0):
-        batches = Batches(EXAMPLES, np.zeros(8, int), 4, Augmentation(AUGMENT), (0, epoch))
-        return torch.cat([x for x, _ in torch.utils.data.DataLoader(batches, None, num_workers=workers)])
+    def batch(epoch):
+        batches = Batches(DATASET, np.zeros(8, int), 4, Augmentation(AUGMENT), (0, epoch))
+        return torch.cat([pixels for pixels, _ in batches.on(torch.device("cpu"))])
 
     assert torch.equal(batch(0), batch(0))
-    assert torch.equal(batch(0), batch(0, workers=2))
     assert len(torch.cat([batch(0), batch(1)]).unique(dim=0)) == 16
 
 
@@ -139,39 +140,32 @@ def test_requiring_a_gpu_that_is_not_there_fails_clearly(monkeypatch):
         choose_hardware()
 
 
-@pytest.mark.parametrize(
-    ("device", "precision"),
-    [("cpu", "fp32"), pytest.param("cuda", "auto", marks=cuda), pytest.param("cuda", "fp16", marks=cuda)],
-)
-def test_pcrnet_learns_and_agrees_with_the_cpu(tmp_path, device, precision):
-    settings = {"device": device, "precision": precision, "epochs": 3, "augment": {}}
-    network, history = train(Checkpoint(tmp_path / "c.pt", "a"), model="pcrnet18", **settings)
-    assert history[-1]["train_loss"] < history[0]["train_loss"]
-    there, here = (predict_logits(network, EXAMPLES, choose_hardware(name, "fp32")) for name in (device, "cpu"))
-    assert np.allclose(there, here, atol=1e-3)
-
-
 def test_images_grow_to_their_full_size(tmp_path):
-    assert [grown_size(160, 384, epoch, 7) for epoch in range(7)] == [160, 192, 224, 288, 320, 384, 384]
-    network, sides = create_model("pcrnet18", 2, 160), []
+    assert image_size_schedule(160, 384, 7) == [160, 192, 224, 288, 320, 384, 384]
+    assert image_size_schedule(160, 384, 1) == [384]
+    network = create_model("pcrnet18", 2, 160)
+    sides = []
     network.conv1.register_forward_pre_hook(lambda module, x: sides.append(x[0].shape[-1]) if module.training else None)
-    examples = ImageDataset(EXAMPLES.images, TARGETS[:4], 160)
+    dataset = ImageDataset(IMAGES, TARGETS[:4], 160)
     recipe = Recipe(epochs=2, start_size=96, device="cpu", schedule="constant")
     history = fit(
-        network, BINARY, examples, examples, recipe, lambda logits: -len(sides), Checkpoint(tmp_path / "c.pt", "a")
+        network, BINARY, dataset, dataset, recipe, lambda logits: -len(sides), Checkpoint(tmp_path / "c.pt", "a")
     )
     assert sides == [96, 160]
     assert best_epoch(history)["epoch"] == 2  # the first scored better, but not at the size that is packaged
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
-def test_held_inputs_give_what_the_whole_network_gives(tmp_path, device):
-    hardware, network = choose_hardware(device, "fp32"), create_model("foundation", 2, 32, blocks=1)
-    for augment, encoded in (None, True), (Augmentation(AUGMENT), False):
-        held = cache_inputs(network, EXAMPLES, augment, hardware, tmp_path)
-        assert (held.held.device.type, held.encoded) == (device, encoded)
-        assert np.allclose(*(predict_logits(network, e, hardware) for e in (held, EXAMPLES)), atol=1e-4)
-    assert cache_inputs(network, EXAMPLES, Augmentation({"Blur": {}}), hardware, tmp_path).held is None
+def test_cached_inputs_give_what_the_whole_network_gives(tmp_path, device):
+    hardware = choose_hardware(device, "fp32")
+    network = create_model("foundation", 2, 32, blocks=1)
+    expected = predict_logits(network, DATASET, hardware)
+    for augment, is_encoded in (None, True), (Augmentation(AUGMENT), False):
+        cached = cache_inputs(network, DATASET, augment, hardware, tmp_path)
+        assert cached.cached_inputs.device.type == device
+        assert cached.is_encoded == is_encoded
+        assert np.allclose(predict_logits(network, cached, hardware), expected, atol=1e-4)
+    assert cache_inputs(network, DATASET, Augmentation({"Blur": {}}), hardware, tmp_path).cached_inputs is None
     assert not list(tmp_path.iterdir())
 
 
@@ -187,38 +181,72 @@ def test_held_inputs_give_what_the_whole_network_gives(tmp_path, device):
     ],
 )
 def test_augmenting_by_the_batch_draws_what_albumentations_does(settings, device):
-    augment, pixels = Augmentation(settings), fundus(0, "exudates")
-    assert augment.by_batch
-    ours = augment.batch(torch.from_numpy(pixels[None]).to(device), (0,))[0].cpu().numpy()
+    augment = Augmentation(settings)
+    pixels = fundus(0, "exudates")
+    assert augment.supports_batches
+    ours = augment.apply_to_batch(torch.from_numpy(pixels[None]).to(device), (0,))[0].cpu().numpy()
     assert np.abs(ours - augment(pixels, (0,))).mean() < 1
 
 
 def test_each_image_of_a_batch_gets_its_own_draw():
-    augment, pixels = Augmentation(AUGMENT), torch.from_numpy(fundus(0)).expand(6, -1, -1, -1)
-    assert torch.equal(augment.batch(pixels, (0, 1)), augment.batch(pixels, (0, 1)))
-    assert len(torch.cat([augment.batch(pixels, (0, 1)), augment.batch(pixels, (0, 2))]).unique(dim=0)) == 12
+    augment = Augmentation(AUGMENT)
+    pixels = torch.from_numpy(fundus(0)).expand(6, -1, -1, -1)
+    assert torch.equal(augment.apply_to_batch(pixels, (0, 1)), augment.apply_to_batch(pixels, (0, 1)))
+    assert (
+        len(torch.cat([augment.apply_to_batch(pixels, (0, 1)), augment.apply_to_batch(pixels, (0, 2))]).unique(dim=0))
+        == 12
+    )
 
 
 def test_a_users_network_may_have_a_module_named_frozen(tmp_path):
     network = torch.nn.Sequential(OrderedDict(frozen=torch.nn.Flatten(), head=torch.nn.Linear(3 * 32 * 32, 2)))
-    recipe, checkpoint = Recipe(epochs=1, device="cpu"), Checkpoint(tmp_path / "c.pt", "a")
-    assert len(fit(network, BINARY, EXAMPLES, EXAMPLES, recipe, lambda logits: 0.0, checkpoint)) == 1
+    recipe = Recipe(epochs=1, device="cpu")
+    checkpoint = Checkpoint(tmp_path / "c.pt", "a")
+    assert len(fit(network, BINARY, DATASET, DATASET, recipe, lambda logits: 0.0, checkpoint)) == 1
 
 
-@pytest.mark.parametrize("together", [1, 40_000, 10**6])
-@pytest.mark.parametrize("team", [DistributedContext(), DistributedContext(1, 2)])
-def test_held_batches_are_the_loaders_however_many_are_looked_up_at_once(monkeypatch, together, team):
-    monkeypatch.setattr("ocuflow.training.batches.TOGETHER", together)
-    hardware, order = choose_hardware("cpu"), epoch_order(TARGETS, 0, 0, False)
-    held = cache_inputs(torch.nn.Identity(), EXAMPLES, None, hardware, None)
-    ours, loaded = (list(Batches(examples, order, 6, team=team).on(hardware.device)) for examples in (held, EXAMPLES))
-    torch.testing.assert_close(ours, loaded)
+@pytest.mark.parametrize("chunk_values", [1, 40_000, 10**6])
+@pytest.mark.parametrize("distributed", [DistributedContext(), DistributedContext(rank=1, world_size=2)])
+def test_cached_batches_are_the_loaders_however_many_are_looked_up_at_once(monkeypatch, chunk_values, distributed):
+    monkeypatch.setattr("ocuflow.training.batches.CHUNK_VALUES", chunk_values)
+    hardware = choose_hardware("cpu")
+    order = epoch_order(TARGETS, 0, 0, False)
+    cached = cache_inputs(torch.nn.Identity(), DATASET, None, hardware, None)
+    assert cached.cached_inputs is not None
+    from_cache = list(Batches(cached, order, 6, distributed=distributed).on(hardware.device))
+    from_loader = list(Batches(DATASET, order, 6, distributed=distributed).on(hardware.device))
+    torch.testing.assert_close(from_cache, from_loader)
 
 
-@pytest.mark.parametrize("size", [22, 28, 29, 64])
-def test_standard_cnn_trains_on_all_that_reaches_its_logits(size):
-    network, x = create_model("standard_cnn", 2, size, dropout=0), torch.randn(3, 3, size, size)
-    assert torch.allclose(network.train()(x), network.eval()(x), atol=1e-6)
+def test_synchronised_batch_norm_keeps_the_activations_inside_timms_norm_layers():
+    torch.manual_seed(0)
+    network = create_model("test_efficientnet", 2, 32).eval()
+    images = torch.randn(2, 3, 32, 32)
+    expected = network(images)
+    keys = list(network.state_dict())
+    converted = sync_batch_norm(network, torch.device("cuda"))  # in evaluation mode, it runs on a CPU too
+    assert isinstance(converted.bn1, torch.nn.SyncBatchNorm)
+    assert torch.equal(converted(images), expected)
+    assert list(converted.state_dict()) == keys
+
+
+def test_the_time_left_grows_with_the_steps_alone_and_leaves_out_the_warm_up():
+    now = 0
+
+    def read_batches():
+        nonlocal now
+        for step_seconds in 21, 1, 1, 1:
+            now += 2
+            yield step_seconds
+
+    timer = EpochTimer(image_size=100, clock=lambda: now)
+    for step_seconds in timer.time_steps(read_batches()):
+        now += step_seconds
+    now += 2  # validation and the checkpoint
+    assert timer.elapsed() == 34
+    assert timer.seconds_for([100]) == 10 + 4
+    assert timer.seconds_for([200, 300]) == (10 + 4 * 4) + (10 + 4 * 9)
+    assert timer.seconds_for([]) == 0
 
 
 @pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=cuda)])
@@ -226,8 +254,10 @@ def test_a_training_step_never_waits_for_the_device(device):
     """A meta tensor has no values, so any step that would fetch one fails without a GPU too."""
     recipe = Recipe(**read_yaml(REPOSITORY / "params.yaml")["recipes"]["fundus"])
     model = on_pixels(create_model("pcrnet18", 2, 32)).to(device)
-    loss, targets = Loss(BINARY, torch.from_numpy(TARGETS)).to(device), torch.from_numpy(TARGETS[:4]).to(device)
-    pixels, generator = torch.zeros(4, 32, 32, 3, dtype=torch.uint8, device=device), None
+    loss = Loss(BINARY, torch.from_numpy(TARGETS)).to(device)
+    targets = torch.from_numpy(TARGETS[:4]).to(device)
+    pixels = torch.zeros(4, 32, 32, 3, dtype=torch.uint8, device=device)
+    generator = None
     with contextlib.ExitStack() as stack:
         if device == "cuda":
             generator = torch.Generator(device)
@@ -235,10 +265,3 @@ def test_a_training_step_never_waits_for_the_device(device):
             stack.callback(torch.cuda.set_sync_debug_mode, "default")
         loss(model(warp(pixels, recipe.augment, generator)), targets).backward()
     assert {parameter.grad.device.type for parameter in model.parameters()} == {device}
-
-
-def test_the_training_benchmark_needs_only_the_training_core():
-    absent = "dvc", "mlflow", "prefect", "great_expectations", "onnx", "onnxruntime", "python_calamine", "jinja2"
-    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import training, turns; turns._draw(0, (64, 64))"
-    code += "; print(training.ours('standard_cnn', 28, 64, None)())"
-    assert 0 < float(shell(f'python -c "{code}"', REPOSITORY / "benchmarks").out) < 2

@@ -1,1 +1,1 @@
-"""Heatmaps: where a network looked."""
+"""Heatmaps that show where a network looked, and scores that say whether to believe them."""

@@ -1,4 +1,4 @@
-"""A model's answers for some images, with their heatmaps drawn when first asked for."""
+"""A model's predictions for some images, with their heatmaps computed when first asked for."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -18,19 +18,24 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class ExplainedImages:
     explainer: Explainer
-    images: "Images"  # preprocessed
+    images: "Images"  # preprocessed, one for each row of `predictions`
     predictions: Predictions
-    _maps: dict[int, np.ndarray] = field(default_factory=dict)
+    _cache: dict[int, np.ndarray] = field(default_factory=dict)  # every finding's heatmap, by row
 
     def pixels(self, row: int) -> np.ndarray:
+        """Return an image at the network's size."""
         return resize(self.images[row], self.explainer.card.image_size)
 
-    def maps(self, rows: Collection[int], column: int) -> list[np.ndarray]:
-        new = [row for row in dict.fromkeys(rows) if row not in self._maps]
-        self._maps.update(zip(new, parallel_map(lambda row: self.explainer(self.pixels(row)), new), strict=True))
-        return [self._maps[row][column] for row in rows]
+    def heatmaps(self, rows: Collection[int], column: int) -> list[np.ndarray]:
+        """Return each row's heatmap for the finding in `column`."""
+        missing = [row for row in dict.fromkeys(rows) if row not in self._cache]
+        computed = parallel_map(lambda row: self.explainer(self.pixels(row)), missing)
+        self._cache.update(zip(missing, computed, strict=True))
+        return [self._cache[row][column] for row in rows]
 
-    def diseased(self, column: int, count: int) -> list[int]:
-        """Images with a finding, those that the model called first, and otherwise in an order fixed by chance."""
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.predictions.y_true[:, column] == 1))
-        return rows[np.argsort(~self.predictions.y_pred[rows, column], kind="stable")[:count]].tolist()
+    def sample_positives(self, column: int, count: int) -> list[int]:
+        """Return up to `count` rows that have a finding, true positives first and otherwise in a seeded shuffle."""
+        positives = np.flatnonzero(self.predictions.y_true[:, column] == 1)
+        rows = np.random.default_rng(0).permutation(positives)
+        is_missed = ~self.predictions.y_pred[rows, column]
+        return rows[np.argsort(is_missed, kind="stable")[:count]].tolist()

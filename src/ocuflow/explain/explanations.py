@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,16 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.core.parallel import parallel_map
 from ocuflow.core.storage import fingerprint
 from ocuflow.explain.explainer import Explainer
-from ocuflow.explain.heatmaps import peak_and_boxes
-from ocuflow.explain.overlays import colours, encode_jpeg, is_overlay, on_original, overlay, overlay_jpeg, shrink_to_fit
+from ocuflow.explain.heatmaps import Box, peak_and_boxes
+from ocuflow.explain.overlays import (
+    colourise,
+    encode_jpeg,
+    is_overlay,
+    on_original,
+    overlay,
+    overlay_jpeg,
+    shrink_to_fit,
+)
 from ocuflow.inference.decoding.images import UnreadableImage, decode
 from ocuflow.inference.files import HEATMAP_NAME
 from ocuflow.inference.listing import as_text
@@ -25,6 +34,7 @@ if TYPE_CHECKING:
 
 OVERLAY_SIDE = 512
 PAGE_SIDE = 384
+PAGE_QUALITY = 70  # of its JPEGs
 COLUMNS = {"image": str, "finding": str, "peak_x": "Int64", "peak_y": "Int64", "boxes": str, "heatmap": str}
 EMPTY = "empty"
 MAX_NAME_BYTES = 240  # a file's name may have 255
@@ -32,66 +42,79 @@ MAX_NAME_BYTES = 240  # a file's name may have 255
 
 @dataclass
 class Explanations:
+    """Collects the heatmaps of the images that it reads: as overlay files, as columns of results, and for the page."""
+
     explainer: Explainer
     folder: Path | None  # for overlays
     for_page: bool
-    rows: list[tuple[object, ...]] = field(default_factory=list)
+    rows: list[tuple[object, ...]] = field(default_factory=list)  # with the values of COLUMNS
     photos: dict[str, bytes] = field(default_factory=dict)  # for the page, by image
     heatmaps: dict[tuple[str, str], bytes] = field(default_factory=dict)  # likewise, by image and finding
 
     def read_all(self, files: Mapping[str, Path]) -> Iterator["ImageResult"]:
-        """Return a reading of each file, and keep its explanation under the file's key."""
+        """Return the model's result for each file, and keep its explanation under the file's key."""
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
         return parallel_map(lambda image: self._read(image, files[image]), files)
 
     def add_to(self, table: pd.DataFrame) -> pd.DataFrame:
-        found = pd.DataFrame(self.rows, columns=list(COLUMNS)).astype(COLUMNS)
-        return table.merge(found, how="left", on=["image", "finding"])
+        """Return a table of results with each row's peak, boxes and overlay file."""
+        explained = pd.DataFrame(self.rows, columns=list(COLUMNS)).astype(COLUMNS)
+        return table.merge(explained, how="left", on=["image", "finding"])
 
     def _read(self, image: str, path: Path) -> "ImageResult":
-        reading = self.explainer.model.read(path)
-        if reading.status == "unreadable":
-            return reading
+        result = self.explainer.model.read(path)
+        if result.status == "unreadable":
+            return result
         try:
             original = decode(path, OVERLAY_SIDE).pixels
-        except UnreadableImage:  # an older model reads with its own code, and its answer stands without a picture
-            return reading
+        except UnreadableImage:  # the file has changed since it was read, and the answer stands without a picture
+            return result
         if self.for_page:
-            self.photos[image] = encode_jpeg(shrink_to_fit(original, PAGE_SIDE), 70)
-        if reading.status == "ok":
-            self._explain(image, original, reading)
-        return reading
+            self.photos[image] = encode_jpeg(shrink_to_fit(original, PAGE_SIDE), PAGE_QUALITY)
+        if result.status == "ok":
+            self._explain(image, original, result)
+        return result
 
-    def _explain(self, image: str, original: np.ndarray, reading: "ImageResult") -> None:
-        model = self.explainer.model
+    def _explain(self, image: str, original: np.ndarray, result: "ImageResult") -> None:
+        assert result.framed is not None
+        assert result.logits is not None
         card = self.explainer.card
-        framed = reading.framed
-        assert framed is not None
-        assert reading.logits is not None
-        probabilities = card.calibration.probabilities(card.spec, reading.logits[None])
-        [calls] = card.calibration.predicted_labels(card.spec, probabilities)
-        maps = self.explainer(model.network_input(framed), reading.activation_maps)
-        for column, (finding, heat) in enumerate(zip(card.spec.findings, maps, strict=True)):
+        probabilities = card.calibration.probabilities(card.spec, result.logits[None])
+        [y_pred] = card.calibration.predicted_labels(card.spec, probabilities)
+        heatmaps = self.explainer(self.explainer.model.network_input(result.framed), result.activation_maps)
+        for column, finding in enumerate(card.spec.findings):
             if finding in card.calibration.unjudged:
                 continue
-            peak, boxes = peak_and_boxes(heat, framed)
-            moved = on_original(heat, framed)
-            file = ""
-            if self.folder:
-                target = self.folder / overlay_name(image, finding)
-                target.write_bytes(overlay_jpeg(overlay(original, moved)))
-                file = as_text(target)
-            if self.for_page and calls[column] and peak and column in card.spec.marked:
-                self.heatmaps[image, finding] = encode_jpeg(colours(moved), 70)
-            listed = ";".join(" ".join(map(str, box)) for box in boxes) or EMPTY
-            self.rows.append((image, finding, *(peak or (None, None)), listed, file))
+            peak, boxes = peak_and_boxes(heatmaps[column], result.framed)
+            heatmap = on_original(heatmaps[column], result.framed)
+            file = self._write_overlay(image, finding, original, heatmap)
+            if self.for_page and y_pred[column] and peak and column in card.spec.marked:
+                self.heatmaps[image, finding] = encode_jpeg(colourise(heatmap), PAGE_QUALITY)
+            peak_x, peak_y = peak or (None, None)
+            self.rows.append((image, finding, peak_x, peak_y, _format_boxes(boxes), file))
+
+    def _write_overlay(self, image: str, finding: str, original: np.ndarray, heatmap: np.ndarray) -> str:
+        """Return the path written, or an empty text if no overlays were asked for."""
+        if not self.folder:
+            return ""
+        path = self.folder / overlay_name(image, finding)
+        path.write_bytes(overlay_jpeg(overlay(original, heatmap)))
+        return as_text(path)
+
+
+def _format_boxes(boxes: list[Box]) -> str:
+    if not boxes:
+        return EMPTY
+    return ";".join(f"{left} {top} {right} {bottom}" for left, top, right, bottom in boxes)
 
 
 def overlay_name(image: str, finding: str) -> str:
     """Return a name with a digest, since folders hold images of one name and labels may differ only in punctuation."""
-    words = f"{PurePosixPath(image).stem[:60]} {finding[:40]}".encode()[:MAX_NAME_BYTES].decode(errors="ignore")
-    return re.sub(r"\W+", "_", f"{words} {fingerprint(image, finding)[:8]}") + ".jpg"
+    words = f"{PurePosixPath(image).stem[:60]} {finding[:40]}"
+    words = words.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+    digest = fingerprint(image, finding)[:8]
+    return re.sub(r"\W+", "_", f"{words} {digest}") + ".jpg"
 
 
 def check_overlays(folder: Path, images: Iterable[str], findings: Sequence[str]) -> None:
@@ -113,4 +136,4 @@ def earlier_overlays(files: Mapping[str, Path], findings: Sequence[str]) -> list
 
 
 def _overlay_names(images: Iterable[str], findings: Sequence[str]) -> set[str]:
-    return {overlay_name(image, finding) for image in images for finding in findings}
+    return {overlay_name(image, finding) for image, finding in product(images, findings)}

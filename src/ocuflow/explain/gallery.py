@@ -2,49 +2,113 @@
 
 import base64
 import re
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from ocuflow.core.storage import write_json
 from ocuflow.explain.explained_images import ExplainedImages
-from ocuflow.explain.heatmaps import smooth
-from ocuflow.explain.overlays import colours, encode_jpeg, overlay
+from ocuflow.explain.heatmaps import resize_map
+from ocuflow.explain.overlays import colourise, encode_jpeg, overlay
 from ocuflow.inference.preprocessing import resize
 
+# The true and the predicted label of each outcome.
 OUTCOMES = {"True positive": (1, 1), "False negative": (1, 0), "False positive": (0, 1), "True negative": (0, 0)}
-EXAMPLES = 3
-TILE = 192
-CAPTION = 20
+EXAMPLES_PER_OUTCOME = 3
+TILE_SIDE = 192
+CAPTION_HEIGHT = 20
+FONT_SIZE = 13
 PAGE_SIDE = 320
 
 
-def write_gallery(cases: ExplainedImages, folder: Path) -> None:
-    """A sheet per disease, with a row per outcome, most confident first; and the same cases for the report."""
+@dataclass(frozen=True)
+class Example:
+    pixels: np.ndarray
+    heatmap: np.ndarray
+    probability: float
+
+
+@dataclass(frozen=True)
+class OutcomeGroup:
+    """The images that had one outcome for a finding: how many, and the most confident of them."""
+
+    outcome: str
+    count: int
+    examples: list[Example]
+
+
+def write_gallery(explained: ExplainedImages, folder: Path) -> None:
+    """Write a sheet for each disease, and the same examples as gallery.json for the report."""
     folder.mkdir(parents=True, exist_ok=True)
-    predictions, entries = cases.predictions, []
-    for column in predictions.spec.diseases:
-        finding, probabilities = predictions.spec.findings[column], predictions.probabilities[:, column]
-        sheet = Image.new("RGB", (2 * EXAMPLES * TILE, len(OUTCOMES) * (TILE + CAPTION)), "white")
-        pen = ImageDraw.Draw(sheet)
-        for line, (outcome, (truth, call)) in enumerate(OUTCOMES.items()):
-            rows = np.flatnonzero((predictions.y_true[:, column] == truth) & (predictions.y_pred[:, column] == call))
-            rows = rows[predictions.answered[rows, column]]
-            shown = rows[np.argsort(probabilities[rows] * (-1 if call else 1), kind="stable")[:EXAMPLES]].tolist()
-            top = line * (TILE + CAPTION)
-            pen.text((4, top + 3), f"{outcome}: {len(rows)} images", "black", font_size=13)
-            for place, (row, heat) in enumerate(zip(shown, map(smooth, cases.maps(shown, column)), strict=True)):
-                picture, left = resize(cases.images[row], TILE), 2 * place * TILE
-                sheet.paste(Image.fromarray(np.hstack([picture, overlay(picture, heat)])), (left, top + CAPTION))
-                pen.text((left + TILE + 4, top + 3), f"probability {probabilities[row]:.2f}", "black", font_size=13)
-                layers = resize(cases.images[row], min(PAGE_SIDE, len(cases.images[row]))), colours(heat)
-                photo, colour = (base64.b64encode(encode_jpeg(layer)).decode() for layer in layers)
-                entries.append(
-                    {"finding": finding, "outcome": outcome, "probability": float(probabilities[row]), "of": len(rows)}
-                    | {"photo": photo, "heat": colour if heat.any() else ""}
-                    | {"error": float(abs(truth - probabilities[row])), "mistake": truth != call}
-                )
-        sheet.save(folder / (re.sub(r"\W+", "_", f"{column} {finding[:40]}") + ".jpg"), quality=88)
-    order = sorted(entries, key=lambda e: (not e["mistake"], -e["error"] if e["mistake"] else e["error"]))  # type: ignore[operator]
-    write_json(folder / "gallery.json", order)
+    spec = explained.predictions.spec
+    entries = []
+    for column in spec.diseases:
+        finding = spec.findings[column]
+        groups = [_outcome_group(explained, column, outcome) for outcome in OUTCOMES]
+        stem = re.sub(r"\W+", "_", f"{column} {finding[:40]}")
+        _draw_sheet(groups).save(folder / f"{stem}.jpg", quality=88)
+        for group in groups:
+            entries += [_report_entry(finding, group, example) for example in group.examples]
+    write_json(folder / "gallery.json", sorted(entries, key=_report_order))
+
+
+def _outcome_group(explained: ExplainedImages, column: int, outcome: str) -> OutcomeGroup:
+    predictions = explained.predictions
+    y_true, y_pred = OUTCOMES[outcome]
+    has_outcome = (predictions.y_true[:, column] == y_true) & (predictions.y_pred[:, column] == y_pred)
+    rows = np.flatnonzero(has_outcome & predictions.answered[:, column])
+    probabilities = predictions.probabilities[:, column]
+    confidence = probabilities[rows] if y_pred else -probabilities[rows]
+    shown = rows[np.argsort(-confidence, kind="stable")[:EXAMPLES_PER_OUTCOME]].tolist()
+    examples = [
+        Example(explained.images[row], resize_map(heatmap), float(probabilities[row]))
+        for row, heatmap in zip(shown, explained.heatmaps(shown, column), strict=True)
+    ]
+    return OutcomeGroup(outcome, len(rows), examples)
+
+
+def _draw_sheet(groups: list[OutcomeGroup]) -> Image.Image:
+    """Return a picture with a row for each outcome, in which each image stands beside its overlay."""
+    row_height = CAPTION_HEIGHT + TILE_SIDE
+    sheet = Image.new("RGB", (2 * EXAMPLES_PER_OUTCOME * TILE_SIDE, len(groups) * row_height), "white")
+    draw = ImageDraw.Draw(sheet)
+    for row, group in enumerate(groups):
+        top = row * row_height
+        draw.text((4, top + 3), f"{group.outcome}: {group.count} images", "black", font_size=FONT_SIZE)
+        for position, example in enumerate(group.examples):
+            left = 2 * position * TILE_SIDE
+            tile = resize(example.pixels, TILE_SIDE)
+            pair = np.hstack([tile, overlay(tile, example.heatmap)])
+            sheet.paste(Image.fromarray(pair), (left, top + CAPTION_HEIGHT))
+            caption = f"probability {example.probability:.2f}"
+            draw.text((left + TILE_SIDE + 4, top + 3), caption, "black", font_size=FONT_SIZE)
+    return sheet
+
+
+def _report_entry(finding: str, group: OutcomeGroup, example: Example) -> dict[str, Any]:
+    y_true, y_pred = OUTCOMES[group.outcome]
+    photo = resize(example.pixels, min(PAGE_SIDE, len(example.pixels)))
+    return {
+        "finding": finding,
+        "outcome": group.outcome,
+        "probability": example.probability,
+        "of": group.count,
+        "photo": _base64_jpeg(photo),
+        "heat": _base64_jpeg(colourise(example.heatmap)) if example.heatmap.any() else "",
+        "error": abs(y_true - example.probability),
+        "mistake": y_true != y_pred,
+    }
+
+
+def _report_order(entry: dict[str, Any]) -> tuple[int, float]:
+    """Sort mistakes before right answers, and the most confident of each first."""
+    if entry["mistake"]:
+        return 0, -entry["error"]
+    return 1, entry["error"]
+
+
+def _base64_jpeg(pixels: np.ndarray) -> str:
+    return base64.b64encode(encode_jpeg(pixels)).decode()

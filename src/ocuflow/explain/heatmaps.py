@@ -1,4 +1,4 @@
-"""From evidence to heatmaps, and from heatmaps to places. Nothing here needs PyTorch."""
+"""From activation maps to heatmaps, and from a heatmap to its peak and boxes. Nothing here needs PyTorch."""
 
 from collections.abc import Sequence
 
@@ -7,34 +7,57 @@ import numpy as np
 
 from ocuflow.inference.preprocessing import GRID, Framed
 
-HOT = 0.5  # of the peak
+HOT_SHARE = 0.5  # of the peak, from which a cell is part of a hot region
 MAX_BOXES = 5
 
-Box = tuple[int, int, int, int]
+Point = tuple[int, int]  # x, y
+Box = tuple[int, int, int, int]  # left, top, right, bottom
 
 
-def combine_maps(evidence: Sequence[np.ndarray]) -> np.ndarray:
-    """Layers' findings x h x w evidence, added up and scaled from 0 to 1. A map with no evidence is all zero."""
-    side = max(part.shape[-1] for part in evidence)
-    total = np.sum([[smooth(layer, side) for layer in part] for part in evidence], axis=0)
-    heat = np.nan_to_num(total, nan=0, posinf=0).clip(min=0)
-    return heat / heat.max(axis=(1, 2), keepdims=True).clip(min=1e-30)
+def combine_maps(maps_by_layer: Sequence[np.ndarray]) -> np.ndarray:
+    """Return findings x h x w heatmaps: the layers' activation maps added up, each sum scaled from 0 to 1.
+
+    A map with no positive activation is all zero.
+    """
+    side = max(maps.shape[-1] for maps in maps_by_layer)
+    resized = []
+    for maps in maps_by_layer:
+        resized.append([resize_map(finding_map, side) for finding_map in maps])
+    total = np.nan_to_num(np.sum(resized, axis=0), nan=0, posinf=0).clip(min=0)
+    peaks = total.max(axis=(1, 2), keepdims=True)
+    return total / peaks.clip(min=1e-30)
 
 
-def smooth(heat: np.ndarray, side: int = GRID) -> np.ndarray:
-    return cv2.resize(heat.astype(np.float32), (side, side), interpolation=cv2.INTER_CUBIC)
+def resize_map(heatmap: np.ndarray, side: int = GRID) -> np.ndarray:
+    return cv2.resize(heatmap.astype(np.float32), (side, side), interpolation=cv2.INTER_CUBIC)
 
 
-def peak_and_boxes(heat: np.ndarray, framed: Framed) -> tuple[tuple[int, int] | None, list[Box]]:
-    """The peak and the boxes of the hot regions, hottest first, in the original's pixels. An empty map has neither."""
+def peak_and_boxes(heatmap: np.ndarray, framed: Framed) -> tuple[Point | None, list[Box]]:
+    """Return the peak and the hot regions' boxes, hottest first, in the original's pixels. An empty map has neither."""
     left, top, width, height = framed.box
-    xs, ys = (start + np.arange(GRID + 1) * extent / GRID for start, extent in ((left, width), (top, height)))
-    xs, ys = xs.clip(0, framed.size[0]), ys.clip(0, framed.size[1])
-    inside = smooth(heat) * np.outer(np.diff(ys) > 0, np.diff(xs) > 0)
-    _, highest, _, (column, row) = cv2.minMaxLoc(inside)
-    if highest <= 0:
+    x_edges = _cell_edges(left, width, framed.size[0])
+    y_edges = _cell_edges(top, height, framed.size[1])
+    # The frame may reach past the original, and what lies there is padding.
+    is_on_original = np.outer(np.diff(y_edges) > 0, np.diff(x_edges) > 0)
+    visible = resize_map(heatmap) * is_on_original
+    _, peak_value, _, (column, row) = cv2.minMaxLoc(visible)
+    if peak_value <= 0:
         return None, []
-    regions = cv2.findContours((inside >= HOT * highest).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    cells = sorted(map(cv2.boundingRect, regions), key=lambda c: -inside[c[1] : c[1] + c[3], c[0] : c[0] + c[2]].max())
-    boxes = [(int(xs[x]), int(ys[y]), int(xs[x + w]), int(ys[y + h])) for x, y, w, h in cells[:MAX_BOXES]]
-    return (int(xs[column : column + 2].mean()), int(ys[row : row + 2].mean())), boxes
+    peak = int(x_edges[column : column + 2].mean()), int(y_edges[row : row + 2].mean())
+
+    def hottest_value(rectangle: Sequence[int]) -> float:
+        x, y, w, h = rectangle
+        return visible[y : y + h, x : x + w].max()
+
+    is_hot = visible >= HOT_SHARE * peak_value
+    contours, _ = cv2.findContours(is_hot.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    rectangles = sorted(map(cv2.boundingRect, contours), key=hottest_value, reverse=True)
+    boxes = []
+    for x, y, w, h in rectangles[:MAX_BOXES]:
+        boxes.append((int(x_edges[x]), int(y_edges[y]), int(x_edges[x + w]), int(y_edges[y + h])))
+    return peak, boxes
+
+
+def _cell_edges(start: float, extent: float, limit: int) -> np.ndarray:
+    """Return the edges of the grid's cells along one axis of the original, clipped to it."""
+    return (start + np.arange(GRID + 1) * extent / GRID).clip(0, limit)

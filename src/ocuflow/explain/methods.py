@@ -1,4 +1,4 @@
-"""The names of the heatmap methods, apart from all that is slow to import."""
+"""The names of the heatmap methods, in a module of their own so that the command line imports them quickly."""
 
 from typing import Literal, TypeAlias
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ocuflow.explain.heatmaps import smooth
+from ocuflow.explain.heatmaps import resize_map
 from ocuflow.inference.files import HEATMAP_MARK
 from ocuflow.inference.preprocessing import GRID, Framed
 
@@ -14,37 +14,46 @@ JFIF_LENGTH = 20  # a JPEG's start and its JFIF segment, which must come first
 TABLES_LENGTH = 158  # those and the two quantisation tables, which depend on the encoder and not on the picture
 
 
-def colours(heat: np.ndarray) -> np.ndarray:
-    """Viridis, as RGB."""
-    return cv2.cvtColor(
-        cv2.applyColorMap(cv2.convertScaleAbs(heat.clip(min=0), alpha=255), cv2.COLORMAP_VIRIDIS), cv2.COLOR_BGR2RGB
-    )
+def colourise(heatmap: np.ndarray) -> np.ndarray:
+    """Return a heatmap as RGB bytes, in viridis."""
+    levels = cv2.convertScaleAbs(heatmap.clip(min=0), alpha=255)
+    return cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS), cv2.COLOR_BGR2RGB)
 
 
-def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """Over a picture that `heat` covers edge to edge. Colouring first and enlarging after is several times as quick."""
-    return cv2.addWeighted(pixels, 1 - OPACITY, cv2.resize(colours(heat), pixels.shape[1::-1]), OPACITY, 0)
+def overlay(pixels: np.ndarray, heatmap: np.ndarray) -> np.ndarray:
+    """Return a picture blended with a heatmap that covers it from edge to edge."""
+    height, width = pixels.shape[:2]
+    # Colouring before enlarging is several times as quick as after.
+    colours = cv2.resize(colourise(heatmap), (width, height))
+    return cv2.addWeighted(pixels, 1 - OPACITY, colours, OPACITY, 0)
 
 
-def on_original(heat: np.ndarray, framed: Framed) -> np.ndarray:
-    """`heat`, which covers the framed square, moved back through the crop so that it covers the original."""
-    shape = np.ceil(np.array(framed.size) * 1.25 * GRID / max(framed.size)).astype(int)
-    left, top, width, height = np.array(framed.box) * np.tile(shape / framed.size, 2)
-    x, y = width / GRID, height / GRID
-    return cv2.warpAffine(
-        smooth(heat), np.array([[x, 0, left + (x - 1) / 2], [0, y, top + (y - 1) / 2]]), shape.tolist()
-    )
+def on_original(heatmap: np.ndarray, framed: Framed) -> np.ndarray:
+    """Return a heatmap of the framed square moved back through the crop, so that it covers the original."""
+    # The result has the original's proportions, and about as many cells across the frame as the heatmap.
+    size = np.ceil(np.array(framed.size) * 1.25 * GRID / max(framed.size)).astype(int)
+    left, top, width, height = np.array(framed.box) * np.tile(size / framed.size, 2)
+    x_scale = width / GRID
+    y_scale = height / GRID
+    # OpenCV places a pixel at its centre, and a box is given by its edges.
+    x_shift = left + (x_scale - 1) / 2
+    y_shift = top + (y_scale - 1) / 2
+    matrix = np.array([[x_scale, 0, x_shift], [0, y_scale, y_shift]])
+    return cv2.warpAffine(resize_map(heatmap), matrix, size.tolist())
 
 
 def shrink_to_fit(pixels: np.ndarray, side: int) -> np.ndarray:
-    """No larger than `side`, in its own proportions."""
-    scale = min(1, side / max(pixels.shape[:2]))
-    return cv2.resize(pixels, [max(1, round(scale * n)) for n in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
+    """Return a picture no larger than `side`, in its own proportions."""
+    height, width = pixels.shape[:2]
+    scale = min(1, side / max(height, width))
+    size = max(1, round(scale * width)), max(1, round(scale * height))
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
 
 
 def encode_jpeg(pixels: np.ndarray, quality: int = 80) -> bytes:
     bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+    _, encoded = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    return encoded.tobytes()
 
 
 def overlay_jpeg(pixels: np.ndarray) -> bytes:

@@ -1,4 +1,4 @@
-"""The model table."""
+"""Creating a network by its name: one of ours, one of timm's, or a user's own."""
 
 import importlib
 import sys
@@ -15,7 +15,7 @@ from torch import nn
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.models.attention import ATTENTION
 from ocuflow.models.blend import Blend, Member
-from ocuflow.models.classical import Classical, Forest, Logistic, SupportVectors
+from ocuflow.models.classical import Classical, ForestScorer, LogisticScorer, SvmScorer
 from ocuflow.models.foundation import Foundation
 from ocuflow.models.resnet import pcrnet, resnet
 from ocuflow.models.standard_cnn import StandardCNN
@@ -25,14 +25,14 @@ Builder = Callable[..., nn.Module]
 BLEND = "blend"
 
 
-def from_timm(name: str, num_classes: int, image_size: int, **options: Any) -> nn.Module:
+def _create_timm_model(name: str, num_classes: int, image_size: int, **options: Any) -> nn.Module:
     try:
         return timm.create_model(name, num_classes=num_classes, img_size=image_size, **options)
     except TypeError:  # convolutional networks take any size, and no argument for it
         return timm.create_model(name, num_classes=num_classes, **options)
 
 
-def alexnet(num_classes: int, image_size: int, **options: Any) -> nn.Module:
+def _create_alexnet(num_classes: int, image_size: int, **options: Any) -> nn.Module:
     return torchvision.models.alexnet(num_classes=num_classes, **options)
 
 
@@ -47,60 +47,70 @@ TIMM_MODELS = (
     "efficientnet_b0",
     "vgg16",
 )
-CLASSICAL = {"logistic_regression": Logistic, "svm": SupportVectors, "random_forest": Forest}
+CLASSICAL = {"logistic_regression": LogisticScorer, "svm": SvmScorer, "random_forest": ForestScorer}
 OWN_MODELS: dict[str, Builder] = {
-    **{f"pcrnet{depth}": partial(pcrnet, depth) for depth in (18, 34)},
-    **{f"resnet{depth}": partial(resnet, depth, None) for depth in (18, 34)},
-    **{
-        f"resnet{depth}+{name}": partial(resnet, depth, block)
-        for depth in (18, 34)
-        for name, block in ATTENTION.items()
-    },
+    "pcrnet18": partial(pcrnet, 18),
+    "pcrnet34": partial(pcrnet, 34),
+    "resnet18": partial(resnet, 18, None),
+    "resnet34": partial(resnet, 34, None),
+    **{f"resnet18+{name}": partial(resnet, 18, attention) for name, attention in ATTENTION.items()},
+    **{f"resnet34+{name}": partial(resnet, 34, attention) for name, attention in ATTENTION.items()},
     "standard_cnn": StandardCNN,
     "foundation": Foundation,
-    "alexnet": alexnet,
+    "alexnet": _create_alexnet,
     **{name: partial(Classical, scorer) for name, scorer in CLASSICAL.items()},
 }
 MODELS = (*OWN_MODELS, *TIMM_MODELS)
 
 
 def create_model(name: str, num_classes: int, image_size: int = 224, **options: Any) -> nn.Module:
-    """A plain, untrained network that maps normalised N x 3 x size x size images to logits."""
+    """Return a plain, untrained network that maps normalised N x 3 x size x size images to logits."""
     try:
-        return builder(name)(num_classes=num_classes, image_size=image_size, **options)
+        return find_builder(name)(num_classes=num_classes, image_size=image_size, **options)
     except (TypeError, KeyError) as error:
         raise OcuflowError(f"options of {name}: {error}") from None
 
 
 def restore_model(name: str, num_classes: int, image_size: int, options: dict[str, Any], weights: Path) -> nn.Module:
-    network = _skeleton(name, num_classes, image_size, options)
+    """Return a trained network from its safetensors file, in evaluation mode."""
+    network = _create_for_loading(name, num_classes, image_size, options)
     network.load_state_dict(load_file(weights))
     return network.eval()
 
 
-def _skeleton(name: str, num_classes: int, image_size: int, options: dict[str, Any]) -> nn.Module:
-    """An expert's mask only sets where training starts, and need not be here any more."""
+def _create_for_loading(name: str, num_classes: int, image_size: int, options: dict[str, Any]) -> nn.Module:
     if name == BLEND:
-        members = options["members"]
-        return Blend([Member(_skeleton(num_classes=num_classes, **one), one["image_size"]) for one in members])
-    own = {key: value for key, value in options.items() if not (key == "prior" and name.startswith("pcrnet"))}
-    return create_model(name, num_classes, image_size, **own)
+        members = []
+        for member in options["members"]:
+            network = _create_for_loading(num_classes=num_classes, **member)
+            members.append(Member(network, member["image_size"]))
+        return Blend(members)
+    if name.startswith("pcrnet"):
+        # The prior only sets where training starts, and its mask file may be gone.
+        options = {key: value for key, value in options.items() if key != "prior"}
+    return create_model(name, num_classes, image_size, **options)
 
 
-def is_timms(name: str) -> bool:
+def is_timm_model(name: str) -> bool:
     return name not in OWN_MODELS and ":" not in name and timm.is_model(name)
 
 
-def builder(name: str) -> Builder:
-    if is_timms(name):
-        return partial(from_timm, name)
+def find_builder(name: str) -> Builder:
+    """Return the function that creates the network called `name`."""
     if name in OWN_MODELS:
         return OWN_MODELS[name]
-    if ":" not in name:
-        raise OcuflowError(f"unknown model {name!r}; {suggest(name, MODELS)} (or a timm name, or module:function)")
+    if is_timm_model(name):
+        return partial(_create_timm_model, name)
+    if ":" in name:
+        return _import_builder(name)
+    raise OcuflowError(f"unknown model {name!r}; {suggest(name, MODELS)} (or a timm name, or module:function)")
+
+
+def _import_builder(name: str) -> Builder:
     module, _, function = name.partition(":")
+    # Stages run in the workspace, where a user keeps the module.
     if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # stages run in the workspace, where a user keeps the module
+        sys.path.append(str(Path.cwd()))
     try:
         return getattr(importlib.import_module(module), function)
     except (ImportError, AttributeError) as error:

@@ -1,7 +1,11 @@
 """The PCR unit of PCRNet (arXiv 2512.24066, equations 1 to 4), with the variants of its Tables 2 to 6.
 
-The paper leaves three things open. The percentile is taken per image, so that a prediction does not
-depend on its batch; batch norm has one channel; and P starts at zero, so that every gate starts at 0.5.
+F, P, Z and E are the paper's symbols: the pooled channels, the learned pathology map, the recalibrated map, and
+the learned map that starts as an expert's prior.
+
+The paper leaves three things open. We take the percentile per image, so that a prediction does not depend on its
+batch; give batch norm one channel; and start P at zero, so that every gate starts at 0.5. We depart from it in two:
+the softmax gate is scaled to a mean of one, and P and E are resampled while training is on smaller images.
 """
 
 import math
@@ -20,43 +24,51 @@ from ocuflow.core.schema import Section
 from ocuflow.inference.decoding.images import UnreadableImage, decode
 from ocuflow.models.attention import ATTENTION
 
+MASK_SIDE = 512  # at which a prior's mask is decoded
+
+
+def _spatial_softmax(z: Tensor) -> Tensor:
+    """Return a softmax over positions, scaled to a mean of one. Unscaled, it would all but cut the branch."""
+    num_positions = z.shape[2] * z.shape[3]
+    return z.flatten(1).softmax(dim=1).view_as(z) * num_positions
+
+
 GATES: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
     "relu": torch.relu,
-    # Over positions, and scaled to a mean of one: unscaled, it would all but cut the branch.
-    "softmax": lambda z: z.flatten(1).softmax(dim=1).view_as(z) * (z.shape[2] * z.shape[3]),
+    "softmax": _spatial_softmax,
 }
 
 
 class Variant(Section):
+    """The options of a PCRNet. The defaults are the paper's own network."""
+
     prior: str = "bottom"  # a region, or a mask image
-    theta: float | None = Field(75, ge=0, le=100)  # none adds E as it is
-    context: Literal["mean", "max", "both"] = "mean"  # over channels
+    theta: float | None = Field(75, ge=0, le=100)  # the percentile of Z that scales E; None adds E as it is
+    context: Literal["mean", "max", "both"] = "mean"  # how channels are pooled
     parts: Literal["both", "prm", "epga"] = "both"
-    conv: Literal[0, 3, 5, 7] = 0  # a convolution over Z
+    conv: Literal[0, 3, 5, 7] = 0  # the kernel size of a convolution over Z
     se: bool = False  # squeeze-and-excitation before the unit
     gate: Literal["sigmoid", "tanh", "relu", "softmax"] = "sigmoid"
     stages: tuple[Literal[1, 2, 3, 4], ...] = (1, 2, 3, 4)
-    start: float | None = None  # of P; by default 0, or 1 for the gates that are shut at 0
+    start: float | None = None  # P's initial value
     norm: Literal["channel", "position"] = "channel"
 
-
-def is_mask(prior: str) -> bool:
-    return bool(Path(prior).suffix)
+    @property
+    def initial_pathology(self) -> float:
+        if self.start is not None:
+            return self.start
+        # These two gates are shut at zero.
+        return 1.0 if self.gate in ("tanh", "relu") else 0.0
 
 
 def expert_prior(prior: str, side: int) -> Tensor:
-    """E at the start: ones where a clinician would look. A mask is white there, and covers the cropped square."""
-    if is_mask(prior):
-        try:
-            mask = torch.from_numpy(np.max(decode(Path(prior), 512).pixels, axis=2) / 255).float()
-        except UnreadableImage as error:
-            raise OcuflowError(f"expert prior {prior}: {error}") from None
-        if mask.min() == mask.max():
-            raise OcuflowError(f"expert prior {prior}: expected a light region on black, found one colour")
-        return F.adaptive_avg_pool2d(mask[None], side)[0]
-    y, x = torch.meshgrid(*[(torch.arange(side) + 0.5) / side] * 2, indexing="ij")
+    """Return the initial E, which is one where a clinician would look. `prior` names a region or a mask image."""
+    if Path(prior).suffix:
+        return _prior_from_mask(prior, side)
+    centres = (torch.arange(side) + 0.5) / side
+    y, x = torch.meshgrid(centres, centres, indexing="ij")
     regions = {
         "bottom": y >= 0.5,
         "top": y <= 0.5,
@@ -69,31 +81,54 @@ def expert_prior(prior: str, side: int) -> Tensor:
     return regions[prior].float()
 
 
+def _prior_from_mask(path: str, side: int) -> Tensor:
+    """Return a mask's brightness as side x side values from 0 to 1. The mask stands for the cropped square."""
+    try:
+        pixels = decode(Path(path), MASK_SIDE).pixels
+    except UnreadableImage as error:
+        raise OcuflowError(f"expert prior {path}: {error}") from None
+    mask = torch.from_numpy(np.max(pixels, axis=2) / 255).float()
+    if mask.min() == mask.max():
+        raise OcuflowError(f"expert prior {path}: expected a light region on black, found one colour")
+    return F.adaptive_avg_pool2d(mask[None], side)[0]
+
+
 def percentile(rows: Tensor, theta: float) -> Tensor:
-    """Each row's linearly interpolated percentile. Unlike `torch.quantile`, top-k exports to ONNX."""
-    length = rows.shape[1]
-    rank = (1 - theta / 100) * (length - 1)  # counted from the largest
-    above, below = math.floor(rank), math.ceil(rank)
+    """Return each row's linearly interpolated percentile. It uses top-k, as `torch.quantile` has no ONNX export."""
+    rank = (1 - theta / 100) * (rows.shape[1] - 1)  # counted from the largest
+    above = math.floor(rank)
+    below = math.ceil(rank)
     top = rows.topk(below + 1, dim=1).values
     return top[:, above] + (top[:, below] - top[:, above]) * (rank - above)
 
 
-def context(x: Tensor, pooling: str) -> Tensor:
-    """F: the channels pooled into one."""
+def pool_channels(x: Tensor, pooling: str) -> Tensor:
+    """Return F, of shape N x 1 x H x W: the channels' mean, their maximum, or the average of both."""
+    if pooling == "mean":
+        return _channel_mean(x)
     if pooling == "max":
-        return x.amax(dim=1, keepdim=True).float()
-    if torch.onnx.is_in_onnx_export():  # as a convolution, it stays in eight bits with the rest of the block
-        mean = F.conv2d(x, x.new_full((1, x.shape[1], 1, 1), 1 / x.shape[1]))
-    else:  # a sum's gradient is a view, where a mean's is a pass over the whole feature map
-        mean = x.sum(dim=1, keepdim=True).float() / x.shape[1]
-    return mean if pooling == "mean" else (mean + context(x, "max")) / 2
+        return _channel_max(x)
+    return (_channel_mean(x) + _channel_max(x)) / 2
 
 
-def _fitted(positions: Tensor, x: Tensor) -> Tensor:
-    """P or E, resampled while training is on smaller images than the network's own."""
-    if positions.shape == x.shape[2:]:
-        return positions
-    return F.interpolate(positions[None, None], x.shape[2:], mode="bilinear")[0, 0]
+def _channel_max(x: Tensor) -> Tensor:
+    return x.amax(dim=1, keepdim=True).float()
+
+
+def _channel_mean(x: Tensor) -> Tensor:
+    channels = x.shape[1]
+    if torch.onnx.is_in_onnx_export():
+        # As a convolution, it is quantised to eight bits with the rest of the block.
+        return F.conv2d(x, x.new_full((1, channels, 1, 1), 1 / channels))
+    # A sum's gradient is a view, where a mean's is a pass over the whole feature map.
+    return x.sum(dim=1, keepdim=True).float() / channels
+
+
+def _resample_like(position_map: Tensor, x: Tensor) -> Tensor:
+    """Return P or E at the size of the feature map `x`."""
+    if position_map.shape == x.shape[2:]:
+        return position_map
+    return F.interpolate(position_map[None, None], x.shape[2:], mode="bilinear")[0, 0]
 
 
 class PRM(nn.Module):
@@ -106,9 +141,9 @@ class PRM(nn.Module):
         self.per_position = per_position
 
     def forward(self, f: Tensor) -> Tensor:
-        return _fitted(self.pathology, f) * self.norm(
-            f.flatten(1)[..., None, None] if self.per_position else f
-        ).view_as(f)
+        # To be normalised on its own, each position becomes a channel.
+        channels = f.flatten(1)[..., None, None] if self.per_position else f
+        return _resample_like(self.pathology, f) * self.norm(channels).view_as(f)
 
 
 class EPGA(nn.Module):
@@ -120,24 +155,36 @@ class EPGA(nn.Module):
         self.theta = theta
 
     def forward(self, z: Tensor) -> Tensor:
-        mu = 1 if self.theta is None else percentile(z.flatten(1), self.theta)[:, None, None, None]
-        return mu * _fitted(self.expert, z) + z
+        expert = _resample_like(self.expert, z)
+        if self.theta is None:
+            return expert + z
+        mu = percentile(z.flatten(1), self.theta)
+        return mu[:, None, None, None] * expert + z
 
 
 class PCRUnit(nn.Module):
+    """Multiplies each position of a feature map by gate(EPGA(PRM(F))). Parts that a variant lacks are identities."""
+
     def __init__(self, channels: int, side: int, variant: Variant) -> None:
         super().__init__()
-        start = float(variant.gate in ("tanh", "relu")) if variant.start is None else variant.start
         self.variant = variant
-        self.se = ATTENTION["se"](channels, side) if variant.se else nn.Identity()
-        self.prm = PRM(side, start, variant.norm == "position") if variant.parts != "epga" else nn.Identity()
+        self.se: nn.Module = nn.Identity()
+        self.prm: nn.Module = nn.Identity()
         self.conv: nn.Module = nn.Identity()
+        self.epga: nn.Module = nn.Identity()
+        if variant.se:
+            self.se = ATTENTION["se"](channels, side)
+        if variant.parts in ("both", "prm"):
+            self.prm = PRM(side, variant.initial_pathology, per_position=variant.norm == "position")
         if variant.conv:
             self.conv = nn.Conv2d(1, 1, variant.conv, padding=variant.conv // 2, bias=False)
             nn.init.dirac_(self.conv.weight)
-        self.epga = EPGA(side, variant.prior, variant.theta) if variant.parts != "prm" else nn.Identity()
+        if variant.parts in ("both", "epga"):
+            self.epga = EPGA(side, variant.prior, variant.theta)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.se(x)
-        z = self.conv(self.prm(context(x, self.variant.context))).float()
-        return x * GATES[self.variant.gate](self.epga(z)).to(x.dtype)
+        f = pool_channels(x, self.variant.context)
+        z = self.conv(self.prm(f)).float()
+        gate = GATES[self.variant.gate](self.epga(z))
+        return x * gate.to(x.dtype)

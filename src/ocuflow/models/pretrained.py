@@ -1,6 +1,6 @@
 """Starting a network from pretrained weights."""
 
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +11,15 @@ from timm.models.vision_transformer import checkpoint_filter_fn
 from torch import Tensor, nn
 
 from ocuflow.core.errors import OcuflowError, TransientError
-from ocuflow.models import create_model, is_timms
+from ocuflow.models import create_model, is_timm_model
 from ocuflow.models.foundation import Foundation
 
-MIN_GAIN = 0.1
+MIN_GAIN = 0.1  # a block that passes less than this is shut, and is not compensated for
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
-REPLACEABLE = (
-    "fc.",
-    "conv1.",
-    "head.",
-    "classifier.6.",
-)  # the classifier follows the task, and the stem the image size
-# From the names in Hugging Face's transformers to timm's, in this order.
-RENAMED = {
+# These layers need not match: the classifier follows the task, and the stem follows the image size.
+REPLACEABLE_PREFIXES = ("fc.", "conv1.", "head.", "classifier.6.")
+# From the names in Hugging Face's transformers to timm's, applied in this order.
+TRANSFORMERS_TO_TIMM = {
     "vit.": "",
     "dinov2.": "",
     "embeddings.patch_embeddings.projection": "patch_embed.proj",
@@ -40,10 +36,12 @@ RENAMED = {
     "lambda1": "gamma",
 }
 
+StateDict = dict[str, Tensor]
+
 
 @cache
 def weights_file(weights: str) -> Path:
-    """A local file or folder, or a model on Hugging Face (downloaded once)."""
+    """Return the path of `weights`: a local file or folder, or a model on Hugging Face, which is downloaded once."""
     if Path(weights).is_dir():
         weights = str(Path(weights) / "model.safetensors")
     if weights.endswith(FILE_SUFFIXES):
@@ -61,52 +59,79 @@ def weights_file(weights: str) -> Path:
 
 
 def create_pretrained(name: str, num_classes: int, image_size: int, options: dict[str, Any], path: Path) -> nn.Module:
-    if is_timms(name):  # timm knows how to fit its own weights to another size and other classes
+    """Return the network that `create_model` would, with its backbone's weights read from `path`."""
+    if is_timm_model(name):
+        # timm knows how to adapt its own weights to another size and other classes.
         try:
             return create_model(
                 name, num_classes, image_size, **options, pretrained=True, pretrained_cfg_overlay={"file": str(path)}
             )
         except RuntimeError as error:
-            raise OcuflowError(f"{path} does not fit {name}: {' '.join(str(error).split())[:200]}") from None
+            reason = " ".join(str(error).split())[:200]
+            raise OcuflowError(f"{path} does not fit {name}: {reason}") from None
     network = create_model(name, num_classes, image_size, **options)
     if isinstance(network, Foundation):
-        _load_transformer(network.frozen.vit, path)
+        _load_vit(network.frozen.vit, path)
     else:
         load_pretrained(network, path)
     return network
 
 
-def _read(path: Path) -> dict[str, Tensor]:
+def load_pretrained(network: nn.Module, path: Path) -> None:
+    """Load a backbone's weights, so that `network` starts out computing what the backbone computed."""
+    given = _read_state_dict(path)
+    own = network.state_dict()
+    usable = {key: value for key, value in given.items() if key in own and value.shape == own[key].shape}
+    # Residual blocks that were given attention, by the prefix of its keys. A plain backbone lacks those keys.
+    blocks: dict[str, Any] = {f"{name}.se.": block for name, block in network.named_modules() if hasattr(block, "gain")}
+    required = [key for key, _ in network.named_parameters() if not key.startswith(tuple(blocks))]
+    mismatched = [key for key in (*required, *given) if key not in usable and not key.startswith(REPLACEABLE_PREFIXES)]
+    if mismatched:
+        raise OcuflowError(
+            f"{path} holds another architecture: {len(set(mismatched))} tensors differ, first {mismatched[0]}"
+        )
+    network.load_state_dict(usable, strict=False)
+    for prefix, block in blocks.items():
+        attention_is_new = not any(key.startswith(prefix) for key in usable)
+        if attention_is_new and block.gain > MIN_GAIN:
+            # A new gate of 0.5 would halve the branch, so the batch norm before it is doubled.
+            for parameter in block.bn2.parameters():
+                parameter.data /= block.gain
+
+
+def _read_state_dict(path: Path) -> StateDict:
     try:
         return load_state_dict(str(path), weights_only=True)
     except Exception as error:
         raise OcuflowError(f"{path}: expected a state dict, but reading failed: {type(error).__name__}") from None
 
 
-def _load_transformer(vit: Any, path: Path) -> None:
-    given = {reduce(lambda key, pair: key.replace(*pair), RENAMED.items(), key): v for key, v in _read(path).items()}
-    for key in [key for key in given if ".query." in key]:
-        parts = [given[key.replace("query", part)] for part in ("query", "key", "value")]
-        given[key.replace("query", "qkv")] = torch.cat(parts)
-    own, probe = vit.state_dict(), "blocks.0.attn.qkv.weight"
-    if probe in given and given[probe].shape == own[probe].shape:
-        given = checkpoint_filter_fn(given, vit)  # fits the positions to the image size
-    if foreign := [key for key, value in own.items() if key not in given or given[key].shape != value.shape]:
-        raise OcuflowError(f"{path} does not fit options.backbone and options.blocks: {foreign[0]} differs")
+def _load_vit(vit: Any, path: Path) -> None:
+    """Load as many of a vision transformer's blocks as `vit` has."""
+    given = _to_timm_layout(_read_state_dict(path))
+    own = vit.state_dict()
+
+    def matches(key: str) -> bool:
+        return key in given and given[key].shape == own[key].shape
+
+    # timm's filter resamples the position embedding to the image size, but fails on a model of another width.
+    if matches("blocks.0.attn.qkv.weight"):
+        given = checkpoint_filter_fn(given, vit)
+    for key in own:
+        if not matches(key):
+            raise OcuflowError(f"{path} does not fit options.backbone and options.blocks: {key} differs")
     vit.load_state_dict({key: given[key] for key in own})
 
 
-def load_pretrained(network: nn.Module, path: Path) -> None:
-    """Load a backbone so that `network` starts out computing what it computed."""
-    given = _read(path)
-    own = network.state_dict()
-    usable = {key: value for key, value in given.items() if key in own and value.shape == own[key].shape}
-    blocks: dict[str, Any] = {f"{name}.se.": block for name, block in network.named_modules() if hasattr(block, "gain")}
-    lacking = [key for key, _ in network.named_parameters() if not key.startswith(tuple(blocks))]
-    if foreign := [key for key in (*lacking, *given) if key not in usable and not key.startswith(REPLACEABLE)]:
-        raise OcuflowError(f"{path} holds another architecture: {len(set(foreign))} tensors differ, first {foreign[0]}")
-    network.load_state_dict(usable, strict=False)
-    for slot, block in blocks.items():
-        if block.gain > MIN_GAIN and not any(key.startswith(slot) for key in usable):
-            for parameter in block.bn2.parameters():  # a new gate of 0.5 would halve the branch
-                parameter.data /= block.gain
+def _to_timm_layout(state: StateDict) -> StateDict:
+    """Return a transformers state dict under timm's names, with query, key and value fused. timm's own pass as is."""
+    renamed = {}
+    for key, value in state.items():
+        for old, new in TRANSFORMERS_TO_TIMM.items():
+            key = key.replace(old, new)
+        renamed[key] = value
+    query_keys = [key for key in renamed if ".query." in key]
+    for key in query_keys:
+        projections = [renamed[key.replace("query", name)] for name in ("query", "key", "value")]
+        renamed[key.replace("query", "qkv")] = torch.cat(projections)
+    return renamed

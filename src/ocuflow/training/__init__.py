@@ -1,1 +1,1 @@
-"""Losses, batches, the loop, checkpoints, and the choice of device and precision."""
+"""Losses, batches, the training loop, checkpoints, and the choice of device and precision."""

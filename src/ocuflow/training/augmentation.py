@@ -1,4 +1,4 @@
-"""The only module that knows albumentations."""
+"""A recipe's augmentation. This is the only module that imports albumentations."""
 
 import warnings
 from typing import Any
@@ -19,12 +19,17 @@ TRANSFORMS = {
 
 
 class Augmentation:
+    """Applies transforms, given by their albumentations names and arguments, to one image or to a batch.
+
+    Every call takes a key that seeds it, so the result does not depend on which loader worker makes the call.
+    """
+
     def __init__(self, settings: dict[str, dict[str, Any]]) -> None:
         self.settings = settings
-        self.pipeline = A.Compose([_transform(name, arguments) for name, arguments in settings.items()])
+        self.pipeline = A.Compose([_create_transform(name, arguments) for name, arguments in settings.items()])
 
     def __call__(self, pixels: np.ndarray, key: tuple[int, ...]) -> np.ndarray:
-        """The same key gives the same picture, whichever worker draws it."""
+        """Return one augmented image, as large as the one given."""
         self.pipeline.set_random_seed(_seed(key))
         augmented = self.pipeline(image=pixels)["image"]
         if augmented.dtype != np.uint8:
@@ -32,18 +37,20 @@ class Augmentation:
         return resize(augmented, len(pixels))
 
     @property
-    def by_batch(self) -> bool:
+    def supports_batches(self) -> bool:
         return can_warp(self.settings)
 
-    def batch(self, pixels: torch.Tensor, key: tuple[int, ...]) -> torch.Tensor:
-        return warp(pixels, self.settings, torch.Generator(pixels.device).manual_seed(_seed(key)))
+    def apply_to_batch(self, pixels: torch.Tensor, key: tuple[int, ...]) -> torch.Tensor:
+        """Return the augmented batch, computed on its own device."""
+        generator = torch.Generator(pixels.device).manual_seed(_seed(key))
+        return warp(pixels, self.settings, generator)
 
 
 def _seed(key: tuple[int, ...]) -> int:
     return int(np.random.SeedSequence(key).generate_state(1)[0])
 
 
-def _transform(name: str, arguments: dict[str, Any]) -> A.BasicTransform:
+def _create_transform(name: str, arguments: dict[str, Any]) -> A.BasicTransform:
     if name not in TRANSFORMS:
         raise OcuflowError(f"augment: unknown transform {name!r}; {suggest(name, TRANSFORMS)}")
     with warnings.catch_warnings():
@@ -52,4 +59,5 @@ def _transform(name: str, arguments: dict[str, Any]) -> A.BasicTransform:
         try:
             return TRANSFORMS[name](**arguments)
         except (UserWarning, TypeError, ValueError) as error:
-            raise OcuflowError(f"augment.{name}: {' '.join(str(error).split())}") from None
+            reason = " ".join(str(error).split())
+            raise OcuflowError(f"augment.{name}: {reason}") from None

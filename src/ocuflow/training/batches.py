@@ -16,7 +16,10 @@ from ocuflow.training.distributed import SINGLE_PROCESS, DistributedContext
 if TYPE_CHECKING:
     from ocuflow.training.augmentation import Augmentation
 
-TOGETHER = 1_200_000  # values
+CHUNK_VALUES = 1_200_000  # how many values of cached inputs are looked up and augmented in one call
+MAX_LOADER_WORKERS = 12
+
+Batch = tuple[Tensor, Tensor]  # inputs and targets
 
 
 class Images(Protocol):
@@ -25,11 +28,13 @@ class Images(Protocol):
 
 @dataclass(frozen=True)
 class ImageDataset:
+    """Preprocessed images with their targets, and the size at which a network gets them."""
+
     images: Images
     targets: np.ndarray
     image_size: int
-    held: Tensor | None = None  # every input in one tensor, so that a batch is one lookup
-    encoded: bool = False  # `held` has passed through the network's frozen part
+    cached_inputs: Tensor | None = None  # every input in one tensor, so that a batch is one lookup
+    is_encoded: bool = False  # the cached inputs are a frozen encoder's features, and not pixels
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -39,60 +44,87 @@ class ImageDataset:
 
 
 def epoch_order(targets: np.ndarray, seed: int, epoch: int, balance: bool) -> np.ndarray:
-    """A shuffle; or, to balance, as many draws with each image as likely as its rarest label is rare."""
+    """Return the rows that an epoch trains on, in order.
+
+    This is a shuffle. With `balance` it is as many draws with replacement, each image weighted by the inverse
+    frequency of its rarest label. Having no label counts as a label.
+    """
     rng = np.random.default_rng([seed, epoch])
     if not balance:
         return rng.permutation(len(targets))
-    classes = np.column_stack([targets == 1, ~(targets == 1).any(axis=1)])
-    weights = (classes / classes.sum(axis=0).clip(min=1)).max(axis=1)
+    positive = targets == 1
+    labels = np.column_stack([positive, ~positive.any(axis=1)])
+    label_counts = labels.sum(axis=0).clip(min=1)
+    weights = (labels / label_counts).max(axis=1)
     return rng.choice(len(targets), len(targets), p=weights / weights.sum())
 
 
 @dataclass(frozen=True)
-class Batches(Dataset[tuple[Tensor, Tensor]]):
-    """Batches of nearly equal size, so that none is too small for batch norm and no image is dropped."""
+class Batches(Dataset[Batch]):
+    """Batches of nearly equal size, so that none is too small for batch norm and no image is dropped.
 
-    examples: ImageDataset
+    In distributed training, each rank gets its shard of every batch.
+    """
+
+    dataset: ImageDataset
     order: np.ndarray
     batch_size: int
     augment: "Augmentation | None" = None
-    key: tuple[int, ...] = ()
-    distributed: DistributedContext = SINGLE_PROCESS  # each member gets its part of every batch
+    key: tuple[int, ...] = ()  # seeds the augmentation
+    distributed: DistributedContext = SINGLE_PROCESS
 
     def __len__(self) -> int:
         return max(1, len(self.order) // self.batch_size)
 
-    def _positions(self, batch: int) -> range:
-        return range(len(self.order) * batch // len(self), len(self.order) * (batch + 1) // len(self))
-
-    def __getitem__(self, batch: int) -> tuple[Tensor, Tensor]:
-        positions = self._positions(batch)[self.distributed.rank :: self.distributed.size]
+    def __getitem__(self, index: int) -> Batch:
+        positions = self._positions(index)[self.distributed.shard]
         rows = self.order[positions]
-        images = [self.examples.pixels(row) for row in rows]
-        if self.augment:  # keyed by position, so that an image drawn twice is augmented two ways
-            images = [self.augment(image, (*self.key, at)) for at, image in zip(positions, images, strict=True)]
-        return torch.from_numpy(np.stack(images)), torch.from_numpy(self.examples.targets[rows])
+        images = []
+        for position, row in zip(positions, rows, strict=True):
+            image = self.dataset.pixels(row)
+            if self.augment:
+                # Seeded by position, so that an image drawn twice is augmented in two ways.
+                image = self.augment(image, (*self.key, position))
+            images.append(image)
+        return torch.from_numpy(np.stack(images)), torch.from_numpy(self.dataset.targets[rows])
 
-    def on(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
-        return self._loaded(device) if self.examples.held is None else self._held(self.examples.held, device)
+    def on(self, device: torch.device) -> Iterator[Batch]:
+        """Yield each batch on `device`."""
+        if self.dataset.cached_inputs is None:
+            return self._from_loader(device)
+        return self._from_cache(self.dataset.cached_inputs, device)
 
-    def _held(self, held: Tensor, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
-        order, targets = (torch.from_numpy(part).to(held.device) for part in (self.order, self.examples.targets))
-        mine = slice(self.distributed.rank, None, self.distributed.size)
+    def _positions(self, index: int) -> range:
+        """Return the positions in `order` that a batch covers."""
+        start = len(self.order) * index // len(self)
+        stop = len(self.order) * (index + 1) // len(self)
+        return range(start, stop)
+
+    def _from_cache(self, cache: Tensor, device: torch.device) -> Iterator[Batch]:
+        order = torch.from_numpy(self.order).to(cache.device)
+        all_targets = torch.from_numpy(self.dataset.targets).to(cache.device)
+        shard = self.distributed.shard
         # Small images are looked up and augmented many batches at a time, as each call costs more than its work.
-        together = max(1, TOGETHER // (self.batch_size * held[0].numel()))
-        for first in range(0, len(self), together):
-            spans = [self._positions(batch) for batch in range(first, min(first + together, len(self)))]
-            rows, sizes = order[spans[0].start : spans[-1].stop], [len(span) for span in spans]
-            inputs = held.index_select(0, rows).to(device)
-            if self.augment:  # all of it, so that the draws do not depend on the size of the distributed
-                inputs = self.augment.batch(inputs, (*self.key, first))
-            for x, y in zip(inputs.split(sizes), targets[rows].to(device).split(sizes), strict=True):
-                yield x[mine], y[mine]
+        batches_per_chunk = max(1, CHUNK_VALUES // (self.batch_size * cache[0].numel()))
+        for first in range(0, len(self), batches_per_chunk):
+            stop = min(first + batches_per_chunk, len(self))
+            spans = [self._positions(index) for index in range(first, stop)]
+            rows = order[spans[0].start : spans[-1].stop]
+            inputs = cache.index_select(0, rows).to(device)
+            targets = all_targets[rows].to(device)
+            if self.augment:
+                # Every rank augments the whole chunk, so that the draws do not depend on the world size.
+                inputs = self.augment.apply_to_batch(inputs, (*self.key, first))
+            sizes = [len(span) for span in spans]
+            for batch_inputs, batch_targets in zip(inputs.split(sizes), targets.split(sizes), strict=True):
+                yield batch_inputs[shard], batch_targets[shard]
 
-    def _loaded(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
-        # On a CPU, loader processes would only compete with the network for its cores.
-        workers = min(CORES // self.distributed.size - 1, 12, len(self)) if device.type == "cuda" else 0
-        loader = DataLoader(self, batch_size=None, num_workers=max(workers, 0), pin_memory=device.type == "cuda")
+    def _from_loader(self, device: torch.device) -> Iterator[Batch]:
+        on_gpu = device.type == "cuda"
+        num_workers = 0  # on a CPU, workers would only compete with the network for its cores
+        if on_gpu:
+            spare_cores = max(0, CORES // self.distributed.world_size - 1)
+            num_workers = min(spare_cores, MAX_LOADER_WORKERS, len(self))
+        loader = DataLoader(self, batch_size=None, num_workers=num_workers, pin_memory=on_gpu)
         for pixels, targets in loader:
             yield pixels.to(device, non_blocking=True), targets.to(device, non_blocking=True)

@@ -1,4 +1,4 @@
-"""What training needs to go on after a kill."""
+"""The state that lets an interrupted training resume."""
 
 import io
 from dataclasses import dataclass
@@ -13,15 +13,17 @@ from ocuflow.core.storage import atomic
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
-    fingerprint: str  # of the data, settings and code: the state of any other training is ignored
+    fingerprint: str  # of the data, the settings and the code
 
     def save(self, state: dict[str, Any]) -> None:
-        # Through memory, because torch.save reports a full disk as an internal error.
-        torch.save({"fingerprint": self.fingerprint, **state}, content := io.BytesIO())
+        # Serialised in memory first, because torch.save reports a full disk as an internal error.
+        content = io.BytesIO()
+        torch.save({"fingerprint": self.fingerprint, **state}, content)
         with atomic(self.path) as partial:
             partial.write_bytes(content.getbuffer())
 
     def load(self) -> dict[str, Any] | None:
+        """Return the saved state, or None if there is none or it belongs to another training."""
         if not self.path.exists():
             return None
         state = torch.load(self.path, map_location="cpu", weights_only=True)

@@ -1,4 +1,4 @@
-"""One run per GPU."""
+"""Locks that give each GPU to one run at a time."""
 
 import os
 import tempfile
@@ -15,17 +15,18 @@ from ocuflow.core.locks import claim
 
 @contextmanager
 def claim_gpus(count: int, device: str) -> Iterator[None]:
-    """Wait for free GPUs and hide the others. To be entered before anything touches CUDA."""
-    present = torch.cuda.device_count() if device in ("auto", "cuda") else 0
-    if not present:
+    """Wait for `count` free GPUs and hide the others. Enter this before anything touches CUDA."""
+    available = torch.cuda.device_count() if device in ("auto", "cuda") else 0
+    if not available:
         yield
         return
-    if count > present:
-        raise OcuflowError(f"the run needs {count} GPUs, but this machine has {present}")
+    if count > available:
+        raise OcuflowError(f"the run needs {count} GPUs, but this machine has {available}")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = visible.split(",") if visible else [str(number) for number in range(present)]
-    with claim(Path(tempfile.gettempdir()) / f"ocuflow-gpus-{getuser()}", names, count) as held:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(held)
+    names = visible.split(",") if visible else [str(number) for number in range(available)]
+    lock_folder = Path(tempfile.gettempdir()) / f"ocuflow-gpus-{getuser()}"
+    with claim(lock_folder, names, count) as claimed:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(claimed)
         try:
             yield
         finally:

@@ -1,8 +1,10 @@
-"""Keeping a training's inputs at hand, where preparing them again for every epoch would be the main cost."""
+"""Caching a dataset's inputs, where preparing them again in every epoch would be the main cost of training."""
 
+import math
 import shutil
 import tempfile
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,48 +16,63 @@ from ocuflow.models.foundation import Foundation
 from ocuflow.models.resnet import SMALL_IMAGE
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import ImageDataset
-from ocuflow.training.hardware import DTYPES, Hardware
-from ocuflow.training.trainer import outputs
+from ocuflow.training.hardware import Hardware
+from ocuflow.training.trainer import predict_batches
 
-ROOM = 0.4  # of a GPU's or a disk's free space
+MAX_FREE_SHARE = 0.4  # of a GPU's memory or a disk, that a cache may take
+CHUNK_IMAGES = 256  # how many are copied into the cache at a time
 
 
 def cache_inputs(
-    network: nn.Module, examples: ImageDataset, augment: Augmentation | None, hardware: Hardware, scratch: Path | None
+    network: nn.Module, dataset: ImageDataset, augment: Augmentation | None, hardware: Hardware, scratch: Path | None
 ) -> ImageDataset:
-    """`examples` as they are, if holding them would gain nothing or they do not fit."""
+    """Return `dataset` with its inputs cached, or unchanged if a cache would gain nothing or does not fit."""
     if isinstance(network, Foundation) and not augment:
-        return _encoded(network.frozen, examples, hardware, scratch)
-    starved = hardware.device.type == "cuda" or examples.image_size <= SMALL_IMAGE
-    if not starved or (augment and not augment.by_batch):
-        return examples
-    held = _allocate((len(examples), *examples.pixels(0).shape), torch.uint8, hardware.device, scratch)
-    if held is None:
-        return examples
-    for start in range(0, len(examples), 256):
-        rows = range(start, min(start + 256, len(examples)))
-        held[start : rows.stop] = torch.from_numpy(np.stack([examples.pixels(row) for row in rows]))
-    return replace(examples, held=held)
+        return _cache_features(network.frozen, dataset, hardware, scratch)
+    loading_is_bottleneck = hardware.device.type == "cuda" or dataset.image_size <= SMALL_IMAGE
+    if loading_is_bottleneck and (augment is None or augment.supports_batches):
+        return _cache_pixels(dataset, hardware.device, scratch)
+    return dataset
 
 
-def _encoded(frozen: nn.Module, examples: ImageDataset, hardware: Hardware, scratch: Path | None) -> ImageDataset:
-    rows = (row for batch in outputs(frozen, examples, hardware) for row in batch)
-    first = next(rows)
-    held = _allocate((len(examples), *first.shape), DTYPES[hardware.precision], hardware.device, scratch)
-    if held is None:
-        return examples
-    held[0] = first
-    for place, row in enumerate(progress(rows, "Running the frozen layers", len(examples) - 1), 1):
-        held[place] = row
-    return replace(examples, held=held, encoded=True)
+def _cache_pixels(dataset: ImageDataset, device: torch.device, scratch: Path | None) -> ImageDataset:
+    cache = _allocate((len(dataset), *dataset.pixels(0).shape), torch.uint8, device, scratch)
+    if cache is None:
+        return dataset
+    for start in range(0, len(dataset), CHUNK_IMAGES):
+        stop = min(start + CHUNK_IMAGES, len(dataset))
+        pixels = np.stack([dataset.pixels(row) for row in range(start, stop)])
+        cache[start:stop] = torch.from_numpy(pixels)
+    return replace(dataset, cached_inputs=cache)
+
+
+def _cache_features(
+    encoder: nn.Module, dataset: ImageDataset, hardware: Hardware, scratch: Path | None
+) -> ImageDataset:
+    features = chain.from_iterable(predict_batches(encoder, dataset, hardware))
+    first = next(features)
+    cache = _allocate((len(dataset), *first.shape), hardware.dtype, hardware.device, scratch)
+    if cache is None:
+        return dataset
+    cache[0] = first
+    remaining = progress(features, "Running the frozen layers", len(dataset) - 1)
+    for row, image_features in enumerate(remaining, start=1):
+        cache[row] = image_features
+    return replace(dataset, cached_inputs=cache, is_encoded=True)
 
 
 def _allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, scratch: Path | None) -> Tensor | None:
-    """On the GPU, or mapped from a file that has no name, so that a kill leaves nothing behind."""
-    size = int(np.prod(shape)) * dtype.itemsize
-    if device.type == "cuda" and size < ROOM * torch.cuda.mem_get_info(device)[0]:
+    """Return an empty tensor on the GPU or mapped from a file, or None if there is no room for it."""
+    num_bytes = math.prod(shape) * dtype.itemsize
+    if device.type == "cuda":
+        free_bytes, _ = torch.cuda.mem_get_info(device)
+        if num_bytes >= MAX_FREE_SHARE * free_bytes:
+            return None
         return torch.empty(shape, dtype=dtype, device=device)
-    if device.type == "cuda" or size > ROOM * shutil.disk_usage(scratch or tempfile.gettempdir()).free:
+    free_bytes = shutil.disk_usage(scratch or tempfile.gettempdir()).free
+    if num_bytes > MAX_FREE_SHARE * free_bytes:
         return None
+    # The file has no name, so a killed run leaves nothing behind.
     with tempfile.TemporaryFile(dir=scratch) as file:
-        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(shape)
+        mapped = np.memmap(file, np.uint8, "w+", shape=num_bytes)
+        return torch.from_numpy(mapped).view(dtype).view(shape)

@@ -1,6 +1,7 @@
 """The Integrated Loss of PCRNet (arXiv 2512.24066, equations 5 to 7), and the losses of its Table 8.
 
-They are defined for one class per image. In a multi-label task each finding is a two-class problem of its own.
+The paper defines them for one class per image. We extend them to multi-label tasks by treating each finding as a
+two-class problem of its own. LDAM works on plain logits, without its normalised classifier and scale.
 """
 
 import torch
@@ -10,39 +11,70 @@ from torch.nn import functional as F
 from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 
 FOCAL_GAMMA = 2
-LARGEST_MARGIN = 0.5  # LDAM's, for the rarest class
+LDAM_MAX_MARGIN = 0.5  # for the rarest class
+# These two losses are the ends of the Integrated Loss.
+FIXED_BALANCED_WEIGHTS = {"cross_entropy": 0.0, "balanced_softmax": 1.0}
 
 
 class Loss(nn.Module):
-    """Class frequencies are those of the targets as they are sampled."""
+    """The mean loss over images and problems. An unknown label adds nothing.
 
-    counts: Tensor
+    Class frequencies come from `sampled_targets`, which are the targets as an epoch draws them. `balanced_weight`
+    is the paper's lambda: the share of balanced softmax in the Integrated Loss.
+    """
 
-    def __init__(self, spec: TaskSpec, sampled: Tensor, name: str = "integrated", mix: float = 0.5) -> None:
+    class_counts: Tensor  # problems x classes
+
+    def __init__(
+        self, spec: TaskSpec, sampled_targets: Tensor, name: str = "integrated", balanced_weight: float = 0.5
+    ) -> None:
         super().__init__()
-        self.kind, self.name = spec.kind, name
-        self.mix = {"cross_entropy": 0.0, "balanced_softmax": 1.0}.get(name, mix)
-        present, absent = (sampled == 1).sum(0), (sampled == 0).sum(0)
-        counts = present[None] if spec.exclusive else torch.stack([absent, present], dim=1)
-        self.register_buffer("counts", counts.clamp(min=1).float())  # by problem, then by class
+        self.kind = spec.kind
+        self.name = name
+        self.balanced_weight = FIXED_BALANCED_WEIGHTS.get(name, balanced_weight)
+        positives = (sampled_targets == 1).sum(dim=0)
+        negatives = (sampled_targets == 0).sum(dim=0)
+        counts = positives[None] if spec.exclusive else torch.stack([negatives, positives], dim=1)
+        self.register_buffer("class_counts", counts.clamp(min=1).float())
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
-        z, classes = logits.float()[:, None], targets.long()  # by image, problem and class
-        if self.kind == "multilabel":
-            z = F.pad(z.mT, (1, 0))  # a sigmoid is a softmax against zero
-        elif self.kind != "binary":
-            classes = targets.argmax(dim=1, keepdim=True)
-        truth = F.one_hot(classes.clamp(min=0), z.shape[2])
-
-        def entropy(shifted: Tensor) -> Tensor:
-            return -(shifted.log_softmax(dim=2) * truth).sum(dim=2)
-
+        logits, classes = self._as_problems(logits, targets)
+        one_hot = F.one_hot(classes.clamp(min=0), logits.shape[2])
         if self.name == "focal":
-            losses = (1 - (-entropy(z)).exp()) ** FOCAL_GAMMA * entropy(z)
-        elif self.name == "ldam":  # on plain logits: there is no normalised classifier, and so no scale
-            losses = entropy(z - truth * LARGEST_MARGIN * (self.counts.amin(1, keepdim=True) / self.counts) ** 0.25)
-        elif not self.mix:
-            losses = entropy(z)
+            losses = _focal(logits, one_hot)
+        elif self.name == "ldam":
+            losses = self._ldam(logits, one_hot)
         else:
-            losses = (1 - self.mix) * entropy(z) + self.mix * entropy(z + self.counts.log())
+            losses = self._integrated(logits, one_hot)
         return (losses * (classes != UNKNOWN)).mean()
+
+    def _as_problems(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return logits as images x problems x classes, and the true classes as images x problems."""
+        logits = logits.float()[:, None]
+        if self.kind == "multilabel":
+            # A sigmoid is a softmax against zero.
+            return F.pad(logits.mT, (1, 0)), targets.long()
+        if self.kind == "binary":
+            return logits, targets.long()
+        return logits, targets.argmax(dim=1, keepdim=True)
+
+    def _integrated(self, logits: Tensor, one_hot: Tensor) -> Tensor:
+        plain = _cross_entropy(logits, one_hot)
+        if self.balanced_weight == 0:
+            return plain
+        balanced = _cross_entropy(logits + self.class_counts.log(), one_hot)
+        return (1 - self.balanced_weight) * plain + self.balanced_weight * balanced
+
+    def _ldam(self, logits: Tensor, one_hot: Tensor) -> Tensor:
+        rarity = self.class_counts.amin(dim=1, keepdim=True) / self.class_counts
+        margins = LDAM_MAX_MARGIN * rarity**0.25
+        return _cross_entropy(logits - one_hot * margins, one_hot)
+
+
+def _cross_entropy(logits: Tensor, one_hot: Tensor) -> Tensor:
+    return -(logits.log_softmax(dim=2) * one_hot).sum(dim=2)
+
+
+def _focal(logits: Tensor, one_hot: Tensor) -> Tensor:
+    true_class_probability = (-_cross_entropy(logits, one_hot)).exp()
+    return (1 - true_class_probability) ** FOCAL_GAMMA * _cross_entropy(logits, one_hot)

@@ -1,4 +1,4 @@
-"""How a network is trained."""
+"""The hyperparameters of a training."""
 
 from typing import Any, Literal
 
@@ -24,5 +24,5 @@ class Recipe(Section):
     augment: dict[str, dict[str, Any]] = {}  # albumentations transforms and their arguments, in order
     seed: NonNegativeInt = 0
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    processes: PositiveInt = 1  # more share each batch between them, with a GPU each
+    processes: PositiveInt = 1  # the world size: processes share each batch, with a GPU each
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"

@@ -1,4 +1,4 @@
-"""A network with its optimiser, on the tuned path for the hardware."""
+"""Running a network on batches, to train it or to predict, on the fastest path that the hardware has."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,95 +9,110 @@ from torch import Tensor, nn
 
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.models.inputs import on_pixels
-from ocuflow.training.batches import Batches, ImageDataset
-from ocuflow.training.distributed import SINGLE_PROCESS, DistributedContext
+from ocuflow.training.batches import Batch, Batches, ImageDataset
+from ocuflow.training.distributed import DistributedContext
 from ocuflow.training.hardware import Hardware
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import lr_factor
 
 FINITE_CHECK_STEPS = 20  # each check waits for the GPU
-CPU_PIXELS = 500_000  # in a batch to be predicted
+SGD_MOMENTUM = 0.9
+CPU_PREDICTION_PIXELS = 500_000  # in a batch, so that its feature maps stay in the processor's cache
+GPU_PREDICTION_BATCH_SIZE = 128
 
 
 class Trainer:
+    """A network with its loss, optimiser, learning rate scheduler and gradient scaler."""
+
     def __init__(
         self,
         network: nn.Module,
+        criterion: nn.Module,
         recipe: Recipe,
         hardware: Hardware,
-        steps: int,
-        distributed: DistributedContext = SINGLE_PROCESS,
-        encoded: bool = False,
+        steps_per_epoch: int,
+        distributed: DistributedContext,
+        inputs_are_encoded: bool,
     ) -> None:
-        self.network, self.hardware, self.distributed, self.frozen = network, hardware, distributed, recipe.freeze
-        for name in self.frozen:
+        self.network = network
+        self.criterion = criterion.to(hardware.device)
+        self.hardware = hardware
+        self.distributed = distributed
+        self.frozen_names = recipe.freeze
+        for name in self.frozen_names:
             _submodule(network, name).requires_grad_(False)
-        self.model = distributed.share(_placed(network, hardware, encoded), hardware.device)
-        self.optimizer = _optimizer(network, recipe)
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(
-            self.optimizer, lambda step: lr_factor(recipe.schedule, (step + 0.5) / steps * recipe.epochs, recipe.epochs)
-        )
+        model = _prepare_model(network, hardware, inputs_are_encoded)
+        self.model = distributed.wrap_model(model, hardware.device)
+        self.optimizer = _create_optimizer(network, recipe)
+        self.scheduler = _create_scheduler(self.optimizer, recipe, steps_per_epoch)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
 
-    def train_on(self, batches: Iterable[tuple[Tensor, Tensor]], criterion: nn.Module) -> float:
-        """Take a step on each batch, and return the mean loss."""
+    def train_on(self, batches: Iterable[Batch]) -> float:
+        """Take a step on each batch, and return the mean loss. It stops soon after a loss that is not finite."""
         self.model.train()
-        for name in self.frozen:
+        for name in self.frozen_names:
             _submodule(self.network, name).eval()
-        total, step = torch.zeros((), device=self.hardware.device), 0
-        for step, (pixels, targets) in enumerate(batches, 1):
-            with self.hardware.autocast():
-                logits = self.model(pixels)
-            loss = criterion(logits, targets)
-            if self.distributed.size > 1:  # members' gradients are averaged, and their parts may differ by an image
-                loss = (
-                    loss
-                    * len(targets)
-                    * self.distributed.size
-                    / self.distributed.total(torch.full_like(total, len(targets)))
-                )
-            self.scaler.scale(loss).backward()
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-            self.optimizer.zero_grad()
-            self.schedule.step()
-            total += loss.detach()
-            if step % FINITE_CHECK_STEPS == 0 and not self.distributed.total(total).isfinite():
+        loss_sum = torch.zeros((), device=self.hardware.device)
+        steps = 0
+        for inputs, targets in batches:
+            loss_sum += self._step(inputs, targets)
+            steps += 1
+            if steps % FINITE_CHECK_STEPS == 0 and not self.distributed.all_reduce_sum(loss_sum).isfinite():
                 break
-        return self.distributed.total(total).item() / self.distributed.size / step
+        return self.distributed.all_reduce_sum(loss_sum).item() / self.distributed.world_size / steps
 
-    @property
-    def _stateful(self) -> dict[str, Any]:
-        return {"network": self.network, "optimizer": self.optimizer, "schedule": self.schedule, "scaler": self.scaler}
+    def _step(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            logits = self.model(inputs)
+        loss = self.criterion(logits, targets)
+        if self.distributed.world_size > 1:
+            # Gradients are averaged over processes, whose shards may differ in size by an image.
+            shard_size = len(targets)
+            batch_size = self.distributed.all_reduce_sum(torch.full_like(loss, shard_size))
+            loss = loss * shard_size * self.distributed.world_size / batch_size
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.scheduler.step()
+        return loss.detach()
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in self._stateful.items()}
+        return {name: part.state_dict() for name, part in self._stateful_parts().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, part in self._stateful.items():
+        for name, part in self._stateful_parts().items():
             if state[name]:  # a scaler that was off has no state
                 part.load_state_dict(state[name])
 
+    def _stateful_parts(self) -> dict[str, Any]:
+        return {"network": self.network, "optimizer": self.optimizer, "schedule": self.scheduler, "scaler": self.scaler}
 
-def predict_logits(network: nn.Module, examples: ImageDataset, hardware: Hardware) -> np.ndarray:
-    return torch.cat(list(outputs(network, examples, hardware))).float().cpu().numpy()
+
+def predict_logits(network: nn.Module, dataset: ImageDataset, hardware: Hardware) -> np.ndarray:
+    """Return the network's output for every image, in order."""
+    batches = list(predict_batches(network, dataset, hardware))
+    return torch.cat(batches).float().cpu().numpy()
 
 
-def outputs(network: nn.Module, examples: ImageDataset, hardware: Hardware) -> Iterator[Tensor]:
-    """Batch by batch, in order."""
-    model = _placed(network, hardware, examples.encoded).eval()
-    # On a CPU, batches whose feature maps stay in the cache are the quickest.
-    size = max(2, CPU_PIXELS // examples.image_size**2) if hardware.device.type == "cpu" else 128
-    for inputs, _ in Batches(examples, np.arange(len(examples)), size).on(hardware.device):
+def predict_batches(network: nn.Module, dataset: ImageDataset, hardware: Hardware) -> Iterator[Tensor]:
+    """Yield the network's output batch by batch, in order and on the device."""
+    model = _prepare_model(network, hardware, dataset.is_encoded).eval()
+    if hardware.device.type == "cpu":
+        batch_size = max(2, CPU_PREDICTION_PIXELS // dataset.image_size**2)
+    else:
+        batch_size = GPU_PREDICTION_BATCH_SIZE
+    for inputs, _ in Batches(dataset, np.arange(len(dataset)), batch_size).on(hardware.device):
         # TF32 would put fp32 results further from the packaged model's than the gate allows.
         with torch.no_grad(), hardware.autocast(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            found = model(inputs)
-        yield found
+            output = model(inputs)
+        yield output
 
 
-def _placed(network: nn.Module, hardware: Hardware, encoded: bool) -> nn.Module:
-    whole = on_pixels(network).to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return network.get_submodule("tuned") if encoded else whole
+def _prepare_model(network: nn.Module, hardware: Hardware, inputs_are_encoded: bool) -> nn.Module:
+    """Move `network` to the device, and return the module that takes pixels, or else a frozen encoder's features."""
+    model = on_pixels(network).to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.get_submodule("tuned") if inputs_are_encoded else model
 
 
 def _submodule(network: nn.Module, name: str) -> nn.Module:
@@ -107,9 +122,24 @@ def _submodule(network: nn.Module, name: str) -> nn.Module:
     return modules[name]
 
 
-def _optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+def _create_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     settings: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay, "fused": True}
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(parameters, momentum=0.9, **settings)
-    return (torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam)(parameters, **settings)
+        return torch.optim.SGD(parameters, momentum=SGD_MOMENTUM, **settings)
+    if recipe.optimizer == "adam":
+        return torch.optim.Adam(parameters, **settings)
+    return torch.optim.AdamW(parameters, **settings)
+
+
+def _create_scheduler(
+    optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_epoch: int
+) -> torch.optim.lr_scheduler.LRScheduler:
+    total_steps = recipe.epochs * steps_per_epoch
+
+    def factor(step: int) -> float:
+        # Taken at the middle of the step, so that neither the first nor the last has a rate of zero.
+        epoch = (step + 0.5) / total_steps * recipe.epochs
+        return lr_factor(recipe.schedule, epoch, recipe.epochs)
+
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)

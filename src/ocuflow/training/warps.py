@@ -1,7 +1,8 @@
-"""The usual augmentations, drawn for a whole batch on its device.
+"""The usual augmentations, applied to a whole batch on its device.
 
 They take albumentations' names and arguments, and stand in for it where its work per image would starve the
-network: on a GPU, and for small images.
+network: on a GPU, and for small images. Kornia has the same transforms, but draws from PyTorch's global generator,
+so a batch could not be seeded apart from dropout, nor alike in every process.
 """
 
 from collections.abc import Callable
@@ -11,63 +12,85 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-Draw = Callable[[Any], Tensor]  # a number for each image, from a range or a limit either side of zero
+# Draws a number for each image, from a (low, high) range or from within a limit either side of zero.
+Sampler = Callable[[Any], Tensor]
 
-LUMA = (0.299, 0.587, 0.114)
+LUMA_RED = 0.299
+LUMA_GREEN = 0.587
+LUMA_BLUE = 0.114
+DEFAULT_PROBABILITY = 0.5  # as in albumentations
 
 
-def _flip(x: Tensor, draw: Draw) -> Tensor:
+def _horizontal_flip(x: Tensor, sample: Sampler) -> Tensor:
     return x.flip(3)
 
 
 def _affine(
-    x: Tensor, draw: Draw, scale: Any = (1, 1), rotate: Any = 0, translate_percent: Any = 0, interpolation: int = 1
+    x: Tensor, sample: Sampler, scale: Any = (1, 1), rotate: Any = 0, translate_percent: Any = 0, interpolation: int = 1
 ) -> Tensor:
-    angle, zoom = draw(rotate).deg2rad(), torch.stack([draw(scale), draw(scale)], dim=1)
-    turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], dim=1).view(-1, 2, 2) / zoom[..., None]
     side = x.shape[3]
-    shift = (torch.stack([draw(translate_percent), draw(translate_percent)], dim=1) * side).trunc() * 2 / side
-    grid = F.affine_grid(torch.cat([turn, -turn @ shift[..., None]], dim=2), list(x.shape), align_corners=False)
+    angle = sample(rotate).deg2rad()
+    zoom = torch.stack([sample(scale), sample(scale)], dim=1)
+    shift_share = torch.stack([sample(translate_percent), sample(translate_percent)], dim=1)
+    shift = (shift_share * side).trunc() * 2 / side  # whole pixels, in a grid that runs from -1 to 1
+    # The grid takes output positions to input positions, so this is the inverse transform.
+    rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], dim=1).view(-1, 2, 2)
+    linear = rotation / zoom[..., None]
+    matrix = torch.cat([linear, -linear @ shift[..., None]], dim=2)
+    grid = F.affine_grid(matrix, list(x.shape), align_corners=False)
     return F.grid_sample(x, grid, "bilinear" if interpolation else "nearest", align_corners=False)
 
 
-def _light(x: Tensor, draw: Draw, brightness_limit: Any = 0.2, contrast_limit: Any = 0.2) -> Tensor:
-    gain, lift = 1 + draw(contrast_limit), 255 * draw(brightness_limit)
-    return torch.addcmul(lift[:, None, None, None], x, gain[:, None, None, None]).clamp_(0, 255)
+def _brightness_contrast(x: Tensor, sample: Sampler, brightness_limit: Any = 0.2, contrast_limit: Any = 0.2) -> Tensor:
+    gain = 1 + sample(contrast_limit)
+    offset = 255 * sample(brightness_limit)
+    return torch.addcmul(offset[:, None, None, None], x, gain[:, None, None, None]).clamp_(0, 255)
 
 
-def _grey(x: Tensor, draw: Draw) -> Tensor:
-    return sum(weight * x[:, channel, None] for channel, weight in enumerate(LUMA)).expand_as(x)  # type: ignore[union-attr]
+def _to_gray(x: Tensor, sample: Sampler) -> Tensor:
+    red, green, blue = x.split(1, dim=1)
+    luma = LUMA_RED * red + LUMA_GREEN * green + LUMA_BLUE * blue
+    return luma.expand_as(x)
 
 
 WARPS: dict[str, Callable[..., Tensor]] = {
-    "HorizontalFlip": _flip,
+    "HorizontalFlip": _horizontal_flip,
     "Affine": _affine,
-    "RandomBrightnessContrast": _light,
-    "ToGray": _grey,
+    "RandomBrightnessContrast": _brightness_contrast,
+    "ToGray": _to_gray,
 }
-RANGES = ("scale", "rotate", "translate_percent")
-LIMITS = ("brightness_limit", "contrast_limit", "p")
 
 
 def can_warp(settings: dict[str, dict[str, Any]]) -> bool:
-    def known(key: str, value: Any) -> bool:
-        is_range = key in RANGES and isinstance(value, list | tuple)
-        return is_range or key in LIMITS or (key == "interpolation" and value in (0, 1))
+    """Return whether `warp` implements every transform and argument in `settings`."""
+    for name, arguments in settings.items():
+        if name not in WARPS:
+            return False
+        if not all(_is_supported(key, value) for key, value in arguments.items()):
+            return False
+    return True
 
-    return all(name in WARPS and all(known(*pair) for pair in given.items()) for name, given in settings.items())
+
+def _is_supported(key: str, value: Any) -> bool:
+    if key in ("scale", "rotate", "translate_percent"):
+        return isinstance(value, list | tuple)
+    if key == "interpolation":
+        return value in (0, 1)  # OpenCV's nearest and linear
+    return key in ("brightness_limit", "contrast_limit", "p")
 
 
 def warp(pixels: Tensor, settings: dict[str, dict[str, Any]], generator: torch.Generator) -> Tensor:
-    """N x H x W x 3 bytes to the same in floats. Nothing here waits for the device."""
+    """Return N x H x W x 3 bytes augmented, as floats of the same shape. Nothing here waits for the device."""
 
-    def draw(limits: Any) -> Tensor:
+    def sample(limits: Any) -> Tensor:
         low, high = limits if isinstance(limits, list | tuple) else (-limits, limits)
         return torch.empty(len(pixels), device=pixels.device).uniform_(low, high, generator=generator)
 
     x = pixels.permute(0, 3, 1, 2).float()
     for name, given in settings.items():
-        chosen = draw((0, 1)) < given.get("p", 0.5)
-        changed = WARPS[name](x, draw, **{key: value for key, value in given.items() if key != "p"})
-        x = torch.where(chosen[:, None, None, None], changed, x)
+        arguments = dict(given)
+        probability = arguments.pop("p", DEFAULT_PROBABILITY)
+        is_chosen = sample((0, 1)) < probability
+        transformed = WARPS[name](x, sample, **arguments)
+        x = torch.where(is_chosen[:, None, None, None], transformed, x)
     return x.permute(0, 2, 3, 1).contiguous()

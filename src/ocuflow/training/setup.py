@@ -1,0 +1,61 @@
+"""Everything that a recipe needs before its first step. The loop, the estimate of a study and benchmarks share it."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from ocuflow.core.task_spec import TaskSpec
+from ocuflow.training.augmentation import Augmentation
+from ocuflow.training.batches import Batches, ImageDataset, epoch_order
+from ocuflow.training.distributed import SINGLE_PROCESS, DistributedContext
+from ocuflow.training.hardware import Hardware
+from ocuflow.training.input_cache import cache_inputs
+from ocuflow.training.losses import Loss
+from ocuflow.training.recipe import Recipe
+from ocuflow.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    recipe: Recipe
+    dataset: ImageDataset  # with its inputs cached, where that pays
+    augment: Augmentation | None
+    trainer: Trainer
+    caching_seconds: float
+
+    def batches(self, epoch: int, image_size: int | None = None) -> Batches:
+        """Return an epoch's augmented batches. Only inputs that are not cached can take another `image_size`."""
+        recipe = self.recipe
+        dataset = replace(self.dataset, image_size=image_size or self.dataset.image_size)
+        order = epoch_order(dataset.targets, recipe.seed, epoch, recipe.balance)
+        return Batches(dataset, order, recipe.batch_size, self.augment, (recipe.seed, epoch), self.trainer.distributed)
+
+
+def set_up_training(
+    network: nn.Module,
+    spec: TaskSpec,
+    dataset: ImageDataset,
+    recipe: Recipe,
+    hardware: Hardware,
+    distributed: DistributedContext = SINGLE_PROCESS,
+    scratch: Path | None = None,
+) -> TrainingSetup:
+    """Return the augmentation, cached inputs and trainer with which `recipe` trains `network` on `dataset`."""
+    augment = Augmentation(recipe.augment) if recipe.augment else None
+    start = time.perf_counter()
+    dataset = cache_inputs(network, dataset, augment, hardware, scratch)
+    caching_seconds = time.perf_counter() - start
+    criterion = create_loss(spec, dataset.targets, recipe)
+    steps_per_epoch = len(Batches(dataset, np.arange(len(dataset)), recipe.batch_size))
+    trainer = Trainer(network, criterion, recipe, hardware, steps_per_epoch, distributed, dataset.is_encoded)
+    return TrainingSetup(recipe, dataset, augment, trainer, caching_seconds)
+
+
+def create_loss(spec: TaskSpec, targets: np.ndarray, recipe: Recipe) -> Loss:
+    """Return the recipe's loss, with the class frequencies that its first epoch samples."""
+    order = epoch_order(targets, recipe.seed, 0, recipe.balance)
+    return Loss(spec, torch.from_numpy(targets[order]), recipe.loss, recipe.loss_lambda)
