@@ -17,6 +17,8 @@ from ocuflow.inference.files import list_images
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.inference.quality import SIDE
 
+NUM_ORIGINALS = 300
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -61,20 +63,28 @@ def audit_finds(original: Path, copy: bytes, modality: str) -> bool:
     return duplicates.detailed_similarity(*details, modality) > duplicates.MIN_COPY_SIMILARITY
 
 
-if __name__ == "__main__":
-    folder, modality = Path(sys.argv[1]), sys.argv[2]
+def main() -> None:
+    folder = Path(sys.argv[1])
+    modality = sys.argv[2]
     paths = [folder / name for name in np.random.default_rng(0).permutation(list_images(folder))]
-    originals = paths[:300]
+    originals = paths[:NUM_ORIGINALS]
     known = describe(paths, modality)
+
+    def is_right_match(row: int, match: int) -> bool:
+        if match < 0:
+            return False
+        # A dataset may hold a picture twice, and then either is right.
+        return match == row or audit_finds(paths[row], paths[match].read_bytes(), modality)
+
     for name, edit in EDITS.items():
         copies = list(parallel_map(edit, originals))
         found = [audit_finds(original, copy, modality) for original, copy in zip(originals, copies, strict=True)]
-        places = duplicates.recognise(describe(copies, modality), known)
-        # A dataset may hold a picture twice, and then either is right.
-        recognised = [
-            place >= 0 and (place == row or audit_finds(paths[row], paths[place].read_bytes(), modality))
-            for row, place in enumerate(places)
-        ]
+        matches = duplicates.recognise(describe(copies, modality), known)
+        recognised = [is_right_match(row, match) for row, match in enumerate(matches)]
         print(f"{name}: the audit finds {np.mean(found):.1%} and the record {np.mean(recognised):.1%} of {len(copies)}")
-    strangers = duplicates.recognise(describe(originals, modality), describe(paths[300:], modality))
-    print(f"Originals that the record takes for another of the images: {(strangers >= 0).sum()}")
+    false_matches = duplicates.recognise(describe(originals, modality), describe(paths[NUM_ORIGINALS:], modality))
+    print(f"Originals that the record takes for another of the images: {(false_matches >= 0).sum()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -21,37 +21,55 @@ from ocuflow.explain.scores import score_heatmaps
 from ocuflow.pipeline.scoring import predict_images, split_images
 from ocuflow.pipeline.workspace import Workspace
 
-NEAR = 100  # pixels
-LESIONS = (1, 2)  # of the boxes' classes; 0 is the optic disc
+MAX_DISTANCE = 100  # in pixels, from a peak to a lesion's box
+LESION_CLASSES = (1, 2)  # of IDRiD's boxes; 0 is the optic disc
 
 
-def near_lesions(explainer: Explainer, folder: Path) -> str:
-    model, hits = explainer.model, []
+def peaks_near_lesions(explainer: Explainer, folder: Path) -> list[bool]:
+    """Return, for each photograph with a lesion, whether the peak for diabetes is near one."""
+    model = explainer.model
+    diabetes = model.card.spec.findings.index("diabetes")
+    hits = []
     for path in sorted(folder.glob("*.jpg")):
-        boxes, framed = np.loadtxt(path.with_suffix(".txt"), ndmin=2), model.frame(path)
-        if len(boxes := boxes[np.isin(boxes[:, 0], LESIONS), 1:] * np.tile(framed.size, 2)):
-            heat = explainer(model.network_input(framed))[model.card.spec.findings.index("diabetes")]
-            gaps = (np.abs(boxes[:, :2] - (peak_and_boxes(heat, framed)[0] or np.inf)) - boxes[:, 2:] / 2).clip(min=0)
-            hits.append(np.hypot(*gaps.T).min() <= NEAR)
-    return f"{sum(hits)} of {len(hits)}"
+        rows = np.loadtxt(path.with_suffix(".txt"), ndmin=2)
+        lesions = rows[np.isin(rows[:, 0], LESION_CLASSES)]
+        if not len(lesions):
+            continue
+        framed = model.frame(path)
+        centres = lesions[:, 1:3] * framed.size
+        sizes = lesions[:, 3:5] * framed.size
+        peak, _ = peak_and_boxes(explainer(model.network_input(framed))[diabetes], framed)
+        if peak is None:
+            hits.append(False)
+            continue
+        gaps = (np.abs(centres - peak) - sizes / 2).clip(min=0)
+        hits.append(np.linalg.norm(gaps, axis=1).min() <= MAX_DISTANCE)
+    return hits
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace", type=Path)
     parser.add_argument("model")
-    parser.add_argument("--idrid", type=lambda text: Path(text).resolve())
+    parser.add_argument("--idrid", type=Path)
     parser.add_argument("--methods", nargs="+", default=["grad-cam", "hirescam", "grad-cam++", "score-cam"])
     options = parser.parse_args()
     with contextlib.chdir(options.workspace):
-        workspace, model = Workspace.here(), load(options.model)
+        workspace = Workspace.here()
+        model = load(options.model)
     data = TaskData.read(workspace.task(model.card.task))
-    val = data.split("val")
     predictions = predict_images(model, split_images(workspace, data, "val"), workspace.cache)
-    images = open_store(workspace.images(data.info.dataset), data.info.store, val.digest)
+    images = open_store(workspace.images(data.info.dataset), data.info.store, data.split("val").digest)
     for method in options.methods:
-        start, explainer = time.perf_counter(), Explainer(model, method)
-        figures = score_heatmaps(ExplainedImages(explainer, images, predictions), {}).figures
-        shown = [f"{name} {value:.3f}" for name, value in figures.items() if "/" not in name]
-        shown += [f"IDRiD {near_lesions(explainer, options.idrid)}"] if options.idrid else []
-        print(f"{method:12}{', '.join(shown)} ({time.perf_counter() - start:.0f} s)", flush=True)
+        start = time.perf_counter()
+        explainer = Explainer(model, method)
+        scores = score_heatmaps(ExplainedImages(explainer, images, predictions), {})
+        results = [f"{name} {value:.3f}" for name, value in scores.figures.items() if "/" not in name]
+        if options.idrid:
+            hits = peaks_near_lesions(explainer, options.idrid)
+            results.append(f"IDRiD {sum(hits)} of {len(hits)}")
+        print(f"{method:12}{', '.join(results)} ({time.perf_counter() - start:.0f} s)", flush=True)
+
+
+if __name__ == "__main__":
+    main()

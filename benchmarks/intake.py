@@ -10,60 +10,77 @@ import multiprocessing
 import resource
 import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
-from timing import seconds, show
+from timing import print_seconds, time_once
 
 from ocuflow.data.sample import draw_eye
 from ocuflow.pipeline.stages import preprocess, validate
 from ocuflow.pipeline.workspace import Workspace
 
 PARAMS = "datasets: {eyes: {format: table, path: data, modality: fundus, preprocess: {size: 128}}}"
+WARM_UP_IMAGES = 200
 
 
-def draw(job: tuple[Path, int]) -> None:
-    folder, number = job
-    cv2.imwrite(str(folder / f"{number}.jpg"), draw_eye(np.random.default_rng(number), "left", [])[0][..., ::-1])
+def draw(folder: Path, number: int) -> None:
+    pixels, _ = draw_eye(np.random.default_rng(number), "left", [])
+    cv2.imwrite(str(folder / f"{number}.jpg"), pixels[..., ::-1])
 
 
-def fill(folder: Path, drawn: Path, count: int) -> None:
+def fill_dataset(folder: Path, drawn: Path, count: int) -> None:
+    """Bring the dataset in `folder` up to `count` labelled images, linked from `drawn`."""
+    lines = ["image,patient,label\n"]
     for number in range(count):
-        if not (path := folder / f"{number}.jpg").exists():
+        path = folder / f"{number}.jpg"
+        if not path.exists():
             path.hardlink_to(drawn / path.name)
-    rows = (f"{number},{number // 2},{('normal', 'sick')[number % 2]}\n" for number in range(count))
-    (folder / "labels.csv").write_text("image,patient,label\n" + "".join(rows))
+        label = "sick" if number % 2 else "normal"
+        lines.append(f"{number},{number // 2},{label}\n")
+    (folder / "labels.csv").write_text("".join(lines))
 
 
-def take_in(root: Path) -> None:
+def ingest(root: Path) -> None:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         validate.run(Workspace(root), "eyes")
         preprocess.run(Workspace(root), "eyes")
 
 
-def first_and_again(drawn: Path, count: int) -> dict[str, float]:
+def time_first_and_again(drawn: Path, count: int) -> dict[str, float]:
+    """Return the seconds to ingest `count` images, and then to do so again with 1% more."""
     with tempfile.TemporaryDirectory() as folder:
-        (data := Path(folder) / "data").mkdir()
-        (data.parent / "params.yaml").write_text(PARAMS)
-        times = {}
-        for name, images in (f"{count:,} images", count), (f"{count:,}, again with 1% more", count + count // 100):
-            fill(data, drawn, images)
-            times[name] = seconds(lambda: take_in(data.parent))
-    return times
+        root = Path(folder)
+        (root / "data").mkdir()
+        (root / "params.yaml").write_text(PARAMS)
+        fill_dataset(root / "data", drawn, count)
+        first = time_once(lambda: ingest(root))
+        fill_dataset(root / "data", drawn, count + count // 100)
+        again = time_once(lambda: ingest(root))
+    return {f"{count:,} images": first, f"{count:,}, again with 1% more": again}
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", nargs="+", type=int)
     parser.add_argument("--rounds", type=int, default=3)
-    options, times = parser.parse_args(), defaultdict(list)
+    options = parser.parse_args()
+    times = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
+        drawn = Path(folder)
+        needed = max(WARM_UP_IMAGES, *options.images) * 101 // 100
         with multiprocessing.get_context("spawn").Pool() as pool:
-            pool.map(draw, [(Path(folder), number) for number in range(max(options.images) * 101 // 100)], 50)
-        first_and_again(Path(folder), 200)  # what happens once in a process would flatter the larger size
-        for count in options.images * options.rounds:
-            for name, taken in first_and_again(Path(folder), count).items():
-                times[name].append(taken)
-    show("Validating and preprocessing", times)
+            pool.map(partial(draw, drawn), range(needed), chunksize=50)
+        # What happens only once in a process would flatter the larger size.
+        time_first_and_again(drawn, WARM_UP_IMAGES)
+        for _ in range(options.rounds):
+            for count in options.images:
+                for name, seconds in time_first_and_again(drawn, count).items():
+                    times[name].append(seconds)
+    print_seconds("Validating and preprocessing", times)
     print(f"  Peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()

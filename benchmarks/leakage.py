@@ -31,37 +31,64 @@ from ocuflow.training.loop import fit
 from ocuflow.training.trainer import predict_logits
 
 METRICS = ["auc", "balanced_accuracy"]
+SPLIT_POINTS = (0.73, 0.9)
 
 
-def leaky(job: Job) -> dict[str, float]:
-    spec, recipe, rng = job.data.info.spec, job.recipe, np.random.default_rng(job.recipe.seed)
-    splits = [job.examples(split) for split in ("train", "val", "test")]
-    pixels = [examples.pixels(row) for examples in splits for row in range(len(examples))]
-    targets = np.concatenate([examples.targets for examples in splits])
-    diseased, augment = np.flatnonzero(targets), Augmentation(recipe.augment)
+def augment_then_split(job: Job) -> list[ImageDataset]:
+    """Return training, validation and test sets, drawn by image after the diseased eyes have been multiplied."""
+    pixels = []
+    targets_by_split = []
+    for split in "train", "val", "test":
+        dataset = job.examples(split)
+        pixels += [dataset.pixels(row) for row in range(len(dataset))]
+        targets_by_split.append(dataset.targets)
+    targets = np.concatenate(targets_by_split)
+
+    seed = job.recipe.seed
+    augment = Augmentation(job.recipe.augment)
+    diseased = np.flatnonzero(targets)
     copied = np.resize(diseased, len(targets) - 2 * len(diseased))
-    pixels += [augment(pixels[row], (recipe.seed, number)) for number, row in enumerate(copied)]
+    pixels += [augment(pixels[row], (seed, number)) for number, row in enumerate(copied)]
     targets = np.concatenate([targets, targets[copied]])
-    parts = np.split(rng.permutation(len(targets)), [int(share * len(targets)) for share in (0.73, 0.9)])
-    train, val, test = (ImageDataset([pixels[row] for row in part], targets[part], job.size) for part in parts)
 
-    def predictions(examples: ImageDataset, logits: np.ndarray, val_logits: np.ndarray) -> dict[str, float]:
+    shuffled = np.random.default_rng(seed).permutation(len(targets))
+    datasets = []
+    for rows in np.split(shuffled, [int(share * len(targets)) for share in SPLIT_POINTS]):
+        datasets.append(ImageDataset([pixels[row] for row in rows], targets[rows], job.size))
+    return datasets
+
+
+def leaky_metrics(job: Job) -> dict[str, float]:
+    """Return the test metrics of `job` under the leaky protocol."""
+    spec = job.data.info.spec
+    train, val, test = augment_then_split(job)
+
+    def metrics(dataset: ImageDataset, logits: np.ndarray, val_logits: np.ndarray) -> dict[str, float]:
         calibration = calibrate(spec, val_logits, val.targets)
         images = pd.DataFrame({"group": np.arange(len(logits))})
-        return estimate(Predictions.from_logits(spec, calibration, images, examples.targets, logits), METRICS)
+        return estimate(Predictions.from_logits(spec, calibration, images, dataset.targets, logits), METRICS)
 
-    epochs = max(1, round(recipe.epochs * len(splits[0]) / len(train)))  # as many steps as the honest run
-    network, recipe = job.network(), recipe.model_copy(update={"balance": False, "augment": {}, "epochs": epochs})
+    # It takes as many steps as the honest run.
+    epochs = max(1, round(job.recipe.epochs * len(job.data.split("train")) / len(train)))
+    recipe = job.recipe.model_copy(update={"balance": False, "augment": {}, "epochs": epochs})
+    network = job.network()
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         checkpoint = Checkpoint(Path(folder) / "checkpoint.pt", "")
-        fit(network, spec, train, val, recipe, lambda logits: predictions(val, logits, logits)["auc"], checkpoint)
-    return predictions(
-        test, *(predict_logits(network, part, choose_hardware(precision="fp32")) for part in (test, val))
-    )
+        fit(network, spec, train, val, recipe, lambda logits: metrics(val, logits, logits)["auc"], checkpoint)
+    hardware = choose_hardware(precision="fp32")
+    return metrics(test, predict_logits(network, test, hardware), predict_logits(network, val, hardware))
+
+
+def main() -> None:
+    overrides = {}
+    for argument in sys.argv[1:]:
+        key, _, value = argument.partition("=")
+        overrides[key] = read_yaml(value)
+    study = Study(**read_yaml(SHIPPED / "odir-table4.yaml"))
+    cells = plan(Workspace.here(), study, "odir", overrides)
+    results = pd.DataFrame({"row": cell.row, **leaky_metrics(cell.job)} for cell in cells)
+    print(results.groupby("row")[METRICS].agg(["mean", "std"]).round(3))
 
 
 if __name__ == "__main__":
-    overrides = {key: read_yaml(value) for key, _, value in (pair.partition("=") for pair in sys.argv[1:])}
-    cells = plan(Workspace.here(), Study(**read_yaml(SHIPPED / "odir-table4.yaml")), "odir", overrides)
-    figures = pd.DataFrame({"row": cell.row, **leaky(cell.job)} for cell in cells)
-    print(figures.groupby("row")[METRICS].agg(["mean", "std"]).round(3))
+    main()

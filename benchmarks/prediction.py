@@ -13,15 +13,14 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 from PIL import Image
-from stock import Pictures, loader
-from timing import Work, command, ocuflow, photographs, show, take_turns
+from stock import BATCH_SIZE, StockDataset, create_loader
+from timing import Workload, command, link_photographs, ocuflow, print_throughput, time_in_turns
 
 from ocuflow import load
 from ocuflow.core.parallel import parallel_map
@@ -40,41 +39,61 @@ from ocuflow.pipeline.workspace import Workspace
 
 STOCK = Path(__file__).with_name("stock.py")
 SIZES = {"small": (512, 512), "large": (4288, 2848)}
+READING_SIZE = 224
 
 
-def reading(paths: list[Path], rounds: int) -> None:
-    pictures, prepare = Pictures(paths, 224), Preprocessing("fundus", 224)
-    batches = loader(pictures, 4)
+def exhaust(items: Iterable[object]) -> None:
+    for _ in items:
+        pass
 
-    def drafted(path: Path) -> object:
-        (image := Image.open(path)).draft("RGB", (224, 224))
-        return pictures.transform(image)
 
-    contenders = {
-        "stock, with loader workers": lambda: deque(batches, 0),
-        "stock, in one process": lambda: deque(map(pictures.__getitem__, range(len(paths))), 0),
-        "tuned: Pillow's draft mode, in threads": lambda: deque(parallel_map(drafted, paths), 0),
-        "ocuflow, cropped and checked": lambda: deque(parallel_map(lambda p: assess(prepare(p), "fundus"), paths), 0),
+def time_reading(paths: list[Path], rounds: int) -> None:
+    dataset = StockDataset(paths, READING_SIZE)
+    loader = create_loader(dataset, batch_size=4)
+    preprocess = Preprocessing("fundus", READING_SIZE)
+
+    def read_as_draft(path: Path) -> object:
+        image = Image.open(path)
+        image.draft("RGB", (READING_SIZE, READING_SIZE))
+        return dataset.transform(image)
+
+    def read_and_check(path: Path) -> object:
+        return assess(preprocess(path), "fundus")
+
+    workloads = {
+        "stock, with loader workers": lambda: exhaust(loader),
+        "stock, in one process": lambda: exhaust(dataset[index] for index in range(len(dataset))),
+        "tuned: Pillow's draft mode, in threads": lambda: exhaust(parallel_map(read_as_draft, paths)),
+        "ocuflow, cropped and checked": lambda: exhaust(parallel_map(read_and_check, paths)),
     }
-    show("Reading full-size photographs to 224 px", take_turns(contenders, rounds), len(paths))
+    title = f"Reading full-size photographs to {READING_SIZE} px"
+    print_throughput(title, time_in_turns(workloads, rounds), len(paths))
 
 
-def networks(model: Model, paths: list[Path], scratch: Path, rounds: int) -> None:
-    """fp32 with a batch on all cores and with an image on each: the better of the two is the peer."""
-    export_onnx(Explainer(model).network, model.card.image_size, scratch / "network.onnx")
+def time_networks(model: Model, paths: list[Path], scratch: Path, rounds: int) -> None:
+    """Time the network beside fp32, with a batch on all cores and with an image on each. The better is the peer."""
+    fp32_path = scratch / "network.onnx"
+    export_onnx(Explainer(model).network, model.card.image_size, fp32_path)
     pixels = np.stack([model.network_input(model.frame(path)) for path in paths])
-    session, single = onnxruntime.InferenceSession(scratch / "network.onnx"), Network(scratch / "network.onnx")
-    contenders = {
-        "ONNX Runtime fp32, an image a core": lambda: deque(parallel_map(single, pixels), 0),
-        "ONNX Runtime fp32, batches of 32": lambda: [
-            session.run(["logits"], {"pixels": batch}) for batch in np.split(pixels, len(pixels) // 32)
-        ],
-        f"ocuflow's network ({model.card.precision})": lambda: deque(parallel_map(model.network, pixels), 0),
-        "ocuflow.load().predict(), from files": lambda: model.predict(paths),
-    }
-    with served(model, paths) as request:
-        show("In one process", take_turns(contenders | {"mlflow models serve": request}, rounds), len(paths))
-    data = TaskData.read((workspace := Workspace.here()).task(model.card.task))
+    session = onnxruntime.InferenceSession(fp32_path)
+    fp32_network = Network(fp32_path)
+
+    def run_in_batches() -> None:
+        for start in range(0, len(pixels), BATCH_SIZE):
+            session.run(["logits"], {"pixels": pixels[start : start + BATCH_SIZE]})
+
+    with mlflow_server(model, paths) as send_request:
+        workloads = {
+            "ONNX Runtime fp32, an image a core": lambda: exhaust(parallel_map(fp32_network, pixels)),
+            f"ONNX Runtime fp32, batches of {BATCH_SIZE}": run_in_batches,
+            f"ocuflow's network ({model.card.precision})": lambda: exhaust(parallel_map(model.network, pixels)),
+            "ocuflow.load().predict(), from files": lambda: model.predict(paths),
+            "mlflow models serve": send_request,
+        }
+        print_throughput("In one process", time_in_turns(workloads, rounds), len(paths))
+
+    workspace = Workspace.here()
+    data = TaskData.read(workspace.task(model.card.task))
     val = split_images(workspace, data, "val")
     fp32 = predict_images(write_and_open(model.card, scratch), val, workspace.cache)
     loss, shift = quantisation_error(fp32, predict_images(model, val, workspace.cache), data.info.metric)
@@ -82,40 +101,50 @@ def networks(model: Model, paths: list[Path], scratch: Path, rounds: int) -> Non
 
 
 @contextlib.contextmanager
-def served(model: Model, paths: list[Path]) -> Iterator[Work]:
+def mlflow_server(model: Model, paths: list[Path]) -> Iterator[Workload]:
+    """Serve `model` on loopback, and yield a function that sends it `paths` in one request."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    body = json.dumps({"dataframe_records": [{"image": base64.b64encode(p.read_bytes()).decode()} for p in paths]})
-    request = urllib.request.Request(
-        f"http://127.0.0.1:{port}/invocations", body.encode(), {"Content-Type": "application/json"}
-    )
-    words = ["mlflow", "models", "serve", "-m", model.folder.parents[1], "--env-manager", "local", "--port", str(port)]
-    server = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, port = probe.getsockname()
+    records = [{"image": base64.b64encode(path.read_bytes()).decode()} for path in paths]
+    body = json.dumps({"dataframe_records": records}).encode()
+    url = f"http://127.0.0.1:{port}/invocations"
+    request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+    serve = ["mlflow", "models", "serve", "-m", model.folder.parents[1], "--env-manager", "local", "--port", str(port)]
+    server = subprocess.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
-        while server.poll() is None and socket.socket().connect_ex(("127.0.0.1", port)):
+        while server.poll() is None and not is_listening(port):
             time.sleep(0.5)
         yield lambda: urllib.request.urlopen(request).read()
     finally:
         stop_tree(server.pid)
 
 
-def commands(name: str, package: Path, folder: Path, title: str, rounds: int, heatmaps: bool = False) -> None:
-    out, maps = folder.with_suffix(".csv"), [folder.with_suffix(".maps")] * heatmaps
-    contenders = {
-        "stock" + ", one finding" * heatmaps: command(sys.executable, STOCK, package, folder, out, *maps),
-        "ocuflow predict" + " --heatmaps, all findings" * heatmaps: ocuflow(
-            "predict", name, folder, "--out", out, *(f"--heatmaps={path}" for path in maps)
-        ),
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def predict_commands(name: str, package: Path, folder: Path) -> dict[str, Workload]:
+    out = folder.with_suffix(".csv")
+    return {
+        "stock": command(sys.executable, STOCK, package, folder, out),
+        "ocuflow predict": ocuflow("predict", name, folder, "--out", out),
     }
-    if heatmaps:
-        contenders["ocuflow predict --report"] = ocuflow(
-            "predict", name, folder, "--out", out, "--report", f"{out}.html"
-        )
-    show(title, take_turns(contenders, rounds), len(list(folder.iterdir())))
 
 
-if __name__ == "__main__":
+def heatmap_commands(name: str, package: Path, folder: Path) -> dict[str, Workload]:
+    out = folder.with_suffix(".csv")
+    heatmaps = folder.with_suffix(".maps")
+    predict = "predict", name, folder, "--out", out
+    return {
+        "stock, one finding": command(sys.executable, STOCK, package, folder, out, heatmaps),
+        "ocuflow predict --heatmaps, all findings": ocuflow(*predict, "--heatmaps", heatmaps),
+        "ocuflow predict --report": ocuflow(*predict, "--report", folder.with_suffix(".html")),
+    }
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace", type=Path)
     parser.add_argument("model")
@@ -125,20 +154,27 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", default=["reading", "networks", *SIZES, "heatmaps"])
     options = parser.parse_args()
+    rounds = options.rounds
     with tempfile.TemporaryDirectory() as folder:
-        scratch, rounds = Path(folder), options.rounds
-        paths = {
-            key: photographs(vars(options)[key], options.images, size, scratch / key) for key, size in SIZES.items()
-        }
-        few = photographs(options.small, options.images // 8, SIZES["small"], scratch / "few")
+        scratch = Path(folder)
+        small = link_photographs(options.small, options.images, SIZES["small"], scratch / "small")
+        large = link_photographs(options.large, options.images, SIZES["large"], scratch / "large")
+        few = link_photographs(options.small, max(1, options.images // 8), SIZES["small"], scratch / "few")
         with contextlib.chdir(options.workspace):
             model = load(options.model)
             print(f"{model.name}: {model.card.architecture} at {model.card.image_size} px")
             if "reading" in options.only:
-                reading(paths["large"][:58], rounds)
+                time_reading(large[:58], rounds)
             if "networks" in options.only:
-                networks(model, paths["small"][:64], scratch, rounds)
-            for key in (key for key in SIZES if key in options.only):
-                commands(options.model, model.folder, scratch / key, f"Whole command, {key} photographs", rounds)
+                time_networks(model, small[:64], scratch, rounds)
+            for size in SIZES:
+                if size in options.only:
+                    times = time_in_turns(predict_commands(options.model, model.folder, scratch / size), rounds)
+                    print_throughput(f"Whole command, {size} photographs", times, options.images)
             if "heatmaps" in options.only:
-                commands(options.model, model.folder, few[0].parent, "Whole command, heatmaps", rounds, heatmaps=True)
+                times = time_in_turns(heatmap_commands(options.model, model.folder, scratch / "few"), rounds)
+                print_throughput("Whole command, heatmaps", times, len(few))
+
+
+if __name__ == "__main__":
+    main()

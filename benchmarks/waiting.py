@@ -7,39 +7,51 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import command, ocuflow, photographs, show, take_turns
+from timing import command, link_photographs, ocuflow, print_seconds, time_in_turns
 
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
 from ocuflow.evaluation.bootstrap import intervals
 from ocuflow.evaluation.predictions import Predictions
 
+ROUNDS = 3
 
-def answers(images: int) -> Predictions:
+
+def random_predictions(count: int) -> Predictions:
     rng = np.random.default_rng(0)
-    targets = (rng.random((images, 8)) < 0.2).astype(np.int8)
-    probabilities = (targets + 2 * rng.random(targets.shape)) / 3
+    y_true = (rng.random((count, len(ODIR_FINDINGS))) < 0.2).astype(np.int8)
+    probabilities = (y_true + 2 * rng.random(y_true.shape)) / 3
     spec = TaskSpec("multilabel", ODIR_FINDINGS, "normal")
-    rows = pd.DataFrame({"group": np.arange(images) // 2})
-    return Predictions(spec, rows, np.full(images, "ok"), probabilities, targets, probabilities, probabilities > 0.5)
+    images = pd.DataFrame({"group": np.arange(count) // 2})
+    return Predictions(spec, images, np.full(count, "ok"), probabilities, y_true, probabilities, probabilities > 0.5)
 
 
-if __name__ == "__main__":
-    workspace, model = Path(sys.argv[1]), sys.argv[2]
+def main() -> None:
+    workspace = Path(sys.argv[1])
+    model = sys.argv[2]
+    task = re.split("[@/]", model)[0]
     with tempfile.TemporaryDirectory() as folder:
-        [image], out = photographs(None, 1, (4288, 2848), Path(folder) / "one"), f"--out={folder}/results.csv"
-        contenders = {
+        [image] = link_photographs(None, 1, (4288, 2848), Path(folder) / "one")
+        predict = "predict", model, image, f"--out={folder}/results.csv"
+        repeated = {
             "ocuflow --help": ocuflow("--help"),
-            f"predict {model}, one full-size image": ocuflow("predict", model, image, out, cwd=workspace),
-            "the same with --heatmaps": ocuflow("predict", model, image, out, f"--heatmaps={folder}", cwd=workspace),
+            f"predict {model}, one full-size image": ocuflow(*predict, cwd=workspace),
+            "the same with --heatmaps": ocuflow(*predict, f"--heatmaps={folder}", cwd=workspace),
             "dvc repro, nothing changed": command("dvc", "repro", cwd=workspace),
             "ocuflow report": ocuflow("report", "--no-open", cwd=workspace),
-            "ocuflow compare": ocuflow("compare", re.split("[@/]", model)[0], cwd=workspace),
-            **{f"all intervals, {n:,} images": lambda n=n: intervals(answers(n)) for n in (800, 8000)},
+            "ocuflow compare": ocuflow("compare", task, cwd=workspace),
+            "all intervals, 800 images": lambda: intervals(random_predictions(800)),
+            "all intervals, 8,000 images": lambda: intervals(random_predictions(8000)),
         }
-        show("Waiting", take_turns(contenders, 3))
-        ocuflow("init", sample := Path(folder) / "sample")()
-        contenders = {
+        print_seconds("Waiting", time_in_turns(repeated, ROUNDS))
+
+        sample = Path(folder) / "sample"
+        ocuflow("init", sample)()
+        once = {
             "ocuflow flow, nothing changed": ocuflow("flow", cwd=workspace),
             "dvc repro on a new sample, as in make run": command("dvc", "repro", cwd=sample),
         }
-        show("Waiting, once", take_turns(contenders, 1))
+        print_seconds("Waiting, once", time_in_turns(once, 1))
+
+
+if __name__ == "__main__":
+    main()
