@@ -136,6 +136,15 @@ def test_a_patient_whose_pictures_are_all_new_stays_put_and_seen(clinic):
     assert clinic.identities.seen(manifest.digest, trained_on).tolist() == (manifest.split == "train").tolist()
 
 
+@pytest.mark.parametrize("withdrawn", [{"label": "-"}, {"patient": ""}])
+def test_a_copy_of_a_picture_that_is_now_left_out_keeps_its_split(clinic, withdrawn):
+    before = clinic.take(FIRST)
+    originals = FIRST[:40]
+    copies = [photo.but(name=f"x{photo.name}", patient=f"x{photo.patient}", encoding="png") for photo in originals]
+    export = [photo.but(**withdrawn) for photo in originals] + copies + FIRST[40:]
+    assert clinic.take(export) == before
+
+
 def test_given_validation_patients_move_none_of_the_earlier_ones(clinic):
     export = [photo.but(split="train" if photo.picture < 60 else "test") for photo in FIRST]
     before = clinic.take(export)

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ocuflow.data.ingestion import IngestedDataset
-from ocuflow.data.manifest import LEAK, UNLABELLED, causes, indicators, usable
+from ocuflow.data.ingestion import ANONYMOUS_PREFIX, IngestedDataset
+from ocuflow.data.manifest import LEAK, UNLABELLED, causes
 from ocuflow.data.split import RANKS, TRAIN
 from ocuflow.inference.people import patient_key
 
 
 @dataclass(frozen=True)
 class Changes:
-    """Counts, but for the names of labels, so that they can be printed anywhere."""
+    """Counts only, so that they can be printed anywhere."""
 
     patients_added: int
     patients_changed: int  # their pictures were under another identifier
@@ -24,7 +24,6 @@ class Changes:
     labels_changed: int
     labels_gone: int
     moved: int  # images that leave their split
-    new_labels: tuple[str, ...]
 
     def describe(self) -> list[str]:
         lines = [
@@ -56,7 +55,6 @@ def compare(before: IngestedDataset, after: IngestedDataset) -> Changes:
     rank_now = new.split.map(RANKS).astype(float).mask(causes(new) == LEAK, -1)
     rank_before = new.picture.map(old.split.map(RANKS).groupby(old.picture).min())
     has_moved = (rank_now < rank_before) & (rank_before > TRAIN) & differs("split")
-    known_labels = indicators(before.manifest.labels).columns
     return Changes(
         patients_added=len(set(new.patient) - set(new.patient[~is_added]) - set(old.patient[~is_kept])),
         patients_changed=new.patient[differs("patient")].nunique(),
@@ -68,7 +66,6 @@ def compare(before: IngestedDataset, after: IngestedDataset) -> Changes:
         labels_changed=int((differs("labels", "unknown") & was_labelled & new.is_labelled).sum()),
         labels_gone=int((differs("is_labelled") & ~new.is_labelled).sum()),
         moved=int(has_moved.sum()),
-        new_labels=tuple(indicators(usable(after.manifest).labels).columns.difference(known_labels)),
     )
 
 
@@ -85,10 +82,11 @@ def kept_pictures(before: IngestedDataset, after: IngestedDataset) -> pd.Series:
 def _picture_rows(ingested: IngestedDataset) -> pd.DataFrame:
     """Return the rows that show a picture."""
     manifest = ingested.manifest
+    is_anonymous = manifest.identifier.str.startswith(ANONYMOUS_PREFIX)
     rows = manifest.assign(
         picture=ingested.pictures,
         # An image that stands for a patient is named after its file, which may change.
-        patient=manifest.patient.map(patient_key).mask(manifest.identifier.str.startswith("image-"), ingested.pictures),
+        patient=manifest.patient.map(patient_key).mask(is_anonymous, ingested.pictures),
         is_labelled=causes(manifest) != UNLABELLED,
     )
     return rows[rows.picture != ""]

@@ -128,7 +128,7 @@ class Identities:
         links = [
             (past.person, past.picture),
             (patients[has_picture], images.picture[has_picture]),
-            (patients.iloc[copies[:, 0]], patients.iloc[copies[:, 1]]),
+            (images.picture.iloc[copies[:, 0]], images.picture.iloc[copies[:, 1]]),
             (namesakes.key, namesakes.person),
         ]
         now, before = _components(links, [patients, past.person])

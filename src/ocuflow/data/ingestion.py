@@ -17,6 +17,7 @@ from ocuflow.inference import people
 from ocuflow.inference.quality import Quality
 
 NEARLY_ALL = 0.9  # a trait that this share of a dataset has is required of the rest
+ANONYMOUS_PREFIX = "image-"  # of the patient that an image without one stands for
 
 SAMPLE = "Sample: the images are generated, so results say nothing about real eyes."
 MAY_LEAK = "one patient may be in several splits, and scores may be too high."
@@ -73,13 +74,15 @@ def build_manifest(
         caveats.insert(0, SAMPLE)
 
     copies = _copies(metadata[manifest.status == OK])
+    # An image that is left out now may have been trained on, and so ties its copies to its split.
+    all_copies = _copies(metadata[(metadata.digest != "") & (metadata.fault == "")])
     images = manifest[["digest", "patient", "identifier"]].assign(
         descriptor=metadata.descriptor,
         picture=identities.pictures(metadata).where(metadata.fault == "", ""),  # black frames are all alike
         scope=found.scope.where(~found.basis.isin(people.GUESSES), ""),
         given=manifest.split,
     )
-    persons, past = identities.recall(images, copies)
+    persons, past = identities.recall(images, all_copies)
     splits = propose_splits(manifest, identities.rule, past)
     manifest = leave_out_leaks(manifest, splits, persons, past)
     manifest["group"] = manifest.patient.map(people.patient_key).groupby(persons).transform("first")
@@ -132,8 +135,8 @@ def _name_patients(
 
     # Each stands for a patient, split by its pixels, so that neither its name nor its tags decide.
     stands_alone = is_nameless & (metadata.digest != "")
-    manifest["patient"] = manifest.patient.mask(stands_alone, "image-" + metadata.digest.str[:16])
-    manifest["identifier"] = manifest.identifier.mask(stands_alone, "image-" + metadata.pixels.str[:16])
+    manifest["patient"] = manifest.patient.mask(stands_alone, ANONYMOUS_PREFIX + metadata.digest.str[:16])
+    manifest["identifier"] = manifest.identifier.mask(stands_alone, ANONYMOUS_PREFIX + metadata.pixels.str[:16])
     if is_nameless[is_usable].any():
         caveats.append(ANONYMOUS if is_nameless[is_usable].all() else PARTLY_ANONYMOUS)
     return manifest, caveats

@@ -28,6 +28,7 @@ NEARLY = 0.8  # of the files that the best column names
 PATIENT_NAME = re.compile(
     r"(patient|pat|pt|subject|subj|participant|person|case|paciente)(id|no|nr|num|number|code|identifier|name|key)?"
     r"|(id|code)(patient|paciente)|pid|(hospital|nhs|record)(id|no|number)"
+    r"|.*(patient|patienten|subject|participant|paciente)(id|no|nr|number|code|identifier|key|hash|uid|uuid|ref)"
 )
 LABEL_WORDS = {
     *(GRADE_WORDS - {"score"}),

@@ -83,14 +83,7 @@ def read_labels(table: pd.DataFrame, layout: Layout, titles: dict[str, str]) -> 
 
 def _values(name: str, cells: pd.Series, layout: Layout) -> pd.Series:
     """Return the cells in plain spelling, renamed as the user asks, and empty where the label is unknown."""
-    meanings = dict.fromkeys(UNGRADED, "")
-    for pair in layout.rename:
-        old, _, new = pair.partition("=")
-        meanings[plain(old)] = plain(new)
-    for code in layout.unknown:
-        column, _, value = code.rpartition("=")
-        if plain(column) in ("", name):
-            meanings[plain(value)] = ""
+    meanings = _meanings(name, layout)
     is_respelt = bool(layout.rename or layout.unknown)
 
     def read(cell: str) -> str:
@@ -101,6 +94,24 @@ def _values(name: str, cells: pd.Series, layout: Layout) -> pd.Series:
         return ";".join(filter(None, parts))
 
     return cells.map({cell: read(cell) for cell in cells.unique()})
+
+
+def _meanings(name: str, layout: Layout) -> dict[str, str]:
+    """Return what some values of a column stand for. An option may name the 5 in `grade` as the tasks do: `grade_5`."""
+    meanings = dict.fromkeys(UNGRADED, "")
+    for pair in layout.rename:
+        old, _, new = pair.partition("=")
+        meanings[plain(old)] = plain(new)
+    for code in layout.unknown:
+        column, _, value = code.rpartition("=")
+        if plain(column) in ("", name):
+            meanings[plain(value)] = ""
+
+    prefix = f"{name}_"
+    for old, new in list(meanings.items()):
+        if old.startswith(prefix):
+            meanings.setdefault(old.removeprefix(prefix), new.removeprefix(prefix))
+    return meanings
 
 
 def _split(value: str, layout: Layout) -> list[str]:

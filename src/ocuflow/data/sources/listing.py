@@ -28,6 +28,7 @@ class Listing:
     place: str  # the file, and the sheet in it
     rows: pd.DataFrame  # a column of cells per role; without `image`, the files are found by patient and eye
     labels: pd.DataFrame  # a column per label, or none in a table that only says who is who
+    label_columns: tuple[str, ...]  # as the sheet spells them
     titles: dict[str, str]  # what to call each role and label in a message; empty if no column states it
     guessed: bool  # whether the columns of labels were chosen without a usual name or an option
     label_doubt: str = ""  # asks which columns hold labels, if that is not clear
@@ -93,6 +94,7 @@ def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictu
         place,
         rows=pd.DataFrame({role: sheet[name] for role, name in roles.items()}),
         labels=pd.DataFrame({label: sheet[name] for label, name in labels.items()}, sheet.index),
+        label_columns=tuple(labels.values()),
         titles={key: titles.get(name, "") for key, name in (roles | labels).items()},
         guessed=guessed,
         label_doubt=_which_labels(place, likely, possible, free) if guessed else "",

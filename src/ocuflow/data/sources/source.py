@@ -17,7 +17,9 @@ class Source:
     files: tuple[str, ...] = ()  # what a copy of the dataset needs besides the listed images
     unlisted: tuple[str, ...] = ()  # images that no row names
     understood: tuple[str, ...] = ()  # how the source was read, in sentences that name no patient and no image
-    doubts: tuple[str, ...] = ()  # where a task could be read in two ways; each names the option that settles it
+    doubts: tuple[str, ...] = ()  # where it could be read in two ways; each names the option that settles it
+    role_doubts: tuple[str, ...] = ()  # those doubts that are about patients, splits or images, and so outlast a task
+    label_columns: tuple[str, ...] = ()  # where a table's labels were taken from
 
     @property
     def labels(self) -> set[str]:

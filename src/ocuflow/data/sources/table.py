@@ -86,7 +86,7 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
         understood.append(f"The sheets' names are not taken as splits without {option('tables', labelled[0].file)}.")
 
     labels = read_labels(pd.concat(one.labels for one in found), layout, labelled[0].titles)
-    doubts = _role_doubts(used) + _split_doubts(labelled, rows, layout)
+    role_doubts = _role_doubts(used) + _split_doubts(labelled, rows, layout)
     present = rows.assign(**{name: labels.rows[name].to_numpy() for name in labels.rows})
     # Files that a name fits too many of belong to a copy, where the name must fit as many.
     ambiguous = chain.from_iterable(one.ambiguous for one in found)
@@ -98,7 +98,9 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
         files=tuple(dict.fromkeys(needed)),
         unlisted=tuple(sorted(set(pictures.images) - set(rows.image.tolist()))),
         understood=(*understood, *labels.understood),
-        doubts=(*doubts, *labels.doubts),
+        doubts=(*role_doubts, *labels.doubts),
+        role_doubts=tuple(role_doubts),
+        label_columns=labelled[0].label_columns,
     )
 
 

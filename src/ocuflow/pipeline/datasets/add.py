@@ -50,7 +50,7 @@ def add_dataset(workspace: Workspace, name: str, export: Export, options: AddOpt
         before = read_present_version(workspace, name, options.replace)
         identities = read_identities(workspace, name, known.split if known else SplitRule())
         result = export.check(source, identities, workspace.inspections(name), is_new=not known)
-        approve(update, before, result.ingested, options.replace, options.new_labels)
+        approve(update, before, result.ingested, export.layout, options.replace, options.new_labels)
         result.require_valid()
         params, new_tasks = _edited_params(workspace, name, export, result.ingested, options)
 
@@ -77,7 +77,7 @@ def refresh_dataset(workspace: Workspace, name: str, root: Path) -> None:
             identities = read_identities(workspace, name, dataset.split)
             pattern = dataset.layout.patient_pattern
             after = build_manifest(source, dataset.modality, pattern, identities, workspace.inspections(name))
-            approve(update, before, after, replace=False, new_labels=False)
+            approve(update, before, after, dataset.layout)
             staging.replace(source.root, update.copied, update.dropped)
         repo.add(str(folder_of(workspace, name)), relink=False)
 

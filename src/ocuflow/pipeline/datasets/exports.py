@@ -46,8 +46,11 @@ class Export:
         return cls(path.parent if path.is_file() else path, format, layout, modality, Limits(**given))
 
     def with_defaults_of(self, dataset: Dataset) -> Self:
-        """Return the export with a dataset's settings wherever the user has given none. Tables may be renamed."""
-        layout = dataset.layout.model_copy(update={"file": None} | self.layout.model_dump(exclude_defaults=True))
+        """Return the export with a dataset's settings wherever the user has given none. Its table may be renamed."""
+        stored = dataset.layout
+        if self.layout.tables or not (stored.file and (self.root / stored.file).is_file()):
+            stored = stored.model_copy(update={"file": None})
+        layout = stored.model_copy(update=self.layout.model_dump(exclude_defaults=True))
         limits = dataset.limits.model_copy(update=self.limits.model_dump(exclude_unset=True))
         return replace(self, layout=layout, modality=self.modality or dataset.modality, limits=limits)
 

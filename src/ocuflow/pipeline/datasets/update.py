@@ -1,18 +1,18 @@
 """Bringing a dataset's folder up to date with an export, without losing a picture or changing a task unasked."""
 
-import shlex
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data.archives import file_of
 from ocuflow.data.changes import compare, kept_pictures
+from ocuflow.data.compatibility import require_compatible
 from ocuflow.data.digests import content_digests
 from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.data.manifest import MISSING, causes
 from ocuflow.data.sample import GENERATED_MARK
+from ocuflow.data.settings import Layout
 from ocuflow.data.sources import Source
 from ocuflow.inference.files import is_image, list_files
 from ocuflow.pipeline.datasets.records import cache_identities, read_dataset
@@ -87,12 +87,18 @@ def read_present_version(workspace: Workspace, name: str, replace: bool) -> Inge
 
 
 def approve(
-    update: Update, before: IngestedDataset | None, after: IngestedDataset, replace: bool, new_labels: bool
+    update: Update,
+    before: IngestedDataset | None,
+    after: IngestedDataset,
+    layout: Layout,
+    replace: bool = False,
+    new_labels: bool = False,
 ) -> None:
-    """Print what changes. Raise an error if that loses a picture or brings a label, unless the user has allowed it."""
-    changes = before and compare(before, after)
-    if changes:
-        out.print(f"\nCompared with the present version of {update.name}:", *changes.describe(), sep="\n")
+    """Print what changes. Raise an error if that loses a picture or alters a task, unless the user has allowed it."""
+    if before:
+        out.print(
+            f"\nCompared with the present version of {update.name}:", *compare(before, after).describe(), sep="\n"
+        )
 
     lost = _lost_files(update, before, after)
     if lost and not replace:
@@ -101,17 +107,11 @@ def approve(
             f"names, such as {lost[0]}. Give a full export, old and new images together, or pass --replace to drop them"
         )
 
-    tasks = [task for task in update.workspace.config.tasks.values() if task.dataset == update.name]
-    known = {label for task in tasks for label in (*task.findings, task.against)}
-    unknown = [label for label in changes.new_labels if label not in known] if changes and tasks else []
-    if unknown and not new_labels:
-        [nearest] = get_close_matches(unknown[0], filter(None, known), n=1) or ["LABEL"]
-        raise OcuflowError(
-            f"{update.name} would get the new label {', '.join(map(repr, unknown))}, which no task knows, so its "
-            "images would be left out or count as negatives. Add it to a task's findings in params.yaml, or give "
-            f"`ocuflow data add` either --rename {shlex.quote(f'{unknown[0]}={nearest}')} or --new-labels",
-            private=False,
-        )
+    task_labels = set()
+    for task in update.workspace.config.tasks.values():
+        if task.dataset == update.name:
+            task_labels.update(filter(None, [*task.findings, task.against]))
+    require_compatible(before, after, layout, task_labels, new_labels)
 
 
 def _lost_files(update: Update, before: IngestedDataset | None, after: IngestedDataset) -> list[str]:
