@@ -1,5 +1,8 @@
+import itertools
+
 import numpy as np
 import pandas as pd
+import pytest
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +10,8 @@ from hypothesis import strategies as st
 from ocuflow.data.identities import Identities
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.split import leave_out_leaks, propose_splits, split_of
-from ocuflow.inference.people import patient_key
+from ocuflow.data.visits import split_identifiers
+from ocuflow.inference.people import identify, patient_key
 
 RULE = SplitRule()
 identifiers = st.lists(st.text("0123aAbB", min_size=1, max_size=3), min_size=1, max_size=40)
@@ -77,3 +81,33 @@ def test_a_stray_row_is_no_validation_split():
 
 def test_spelling_does_not_move_a_patient():
     assert all(split_of(f"00{n}a", RULE) == split_of(f"{n}A ", RULE) for n in range(1, 50))
+
+
+def identifiers_of(template, patients):
+    """Two visits of each patient, with both eyes."""
+    rows = itertools.product(range(patients), (1, 2), enumerate(["OD", "OS"]))
+    paths = [
+        template.format(patient=f"P{number}", visit=visit, eye=eye, image=2 * visit + side, day=10 * visit + number % 9)
+        for number, visit, (side, eye) in rows
+    ]
+    return split_identifiers(identify(pd.DataFrame({"image": paths}), None)).tolist()
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{patient}/{image}_{eye}.jpg",
+        "north/{patient}/2024-01-{day}/{eye}.jpg",
+        "{patient}/visit{visit}/{eye}.jpg",
+        "{patient}_202401{day}_{eye}.jpg",
+        "{patient}_2024-01-{day}_10150{image}_{eye}.jpg",
+        "{patient}_v{visit}_{eye}.jpg",
+        "2024-01-{day}/{patient}_{eye}.jpg",
+    ],
+)
+def test_a_patients_visits_are_split_together(template):
+    assert identifiers_of(template, 12) == [f"P{row // 4}" for row in range(48)]
+
+
+def test_a_cameras_name_is_not_taken_for_a_patient():
+    assert len(set(identifiers_of("cam{visit}_202401{day}_{eye}.jpg", 9))) == 18

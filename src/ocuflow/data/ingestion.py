@@ -13,6 +13,7 @@ from ocuflow.data.sample import GENERATED_MARK
 from ocuflow.data.settings import Modality
 from ocuflow.data.sources import Source
 from ocuflow.data.split import leave_out_leaks, propose_splits
+from ocuflow.data.visits import split_identifiers
 from ocuflow.inference import people
 from ocuflow.inference.quality import Quality
 
@@ -126,7 +127,7 @@ def _name_patients(
     manifest: pd.DataFrame, found: pd.DataFrame, metadata: pd.DataFrame
 ) -> tuple[pd.DataFrame, list[str]]:
     """Return the manifest with its patients and eyes, and the caveats that they call for."""
-    manifest = manifest.assign(patient=found.patient, identifier=found.identifier, eye=found.eye)
+    manifest = manifest.assign(patient=found.patient, identifier=split_identifiers(found), eye=found.eye)
     is_usable = manifest.status == OK
     is_nameless = found.patient == ""
     caveats = [DOUBTFUL] if people.doubts(found[is_usable]) else []
