@@ -23,6 +23,8 @@ def patients(*arguments, **options):
         ("17_left.jpg", "17", "left"),
         ("0736_OI_f_1.jpg", "0736", "left"),
         ("Patient001_L.png", "Patient001", "left"),
+        ("17_LeftEye.jpg", "17", "left"),
+        ("17_macula_OD.jpg", "17", "right"),
         ("RET002OD.jpg", "RET002", "right"),
         ("12_r2.jpg", "12", "right"),
         ("Image_01L.jpg", "Image_01", "left"),

@@ -16,10 +16,11 @@ GENERIC_WORDS = {
 }
 
 EYE_PATTERNS = [
-    re.compile(rf"(?i)(?P<before>.*?)(?:^|[\W_]+|(?<=\d))(?P<eye>{eyes})(?P<after>\d*(?:[\W_].*)?)")
+    re.compile(rf"(?i)(?P<before>.*?)(?:^|[\W_]+|(?<=\d))(?P<eye>{eyes})(?:eye)?(?P<after>\d*(?:[\W_].*)?)")
     for eyes in ("left|right|od|os|oi", "le|re|l|r")  # a lone letter may be an initial, so words come first
 ]
 CLASS_PATIENT_NUMBER = re.compile(r"(?i)(?P<label>[a-z]+)[-_](?P<patient>\d+)[-_]\d+")
+FIELD_AFTER_NUMBER = re.compile(r"(?i)(?<=\d)[-_ ](macula|disc|fundus|cfp|colou?r)$")
 DATE = re.compile(r"(19|20)\d\d[-_.]?(0[1-9]|1[0-2])[-_.]?(0[1-9]|[12]\d|3[01])")
 
 
@@ -53,5 +54,6 @@ def _patient(before_eye: str, after_eye: str, labels: Collection[str]) -> str:
     first_word, *rest = re.split(r"[-_ ]", before_eye, maxsplit=1)
     if first_word.casefold() in labels:
         before_eye = "".join(rest)
+    before_eye = FIELD_AFTER_NUMBER.sub("", before_eye)
     is_day_of_visit = DATE.fullmatch(before_eye) and re.search(r"\d{3}", after_eye)
     return "" if is_day_of_visit or is_generic(before_eye) else before_eye
