@@ -3,7 +3,6 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
