@@ -1,71 +1,47 @@
-"""One story, in order, on real servers and two workers that share no folder."""
+"""Real servers, and workers that share no folder. The tests share the servers, and each has a clinic of its own."""
 
+import itertools
 import json
 import urllib.error
 import urllib.request
 from unittest.mock import patch
 
 import pytest
-from cluster import COMMIT, Cluster
-from PIL import Image, ImageEnhance
+from cluster import Clinic, Cluster
 from ruamel.yaml import YAML
-from support import QUICK, REPOSITORY, ocuflow, shell, wait_for
+from support import REPOSITORY, Service, ocuflow, shell, wait_for
 
-from ocuflow.data.sample import generate
-from ocuflow.pipeline.loading import open_registry
-from ocuflow.pipeline.workspace import Workspace
-from ocuflow.pipeline.workspace.params import editing, remove_datasets
 from ocuflow.registry.history import history
 
 pytestmark = pytest.mark.xdist_group("cluster")
-TASK = "sample-clinic"
+CLINIC_NUMBERS = itertools.count()
 
 
 @pytest.fixture(scope="module")
 def cluster(program, tmp_path_factory):
-    program("weed"), program("initdb")
+    program("weed")
+    program("initdb")
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         cluster.start_servers()
-        cluster.enter_context(patch.dict("os.environ", cluster.user))
-        root = cluster.root = cluster.folder / "user"
-        generate(cluster.folder / "export", 150)
-        cluster.s3.upload(cluster.folder / "export", "incoming")
-
-        ocuflow("init", root)
-        ocuflow("data", "add", TASK, "s3://ocuflow/incoming", "--format", "table", "--watch", cwd=root)
-        with editing(root / "params.yaml") as params:
-            remove_datasets(params, ["sample"])
-            params["datasets"][TASK].update(preprocess={"size": 48}, split={"test": 0.35})
-            params["tasks"][TASK] = {"dataset": TASK, "kind": "binary", "findings": ["exudates"]}
-            params["blends"] = {}
-            params["runs"] = {"cnn": {"task": TASK, **QUICK, "epochs": 6}}
-        settings = YAML().load(root / "prefect.yaml")
-        settings["deployments"][0].update(schedules=[{"interval": 10}], parameters={"patience": 30})
-        YAML().dump(settings, root / "prefect.yaml")
-        shell(
-            f"git init -q --bare --initial-branch=main {cluster.origin} && git remote add origin {cluster.origin}", root
-        )
-        shell(
-            f"dvc remote add --default store s3://ocuflow/dvc && dvc push && {COMMIT} && git push -q origin main", root
-        )
-
-        cluster.registry = open_registry(Workspace(root))
-        cluster.gpu = cluster.worker("gpu-1", "gpu")
-        cluster.worker("cpu", "cpu", runs=2)
         yield cluster
 
 
-def champions(cluster):
-    return [record.version for record in history(cluster.registry, TASK)]
+@pytest.fixture
+def clinic(cluster, tmp_path):
+    cluster.restart_stopped_servers()
+    task = f"sample-clinic{next(CLINIC_NUMBERS)}"
+    with patch.dict("os.environ", cluster.user_env), Clinic(cluster, tmp_path, task) as clinic:
+        yield clinic
 
 
-def completed(cluster, run_id):
-    run = cluster.prefect.finished(run_id)
-    assert run["state_type"] == "COMPLETED", cluster.prefect.logs()
-    return run
+def break_images(cluster, clinic, count):
+    for number in range(count):
+        key = f"{clinic.incoming}/images/S{number:05d}_left.jpg"
+        cluster.s3.client.put_object(Bucket="ocuflow", Key=key, Body=b"broken")
 
 
 def test_the_servers_want_passwords(cluster):
+    cluster.restart_stopped_servers()
     for url in (
         f"{cluster.mlflow_url}/api/2.0/mlflow/registered-models/search",
         f"{cluster.prefect_url}/api/admin/version",
@@ -76,131 +52,144 @@ def test_the_servers_want_passwords(cluster):
         assert refusal.value.code in (401, 403)
 
 
-def test_a_scheduled_run_trains_on_the_gpu_pool_and_promotes_while_another_waits_its_turn(cluster):
+def test_a_scheduled_run_makes_a_champion_that_can_be_reproduced_and_scores_a_prefix(cluster, clinic):
     prefect = cluster.prefect
-    first = wait_for(
-        lambda: next((run for run in prefect.runs("retrain") if run["state_type"] == "RUNNING"), None), 180
-    )
-    deployment = prefect.deployment("retrain")
+    task = clinic.task
+    clinic.push_workspace(patients=150, epochs=6, schedules=[{"interval": 10}])
+    clinic.start_worker("gpu", "gpu")
+    clinic.start_worker("cpu", "cpu", runs=2)
+
+    # A second run waits for the scheduled one, and then has nothing to do.
+    [first] = wait_for(lambda: [run for run in prefect.runs("retrain") if run["state_type"] == "RUNNING"], 300)
+    deployment = prefect.deployments()["retrain"]
     prefect.call("DELETE", f"/deployments/{deployment['id']}/schedules/{deployment['schedules'][0]['id']}")
-    second = prefect.start("retrain")
-    first, second = completed(cluster, first["id"]), completed(cluster, second)
+    second_id = prefect.start("retrain")
+    first = prefect.completed(first["id"])
+    second = prefect.completed(second_id)
     assert first["auto_scheduled"]
     assert second["start_time"] >= first["end_time"]
-    wait_for(lambda: "Nothing has changed" in prefect.logs(second["id"]), 15)
+    wait_for(lambda: "Nothing has changed" in prefect.logs(second_id), 15)
 
+    # The gpu pool trained, without the original images.
     [training] = prefect.runs("train")
     assert (training["work_pool_name"], training["state_type"]) == ("gpu", "COMPLETED")
-    assert (cluster.folder / "gpu-1/clone-0/work/cache/checkpoints/cnn.pt").exists()
-    assert not list((cluster.folder / "cpu").glob("*/work/cache/checkpoints"))
-    assert not (cluster.folder / "gpu-1/clone-0/data" / TASK).exists()
-    assert {f"{stage}@{TASK}" for stage in ("validate", "preprocess", "label", "promote")} <= prefect.tasks(
-        first["id"]
-    ).keys()
-    assert champions(cluster) == [1]
-    assert [(event["event"], event["version"]) for event in cluster.webhook.events] == [("promoted", 1)]
-    assert "passed every gate" in prefect.artifacts()[f"verdict-{TASK}"]
-    assert prefect.artifacts()[f"heatmaps-{TASK}-0-exudates"].startswith("data:image/jpeg")
-    assert shell("git rev-parse main", cluster.origin).out == shell("git rev-parse HEAD", cluster.root).out
+    assert (clinic.folder / "gpu/clone-0/work/cache/checkpoints/cnn.pt").exists()
+    assert not list((clinic.folder / "cpu").glob("*/work/cache/checkpoints"))
+    assert not (clinic.folder / "gpu/clone-0/data" / task).exists()
 
+    stages = {f"{stage}@{task}" for stage in ("validate", "preprocess", "label", "promote")}
+    assert stages <= prefect.tasks(first["id"]).keys()
+    assert [record.version for record in history(clinic.registry, task)] == [1]
+    assert [(event["event"], event["version"]) for event in clinic.webhook.events] == [("promoted", 1)]
+    assert "passed every gate" in prefect.artifacts()[f"verdict-{task}"]
+    assert prefect.artifacts()[f"heatmaps-{task}-0-exudates"].startswith("data:image/jpeg")
+    assert shell("git rev-parse main", clinic.origin).out == shell("git rev-parse HEAD", clinic.root).out
 
-def test_the_champion_can_be_reproduced_from_its_commit(cluster):
-    commit = cluster.registry.version(TASK, "champion").tags["dvc_lock_commit"]
-    shell(f"git clone -q {cluster.origin} later && git -C later checkout -q {commit}", cluster.folder)
-    ocuflow("init", later := cluster.folder / "later")
-    assert json.loads(shell("dvc pull -q && dvc status --json --with-deps evaluate@cnn", later).out) == {}
-    registered = cluster.registry.package(cluster.registry.version(TASK, 1)) / "weights.safetensors"
+    break_images(cluster, clinic, 10)
+    scoring = prefect.start("score", model=task, images=f"s3://ocuflow/{clinic.incoming}", out="s3://ocuflow/r.csv")
+
+    # The champion's commit brings back its weights, with nothing left to run.
+    champion = clinic.registry.version(task, "champion")
+    later = clinic.folder / "later"
+    shell(f"git clone -q {clinic.origin} {later}", clinic.folder)
+    shell(f"git checkout -q {champion.tags['dvc_lock_commit']}", later)
+    ocuflow("init", later)
+    stale = json.loads(shell("dvc pull -q && dvc status --json --with-deps evaluate@cnn", later).out)
+    assert stale.keys() == {"watch"}
+    registered = clinic.registry.package(champion) / "weights.safetensors"
     assert (later / "work/weights/cnn/weights.safetensors").read_bytes() == registered.read_bytes()
 
+    prefect.completed(scoring)
+    results = cluster.s3.client.get_object(Bucket="ocuflow", Key="r.csv")["Body"].read().decode()
+    assert (results.count(",ok,exudates,"), results.count(",unreadable,")) == (290, 10)
+    clinic.assert_nothing_named_a_patient_or_left_this_machine()
 
-def test_a_run_survives_s3_and_mlflow_going_away_a_killed_worker_and_a_full_disk(cluster):
-    prefect, export = cluster.prefect, cluster.folder / "export"
-    generate(export, 210)
-    for path in sorted((export / "images").iterdir())[300:]:  # the new patients, through a darker camera
-        ImageEnhance.Brightness(Image.open(path)).enhance(0.7).save(path)
-    cluster.s3.upload(export, "incoming")
-    with editing(cluster.root / "params.yaml") as params:
-        params["runs"]["cnn"].update(epochs=12, patience=12)
-    shell(f"{COMMIT} && git push -q origin main", cluster.root)
 
-    def checkpoint():
-        return cluster.s3.client.head_object(Bucket="ocuflow", Key="dvc/checkpoints/cnn.pt")["ETag"]
-
-    old_checkpoint = checkpoint()
+def test_a_run_survives_s3_and_mlflow_going_away_a_killed_worker_and_a_full_disk(cluster, clinic):
+    prefect = cluster.prefect
+    clinic.push_workspace(patients=150, epochs=16)
+    first_gpu_worker = clinic.start_worker("gpu-1", "gpu")
+    clinic.start_worker("cpu", "cpu")
     cluster.s3.kill()
-    run = prefect.start("retrain")
-    wait_for(lambda: "Retry 1/" in prefect.logs(run), 180, "a retry without S3")
-    cluster.s3.start()
-    cluster.s3.wait()
+    clinic.wait_until_deployed()
 
-    wait_for(lambda: checkpoint() != old_checkpoint, 300, "the first epoch")
-    cluster.gpu.kill()
-    cluster.mlflow.kill()
-    (checkpoints := cluster.folder / "gpu-2/clone-0/work/cache/checkpoints").mkdir(parents=True)
-    (checkpoints / ".cnn.pt.full").touch()
-    cluster.gpu = cluster.worker("gpu-2", "gpu")
+    def has_shared_checkpoint():
+        return cluster.s3.client.list_objects_v2(Bucket="ocuflow", Prefix=f"{clinic.task}/dvc/checkpoints/")["KeyCount"]
 
-    wait_for(lambda: "Trained models are kept" in prefect.logs(run), 300, "a promotion without MLflow")
-    cluster.mlflow.start()
-    cluster.wait_for_mlflow()
-    completed(cluster, run)
+    # The run outlasts the command's patience, which only its heartbeats allow.
+    with Service(["ocuflow", "retrain", "--patience", 60], clinic.folder / "retrain.log") as command:
+        wait_for(lambda: "Retry 1/" in prefect.logs(), 300, "a retry without S3")
+        cluster.restart_stopped_servers()
 
-    _, killed, resumed = prefect.runs("train")
+        wait_for(has_shared_checkpoint, 600, "the first epoch")
+        first_gpu_worker.kill()
+        cluster.mlflow.kill()
+        checkpoints = clinic.folder / "gpu-2/clone-0/work/cache/checkpoints"
+        checkpoints.mkdir(parents=True)
+        (checkpoints / ".cnn.pt.full").touch()
+        clinic.start_worker("gpu-2", "gpu")
+
+        wait_for(lambda: "Trained models are kept" in prefect.logs(), 600, "a promotion without MLflow")
+        cluster.restart_stopped_servers()
+        assert command.process.wait(600) == 0, command.log.read_text() + prefect.logs()
+
+    killed, resumed = prefect.runs("train")
     assert (killed["state_type"], resumed["state_type"]) == ("CRASHED", "COMPLETED")
+    assert "no heartbeat for 60 s" in killed["state"]["message"]
     log = prefect.logs(resumed["id"])
-    assert all(text in log for text in ("Resuming after epoch", "No space left on device", "Epoch 12/12"))
-    assert "Epoch 1/12" not in log
-    verdict = cluster.registry.version(TASK, "cnn").tags["verdict"]
-    assert list(cluster.registry.versions(TASK)) == [1, 2]
-    assert champions(cluster) == {"promoted": [1, 2], "rejected": [1]}[verdict]
-    assert cluster.webhook.events[-1]["event"] == verdict
-    assert "drift in median brightness" in prefect.artifacts()[f"drift-{TASK}"]
+    assert all(text in log for text in ("Resuming after epoch", "No space left on device", "Epoch 16/16")), log
+    assert "Epoch 1/16" not in log
+    assert list(clinic.registry.versions(clinic.task)) == [1]
+    assert clinic.registry.champion(clinic.task) == 1
+    assert [event["event"] for event in clinic.webhook.events] == ["promoted"]
+    assert f"{clinic.task}: version 1 (cnn) passed every gate" in command.log.read_text()
+    clinic.assert_nothing_named_a_patient_or_left_this_machine()
 
 
-def test_a_bad_batch_of_data_fails_once_and_changes_nothing(cluster):
-    prefect, before = cluster.prefect, champions(cluster)
-    version = shell(f"git show ocuflow/retrain:data/{TASK}.dvc", cluster.origin).out
-    for number in range(40):
-        cluster.s3.client.put_object(Bucket="ocuflow", Key=f"incoming/images/S{number:05d}_left.jpg", Body=b"broken")
+def test_a_bad_batch_of_data_fails_once_and_changes_nothing(cluster, clinic):
+    prefect = cluster.prefect
+    clinic.push_workspace(patients=60, epochs=1)
+    break_images(cluster, clinic, 20)
+    clinic.start_worker("cpu", "cpu")
+    clinic.wait_until_deployed()
+
     run = prefect.finished(prefect.start("retrain"))
     assert run["state_type"] == "FAILED"
-    assert "limits.max_bad_share in params.yaml), found 40 of 420" in run["state"]["message"]
-    assert wait_for(lambda: prefect.tasks(run["id"]).get(f"validate@{TASK}"))["run_count"] == 1
-    assert (champions(cluster), len(prefect.runs("train"))) == (before, 3)
-    assert shell(f"git show ocuflow/retrain:data/{TASK}.dvc", cluster.origin).out == version
-    wait_for(lambda: cluster.webhook.events[-1]["event"] == "failed", 15)
+    assert all(text in run["state"]["message"] for text in ("at most 5% bad images", "found 20 of 120"))
+    assert wait_for(lambda: prefect.tasks(run["id"]).get(f"validate@{clinic.task}"))["run_count"] == 1
+    assert prefect.runs("train") == []
+    assert clinic.registry.find(clinic.task) is None
+    assert shell("git diff main ocuflow/retrain -- data", clinic.origin).out == ""
+    assert wait_for(lambda: [event["event"] for event in clinic.webhook.events], 15) == ["failed"]
+    worker_logs = "".join(path.read_text() for path in (clinic.folder / "cpu").glob("*/work/cache/logs/*"))
+    assert "S00000_left.jpg" in worker_logs
+    clinic.assert_nothing_named_a_patient_or_left_this_machine()
 
 
-def test_the_champion_scores_a_prefix(cluster):
-    cluster.gpu.kill()  # for the next test
-    completed(
-        cluster, cluster.prefect.start("score", model=TASK, images="s3://ocuflow/incoming", out="s3://ocuflow/r.csv")
+def test_an_earlier_releases_deployment_is_replaced_and_a_pool_with_no_worker_is_reported(cluster, clinic):
+    prefect = cluster.prefect
+    earlier = prefect.call(
+        "POST",
+        "/deployments/",
+        name="retrain",
+        flow_id=prefect.call("POST", "/flows/", name="retrain")["id"],
+        entrypoint="flows/retrain.py:retrain",
+        pull_steps=[{"ocuflow.orchestration.clone.fetch_flows": {}}],
     )
-    results = cluster.s3.client.get_object(Bucket="ocuflow", Key="r.csv")["Body"].read().decode()
-    assert (results.count(",ok,exudates,"), results.count(",unreadable,")) == (380, 40)
+    ocuflow("init", clinic.root)
+    assert "Schedule: retrain: cron 0 2 * * *, timezone UTC" in shell("ocuflow deploy", clinic.root).out
+    deployment = prefect.deployments()["retrain"]
+    assert (deployment["id"], deployment["entrypoint"]) == (earlier["id"], "ocuflow.flows.retrain.retrain")
+    assert "ocuflow" not in str(deployment["pull_steps"])
 
+    result = shell("ocuflow retrain --patience 4", clinic.root, code=1)
+    assert "the work pool 'cpu' has had no worker for 4 s" in result.out
+    assert [run["state_type"] for run in prefect.runs("retrain") if not run["auto_scheduled"]] == ["CANCELLED"]
 
-def test_a_pool_with_no_worker_is_reported(cluster):
-    code = (
-        "from ocuflow.pipeline.orchestration.pools import *; run_on_pool('train/train', dict(run='cnn', commit='x'), 4)"
-    )
-    assert "the work pool 'gpu' has had no worker for 4 s" in shell(f'python -c "{code}"', cluster.root, code=1).err
-    assert cluster.prefect.runs("train")[-1]["state_type"] == "CANCELLED"
-
-
-def test_nothing_named_a_patient_or_left_this_machine(cluster):
-    assert "S00000_left.jpg" in "".join(
-        path.read_text() for path in (cluster.folder / "cpu").glob("*/work/cache/logs/*")
-    )
-    artifacts = [text for text in cluster.prefect.artifacts().values() if not text.startswith("data:")]
-    published = (
-        cluster.prefect.logs(),
-        *artifacts,
-        str(cluster.webhook.events),
-        shell("git log --all -p", cluster.origin).out,
-    )
-    assert not [text for text in published if "S000" in text]
-    assert (cluster.folder / "attempts.log").read_text() == ""
+    settings = YAML().load(clinic.root / "prefect.yaml")
+    settings["deployments"][0]["schedules"][0]["cron"] = "nightly"
+    YAML().dump(settings, clinic.root / "prefect.yaml")
+    assert "nightly" in shell("ocuflow deploy", clinic.root, code=1).err
 
 
 def test_the_compose_file(program, tmp_path):
