@@ -13,58 +13,86 @@ from sklearn.preprocessing import StandardScaler
 
 ALPHA = 0.01  # for all signals together
 MIN_PATIENTS = 20
+BACKGROUND_LEVEL = 5  # pixels no brighter than this are outside the field of view
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One image per patient, so that the rows are independent."""
+    """What is known of some images. There is one per patient, so that the rows are independent."""
 
     statistics: pd.DataFrame
     embeddings: np.ndarray
     labels: pd.DataFrame  # 1, 0, or NaN where unknown
 
 
+@dataclass(frozen=True)
+class Signal:
+    """One quantity among the old images and the new, and whether the difference is beyond chance."""
+
+    signal: str
+    before: float
+    now: float
+    p: float
+    drifted: bool
+
+
 def image_statistics(pixels: np.ndarray) -> dict[str, float]:
+    """Return the brightness, contrast, colour balance and sharpness of an RGB image's field of view."""
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    lit = (grey > 5).astype(np.uint8)
-    mean, spread = (float(value.item()) for value in cv2.meanStdDev(grey, mask=lit))
-    red, _, blue, _ = cv2.mean(pixels, lit)
-    sharpness = cv2.mean(np.abs(cv2.Laplacian(grey, cv2.CV_32F)), lit)[0]
-    return {"brightness": mean, "contrast": spread, "red less blue": red - blue, "sharpness": sharpness}
+    mask = (grey > BACKGROUND_LEVEL).astype(np.uint8)
+    mean, deviation = cv2.meanStdDev(grey, mask=mask)
+    red, _, blue, _ = cv2.mean(pixels, mask)
+    edges = np.abs(cv2.Laplacian(grey, cv2.CV_32F))
+    return {
+        "brightness": float(mean.item()),
+        "contrast": float(deviation.item()),
+        "red less blue": red - blue,
+        "sharpness": cv2.mean(edges, mask)[0],
+    }
 
 
-def drift(old: Sample, new: Sample) -> list[dict[str, object]]:
-    """A row per signal: its value before and now, and whether the difference is beyond chance."""
-    rows = [
-        (
-            f"median {name}",
-            old.statistics[name].median(),
-            now.median(),
-            stats.ks_2samp(old.statistics[name], now).pvalue,
-        )
-        for name, now in new.statistics.items()
-    ]
+def detect_drift(old: Sample, new: Sample) -> list[Signal]:
+    """Return a signal for each image statistic, each label and the embeddings, with Bonferroni's correction."""
+    tests = []
+    for name in new.statistics:
+        before = old.statistics[name]
+        now = new.statistics[name]
+        tests.append((f"median {name}", before.median(), now.median(), stats.ks_2samp(before, now).pvalue))
     for name in new.labels:
-        counts = [[(sample.labels[name] == value).sum() for value in (1, 0)] for sample in (old, new)]
-        rows.append(
-            (f"share with {name}", old.labels[name].mean(), new.labels[name].mean(), stats.fisher_exact(counts).pvalue)
-        )
-    rows.append(("AUC of telling new from old by embedding", 0.5, *_separability(old.embeddings, new.embeddings)))
+        before = old.labels[name]
+        now = new.labels[name]
+        p_value = stats.fisher_exact([_label_counts(before), _label_counts(now)]).pvalue
+        tests.append((f"share with {name}", before.mean(), now.mean(), p_value))
+    auc, p_value = _classifier_test(old.embeddings, new.embeddings)
+    tests.append(("AUC of telling new from old by embedding", 0.5, auc, p_value))
+
+    alpha = ALPHA / len(tests)
     return [
-        {
-            "signal": name,
-            "before": round(before, 3),
-            "now": round(now, 3),
-            "p": float(f"{p:.2g}"),
-            "drifted": bool(p < ALPHA / len(rows)),
-        }
-        for name, before, now, p in rows
+        Signal(name, round(before, 3), round(now, 3), float(f"{p_value:.2g}"), bool(p_value < alpha))
+        for name, before, now, p_value in tests
     ]
 
 
-def _separability(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
-    """Fitted on one half and tested on the other, which keeps the rank test exact."""
-    embeddings, is_new = np.vstack([old, new]), np.repeat([False, True], [len(old), len(new)])
+def summarise(signals: list[Signal]) -> str:
+    """Return a phrase that names each signal that has drifted, with its values."""
+    changes = [f"{signal.signal}, from {signal.before:.3g} to {signal.now:.3g}" for signal in signals if signal.drifted]
+    return f"drift in {'; '.join(changes)}" if changes else "no drift found"
+
+
+def _label_counts(labels: pd.Series) -> list[int]:
+    return [(labels == 1).sum(), (labels == 0).sum()]
+
+
+def _classifier_test(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
+    """Return the AUC and p-value of a classifier that tells new embeddings from old.
+
+    It is fitted on one half and tested on the other, which keeps the rank test exact.
+    """
+    embeddings = np.vstack([old, new])
+    is_new = np.repeat([False, True], [len(old), len(new)])
     classifier = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=500))
-    scores, truth = classifier.fit(embeddings[::2], is_new[::2]).decision_function(embeddings[1::2]), is_new[1::2]
-    return roc_auc_score(truth, scores), stats.mannwhitneyu(scores[truth], scores[~truth], alternative="greater").pvalue
+    classifier.fit(embeddings[::2], is_new[::2])
+    scores = classifier.decision_function(embeddings[1::2])
+    y_true = is_new[1::2]
+    p_value = stats.mannwhitneyu(scores[y_true], scores[~y_true], alternative="greater").pvalue
+    return roc_auc_score(y_true, scores), p_value

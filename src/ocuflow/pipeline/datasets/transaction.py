@@ -81,6 +81,7 @@ class Staging:
             self.recover()
 
     def _fill(self, source: Path, copied: list[str], dropped: list[str]) -> None:
+        """Put the next version together. Files that do not change are hard links to the present version's."""
         new = self.folder / "new"
         if self.target.exists():
             shutil.copytree(self.target, new, copy_function=_link)
@@ -99,7 +100,8 @@ class Staging:
                 if self.target.exists():
                     self.target.rename(self.folder / "old")
                 (self.folder / "new").rename(self.target)
-            if params := committed.read_bytes():
+            params = committed.read_bytes()
+            if params:
                 with atomic(self.params) as partial:
                     partial.write_bytes(params)
             committed.unlink()

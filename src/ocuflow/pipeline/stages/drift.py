@@ -1,7 +1,10 @@
 """Compare a task's new images with its champion's training data. Run by the retraining flow; it stops nothing."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
+from torch import nn
 
 from ocuflow.core.parallel import parallel_map
 from ocuflow.core.storage import write_json
@@ -9,7 +12,7 @@ from ocuflow.core.task_spec import UNKNOWN
 from ocuflow.data.archives import locate
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
-from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, drift, image_statistics
+from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, Signal, detect_drift, image_statistics, summarise
 from ocuflow.explain.cams import embeddings
 from ocuflow.explain.explainer import Explainer
 from ocuflow.pipeline.loading import open_registry, user_networks
@@ -18,40 +21,55 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.hardware import choose_hardware
 
 MAX_PATIENTS = 300
-BATCH = 8
+BATCH_SIZE = 8
 
 
 def run(workspace: Workspace, name: str) -> None:
-    text, rows = _compare(workspace, name)
-    write_json(workspace.cache / "drift" / f"{name}.json", {"text": f"{name}: {text}", "rows": rows})
+    summary, signals = _compare(workspace, name)
+    report = {"text": f"{name}: {summary}", "rows": [asdict(signal) for signal in signals]}
+    write_json(workspace.cache / "drift" / f"{name}.json", report)
 
 
-def _compare(workspace: Workspace, name: str) -> tuple[str, list[dict[str, object]]]:
-    registry, data = open_registry(workspace), TaskData.read(workspace.task(name))
+def _compare(workspace: Workspace, name: str) -> tuple[str, list[Signal]]:
+    """Return a sentence on the task's drift, and the signals that were tested, if any could be."""
+    registry = open_registry(workspace)
     if not (registry.find(name) and registry.champion(name)):
         return "no champion to compare new images with.", []
     champion = open_version(registry, registry.version(name, "champion"))
-    seen, tested = (
-        data.images.digest.isin(digests.astype(str))
-        for digests in (champion.seen_images.seen, champion.seen_images.tested)
-    )
-    old, new = (
-        data.images[rows].sample(frac=1, random_state=0).drop_duplicates("patient").head(MAX_PATIENTS)
-        for rows in (seen, ~seen & ~tested)
-    )
+    data = TaskData.read(workspace.task(name))
+    is_seen = data.images.digest.isin(champion.seen_images.seen.astype(str))
+    is_tested = data.images.digest.isin(champion.seen_images.tested.astype(str))
+    old = _one_per_patient(data.images[is_seen])
+    new = _one_per_patient(data.images[~is_seen & ~is_tested])
     if min(len(old), len(new)) < MIN_PATIENTS:
         return f"{len(new)} patients with new images and {len(old)} with old ones are too few to judge drift.", []
-    model, root = champion.model, workspace.root / workspace.config.datasets[data.info.dataset].path
-    network, spec = Explainer(model, user_networks=user_networks(workspace)).network, data.info.spec
 
-    def describe(images: pd.DataFrame) -> Sample:
-        pictures = list(parallel_map(lambda image: model.network_input(model.frame(locate(root, image))), images.image))
-        with choose_hardware().autocast():
-            batches = (np.stack(pictures[start : start + BATCH]) for start in range(0, len(pictures), BATCH))
-            embedded = np.concatenate([embeddings(network, batch) for batch in batches])
+    model = champion.model
+    network = Explainer(model, user_networks=user_networks(workspace)).network
+    folder = workspace.root / workspace.config.datasets[data.info.dataset].path
+    spec = data.info.spec
+
+    def read(image: str) -> np.ndarray:
+        return model.network_input(model.frame(locate(folder, image)))
+
+    def sample_of(images: pd.DataFrame) -> Sample:
+        inputs = list(parallel_map(read, images.image))
+        statistics = pd.DataFrame(map(image_statistics, inputs))
         labels = pd.DataFrame(targets_of(images, spec), columns=spec.findings).replace(UNKNOWN, np.nan)
-        return Sample(pd.DataFrame(map(image_statistics, pictures)), embedded, labels)
+        return Sample(statistics, _embed(network, inputs), labels)
 
-    rows = drift(describe(old), describe(new))
-    drifted = "; ".join(str(row["signal"]) for row in rows if row["drifted"])
-    return f"{f'drift in {drifted}' if drifted else 'no drift found'} ({len(new)} new patients, {len(old)} old).", rows
+    signals = detect_drift(sample_of(old), sample_of(new))
+    return f"{summarise(signals)} ({len(new)} new patients, {len(old)} old).", signals
+
+
+def _one_per_patient(images: pd.DataFrame) -> pd.DataFrame:
+    """Return one random image each of up to MAX_PATIENTS random patients."""
+    return images.sample(frac=1, random_state=0).drop_duplicates("patient").head(MAX_PATIENTS)
+
+
+def _embed(network: nn.Module, inputs: list[np.ndarray]) -> np.ndarray:
+    parts = []
+    with choose_hardware().autocast():
+        for start in range(0, len(inputs), BATCH_SIZE):
+            parts.append(embeddings(network, np.stack(inputs[start : start + BATCH_SIZE])))
+    return np.concatenate(parts)
