@@ -20,7 +20,7 @@ os.environ.update(
 
 
 def load(model: str | os.PathLike[str]) -> "Model":
-    """Open `TASK` (its champion), `TASK@alias`, `TASK/version` or an exported model's folder."""
+    """Return the model named by `TASK` (its champion), `TASK@alias`, `TASK/version` or an exported folder."""
     from ocuflow.pipeline.loading import load_model
 
     return load_model(os.fspath(model))

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
-from ocuflow.inference.patients import NOBODYS, PERHAPS_INCOMPLETE, odir_submission, per_patient
+from ocuflow.inference.patients import PERHAPS_INCOMPLETE, UNKNOWN_PATIENT, odir_submission, per_patient
 
 GRADES = TaskSpec("ordinal", ("dr_0", "dr_1", "dr_2"))
 CLASSES = TaskSpec("multiclass", ("amd", "normal", "glaucoma"), "normal")
@@ -68,10 +68,10 @@ def test_a_file_without_a_patient_stands_alone():
     table = results(BINARY, {"a": [0.1], "b1": [0.1], "b2": [0.1], "17": [0.9], "lost": None})
     rows = per_patient(table, pd.Series(["17", "18", "18", "", ""]), BINARY)
     assert rows[["patient", "status", "positive", "caveat"]].to_numpy().tolist() == [
-        ["./17", "ok", "amd", NOBODYS],
+        ["./17", "ok", "amd", UNKNOWN_PATIENT],
         ["17", "ok", "", PERHAPS_INCOMPLETE],
         ["18", "ok", "", ""],
-        ["lost", "ungradable", "", NOBODYS],
+        ["lost", "ungradable", "", UNKNOWN_PATIENT],
     ]
 
 

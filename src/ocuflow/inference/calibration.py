@@ -15,7 +15,7 @@ class Calibration:
     offsets: tuple[float, ...]
     thresholds: tuple[float, ...]
     readout: tuple[list[float], ...] | None = None  # a matrix from another task's logits to this one's
-    unjudged: tuple[str, ...] = ()  # findings without validation positives or negatives; none is ever called
+    unjudged: tuple[str, ...] = ()  # findings without validation positives or negatives; none is ever positive
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -28,16 +28,18 @@ class Calibration:
         )
 
     def probabilities(self, spec: TaskSpec, logits: np.ndarray) -> np.ndarray:
+        """Return the calibrated probability of each finding, with a row for each row of `logits`."""
         if self.readout:
             logits = logits @ np.array(self.readout)
         return spec.probabilities(spec.scores(logits) * self.slopes + self.offsets)
 
     def predicted_labels(self, spec: TaskSpec, probabilities: np.ndarray) -> np.ndarray:
+        """Return which findings are positive. Of exclusive classes, that is the one furthest above its threshold."""
         judged = np.array([finding not in self.unjudged for finding in spec.findings])
         if spec.exclusive:
             margins = np.where(judged, probabilities / self.thresholds, -np.inf)
             return np.eye(len(judged), dtype=bool)[margins.argmax(axis=1)] & judged
-        calls = (probabilities >= self.thresholds) & judged
+        y_pred = (probabilities >= self.thresholds) & judged
         if spec.healthy is not None:  # an eye is never both healthy and diseased
-            calls[:, spec.healthy] &= ~calls[:, spec.diseases].any(axis=1)
-        return calls
+            y_pred[:, spec.healthy] &= ~y_pred[:, spec.diseases].any(axis=1)
+        return y_pred

@@ -37,7 +37,8 @@ def read_name(file_name: str, labels: Collection[str] = ()) -> Name:
     """
     stem = splitext(file_name)[0]
     for pattern in EYE_PATTERNS:
-        if match := pattern.fullmatch(stem):
+        match = pattern.fullmatch(stem)
+        if match:
             return Name(_patient(match["before"], match["after"], labels), EYES[match["eye"].lower()])
     match = CLASS_PATIENT_NUMBER.fullmatch(stem)
     if match and (match["label"].lower() in CLASS_PREFIXES or match["label"].lower() in labels):

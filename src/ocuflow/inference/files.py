@@ -118,7 +118,7 @@ def _head(path: Path) -> bytes:
 
 
 def _dicom_kind(head: bytes) -> FileKind:
-    """Judge by the SOP class, since a truncated image has no pixels either."""
+    """Return the kind that the SOP class implies, since a truncated image has no pixels either."""
     found = SOP_CLASS.search(head)
     sop_class = found[1] if found else b""
     if PICTURELESS_CLASS.fullmatch(sop_class):

@@ -16,7 +16,7 @@ PATIENTS_START = ["patient", "status", "images", "graded", "positive"]  # a colu
 PATIENTS_END = ["model", "caveat", "reason"]
 SUBMISSION = ["ID", *"NDGCAHMO"]
 
-NOBODYS = "The patient of this file cannot be told, so it stands alone."
+UNKNOWN_PATIENT = "The patient of this file cannot be told, so it stands alone."
 PERHAPS_INCOMPLETE = (
     "Only one image is known to be this patient's, and a file beside it, perhaps theirs, was not graded."
 )
@@ -61,13 +61,13 @@ def per_patient(table: pd.DataFrame, patients: pd.Series, spec: TaskSpec) -> pd.
     is_complete = (result.graded == result.images).to_numpy()
     result["status"] = np.select([is_complete, result.graded > 0], ["ok", "incomplete"], "ungradable")
 
-    probabilities, calls = _answers(table[table.status == "ok"], result.index, spec)
+    probabilities, y_pred = _combine_images(table[table.status == "ok"], result.index, spec)
     is_disease = np.isin(range(len(spec.findings)), spec.marked)
-    calls[~is_complete] &= is_disease
-    probabilities[~is_complete[:, None] & ~calls] = np.nan
+    y_pred[~is_complete] &= is_disease
+    probabilities[~is_complete[:, None] & ~y_pred] = np.nan
 
     findings = np.array(spec.findings)
-    result["positive"] = [";".join(findings[called]) for called in calls]
+    result["positive"] = [";".join(findings[positive]) for positive in y_pred]
     columns = probability_columns(spec)
     result[columns] = probabilities
     result["model"] = images.groupby("patient").model.first()
@@ -88,46 +88,46 @@ def probability_columns(spec: TaskSpec) -> list[str]:
     return columns
 
 
-def _answers(graded: pd.DataFrame, patients: pd.Index, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
-    """Return each patient's probabilities and calls. `graded` has a row for every finding of each image, in order."""
+def _combine_images(graded: pd.DataFrame, patients: pd.Index, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Return each patient's probabilities and labels. `graded` has a row for every finding of each image, in order."""
     width = len(spec.findings)
     image_probabilities = graded.probability.to_numpy(float, na_value=np.nan).reshape(-1, width)
-    image_calls = graded.positive.to_numpy(bool, na_value=False).reshape(-1, width)
+    image_y_pred = graded.positive.to_numpy(bool, na_value=False).reshape(-1, width)
     rows_by_patient = defaultdict(list)
     for row, patient in enumerate(patients.get_indexer(graded.patient.iloc[::width])):
         rows_by_patient[patient].append(row)
 
     combine = {"ordinal": _highest_grade, "multiclass": _worse_eye}.get(spec.kind, _either_eye)
     probabilities = np.full((len(patients), width), np.nan)
-    calls = np.zeros((len(patients), width), bool)
+    y_pred = np.zeros((len(patients), width), bool)
     for patient, rows in rows_by_patient.items():
-        probabilities[patient], calls[patient] = combine(image_probabilities[rows], image_calls[rows], spec)
-    return probabilities, calls
+        probabilities[patient], y_pred[patient] = combine(image_probabilities[rows], image_y_pred[rows], spec)
+    return probabilities, y_pred
 
 
-def _either_eye(probabilities: np.ndarray, calls: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
-    """A patient has a disease if any image does, and is healthy only if all are."""
+def _either_eye(probabilities: np.ndarray, y_pred: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Return the prediction of a disease if any image has it, and of health only if all have."""
     is_health = np.arange(len(spec.findings)) == spec.healthy
     return (
         np.where(is_health, probabilities.min(axis=0), probabilities.max(axis=0)),
-        np.where(is_health, calls.all(axis=0), calls.any(axis=0)),
+        np.where(is_health, y_pred.all(axis=0), y_pred.any(axis=0)),
     )
 
 
-def _highest_grade(probabilities: np.ndarray, calls: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
-    """Return the answer for the image of the highest grade; among equals, of the highest expected grade."""
+def _highest_grade(probabilities: np.ndarray, y_pred: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Return the prediction for the image of the highest grade; among equals, of the highest expected grade."""
     expected_grades = np.nansum(probabilities * np.arange(len(spec.findings)), axis=1)
-    worst = np.lexsort((expected_grades, calls.argmax(axis=1)))[-1]
-    return probabilities[worst], calls[worst]
+    worst = np.lexsort((expected_grades, y_pred.argmax(axis=1)))[-1]
+    return probabilities[worst], y_pred[worst]
 
 
-def _worse_eye(probabilities: np.ndarray, calls: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
-    """Return the answer for the image most surely diseased. Classes have no order, so another's disease stays too."""
-    is_diseased = calls[:, spec.marked].any(axis=1)
+def _worse_eye(probabilities: np.ndarray, y_pred: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Return the prediction for the image most surely diseased. Another image's disease is named too."""
+    is_diseased = y_pred[:, spec.marked].any(axis=1)
     risks = np.nansum(probabilities[:, spec.marked], axis=1)
     worst = np.lexsort((risks, is_diseased))[-1]
-    highest, patient_calls = _either_eye(probabilities, calls, spec)
-    return np.where(patient_calls & ~calls[worst], highest, probabilities[worst]), patient_calls
+    highest, patient_y_pred = _either_eye(probabilities, y_pred, spec)
+    return np.where(patient_y_pred & ~y_pred[worst], highest, probabilities[worst]), patient_y_pred
 
 
 def _caveats(images: pd.DataFrame) -> pd.Series:
@@ -135,7 +135,7 @@ def _caveats(images: pd.DataFrame) -> pd.Series:
     has_stray_file = folders.isin(folders[~images.known & ~images.graded])
     is_only_image = ~images.patient.duplicated(keep=False)
     notes = np.select(
-        [~images.known, has_stray_file & is_only_image & images.graded], [NOBODYS, PERHAPS_INCOMPLETE], ""
+        [~images.known, has_stray_file & is_only_image & images.graded], [UNKNOWN_PATIENT, PERHAPS_INCOMPLETE], ""
     )
     caveats = pd.Series([f"{note} {caveat}".strip() for note, caveat in zip(notes, images.caveat, strict=True)])
     return caveats.groupby(images.patient.to_numpy()).first()
@@ -149,7 +149,8 @@ def _reasons(ungraded: pd.DataFrame) -> pd.Series:
 
 
 def require_odir(spec: TaskSpec) -> None:
-    if lacking := [finding for finding in ODIR_FINDINGS if finding not in spec.findings]:
+    lacking = [finding for finding in ODIR_FINDINGS if finding not in spec.findings]
+    if lacking:
         raise OcuflowError(f"an ODIR submission needs all eight findings, and this model lacks {', '.join(lacking)}")
 
 
@@ -162,7 +163,7 @@ def odir_submission(table: pd.DataFrame, patients: pd.Series, spec: TaskSpec) ->
     table = table.assign(patient=group_names(table.image, patients))
     names = pd.Index(sorted(set(table.patient), key=lambda name: name.zfill(20)), name="ID")
     is_graded = table.status == "ok"
-    probabilities, _ = _answers(table[is_graded], names, spec)
+    probabilities, _ = _combine_images(table[is_graded], names, spec)
     rows = pd.DataFrame(probabilities, names, spec.findings)[list(ODIR_FINDINGS)]
     rows.loc[names.isin(table.patient[is_graded]) & names.isin(table.patient[~is_graded]), "normal"] = 0.0
     return rows.reset_index().set_axis(SUBMISSION, axis=1)

@@ -88,7 +88,8 @@ def describe(people: pd.DataFrame) -> list[str]:
     lines = [f"Patients: {', '.join(found)}."]
 
     patients_by_identifier = known.groupby(known.identifier.map(patient_key)).patient.nunique()
-    if reused := (patients_by_identifier > 1).sum():
+    reused = (patients_by_identifier > 1).sum()
+    if reused:
         lines.append(f"{reused:,} identifiers are used at several sites, issuers or folders, by a patient at each.")
     eyes = people.eye.replace("", "not known").value_counts().sort_index()
     return [*lines, f"Eyes: {', '.join(f'{count:,} {eye}' for eye, count in eyes.items())}."]
@@ -105,7 +106,7 @@ def doubts(people: pd.DataFrame) -> bool:
 
 
 def _without_placeholder_zeros(identifiers: pd.Series) -> pd.Series:
-    """Anonymisers write zeros for everybody, but an export that also has a patient 1 merely counts from 0."""
+    """Return the identifiers without an anonymiser's zeros. An export that also has a patient 1 counts from 0."""
     keys = identifiers.map(patient_key)
     return identifiers if (keys == "1").any() else identifiers.mask(keys == "0", "")
 
@@ -130,7 +131,7 @@ def _stated(row: dict[str, str], match: dict[str, str]) -> Identity:
 
 
 def _fill_blank_scopes(identities: list[Identity]) -> list[Identity]:
-    """An identifier that only one site uses is that site's, also where a row or file leaves the site out."""
+    """Return the identities with a missing site filled in, where only one site uses the identifier."""
     scopes = _only_values((patient_key(one.identifier), one.scope) for one in identities if one.scope)
     return [one if one.scope else replace(one, scope=scopes.get(patient_key(one.identifier), "")) for one in identities]
 
@@ -138,7 +139,7 @@ def _fill_blank_scopes(identities: list[Identity]) -> list[Identity]:
 def _guess(paths: list[str], labels: Collection[str]) -> tuple[list[Identity], list[str]]:
     """Return the patient and the eye that each path suggests."""
     names = [read_name(basename(path), labels) for path in paths]
-    folders = {folder: _telling_folders(folder, labels) for folder in set(map(dirname, paths))}
+    folders = {folder: _identifying_folders(folder, labels) for folder in set(map(dirname, paths))}
     places: dict[str, list[tuple[str, ...]]] = defaultdict(list)  # by the patient in a name, and by the whole name
     for path, name in zip(paths, names, strict=True):
         places[name.patient or basename(path)].append(folders[dirname(path)])
@@ -161,16 +162,16 @@ def _guess(paths: list[str], labels: Collection[str]) -> tuple[list[Identity], l
     return identities, eyes
 
 
-def _telling_folders(folder: str, labels: Collection[str]) -> tuple[str, ...]:
+def _identifying_folders(folder: str, labels: Collection[str]) -> tuple[str, ...]:
     """Return the folders on a path that could tell patients apart: those not named for a class, split or eye."""
 
-    def is_telling(name: str) -> bool:
+    def is_identifying(name: str) -> bool:
         plain = cells.plain(name)
         is_class = plain in labels or f"class_{plain}" in labels
         is_split = not cells.SPLIT_NAMES.keys().isdisjoint(re.findall("[a-z]+", plain))
         return not (is_class or is_split or _eye_of_folder(name) or is_generic(name))
 
-    return tuple(filter(is_telling, folder.split("/")))
+    return tuple(filter(is_identifying, folder.split("/")))
 
 
 def _eye_of_folder(name: str) -> str:
@@ -182,18 +183,18 @@ def _combine(
 ) -> list[Identity]:
     """Return what is stated of each file, or else what its neighbours' headers say, or else the guess."""
     may_guess = not any(identity.basis in (TABLE, PATTERN) for identity in stated)  # those need not fit the names
-    headed = [row for row in zip(paths, stated, guessed, strict=True) if row[1].basis == HEADER]
-    identities = {identity.key: identity for _, identity, _ in headed}
-    by_name = _only_values((guess.key, identity.key) for _, identity, guess in headed if guess != NOBODY)
-    by_folder = _only_values((dirname(path), identity.key) for path, identity, _ in headed)
-    named_truly = {dirname(path) for path, identity, guess in headed if guess.key[0] == identity.key[0]}
+    with_header = [row for row in zip(paths, stated, guessed, strict=True) if row[1].basis == HEADER]
+    identities = {identity.key: identity for _, identity, _ in with_header}
+    by_name = _only_values((guess.key, identity.key) for _, identity, guess in with_header if guess != NOBODY)
+    by_folder = _only_values((dirname(path), identity.key) for path, identity, _ in with_header)
+    names_match_headers = {dirname(path) for path, identity, guess in with_header if guess.key[0] == identity.key[0]}
 
     def choose(path: str, identity: Identity, guess: Identity, is_unreadable: bool) -> Identity:
         if identity != NOBODY:
             return identity
         if guess.key in by_name:
             return identities[by_name[guess.key]]
-        is_someone_elses = guess != NOBODY and dirname(path) in named_truly
+        is_someone_elses = guess != NOBODY and dirname(path) in names_match_headers
         if is_unreadable and dirname(path) in by_folder and not is_someone_elses:
             return identities[by_folder[dirname(path)]]
         return guess if may_guess else NOBODY
@@ -211,7 +212,8 @@ def _only_values(pairs: Iterable[tuple]) -> dict:
 
 def _display_names(identities: list[Identity]) -> list[str]:
     """Return one spelling for each patient, with the scope where several patients have the identifier."""
-    patients = {one.key: one for one in sorted(set(identities), key=lambda one: (one.identifier, one.scope))[::-1]}
+    spellings = sorted(set(identities), key=lambda one: (one.identifier, one.scope))
+    patients = {one.key: one for one in reversed(spellings)}  # so that the first spelling is kept
     namesakes = defaultdict(list)
     for key, patient in patients.items():
         namesakes[key[0]].append(patient)
@@ -223,5 +225,6 @@ def _display_names(identities: list[Identity]) -> list[str]:
         for patient in group:
             scope = patient.scope.split("/")[shared_folders:]
             is_mixed = patient.basis in GUESSES and any(other.basis not in GUESSES for other in group)
-            names[patient.key] = "/".join([*filter(None, scope), patient.identifier]) + " (by name)" * is_mixed
+            name = "/".join([*filter(None, scope), patient.identifier])
+            names[patient.key] = f"{name} (by name)" if is_mixed else name
     return [names[identity.key] for identity in identities]

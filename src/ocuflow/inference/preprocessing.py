@@ -10,8 +10,9 @@ from ocuflow.inference.decoding.images import ImageSource, decode
 GRID = 128  # cells across a framed picture, on which heatmaps and lesions are compared
 MARGIN_TOLERANCE = 10  # grey levels by which JPEG noise lifts a flat margin
 DARK_MARGIN = 40
-SLIGHT = 1.2  # up to this reduction of a square, interpolating is all but averaging, and four times as quick
-LARGE, SLACK = 384, 0.9  # from this side on, so slight an enlargement is not worth decoding again
+SLIGHT_REDUCTION = 1.2  # up to this, interpolating a square is all but averaging, and four times as quick
+LARGE_SIDE = 384
+ENOUGH_OF_LARGE_SIDE = 0.9  # to enlarge a crop from this share of a large side is better than decoding it again
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,12 @@ class Preprocessing:
         return self.enhance(self.frame(source).pixels)
 
     def frame(self, source: ImageSource) -> Framed:
+        """Return the image decoded, cropped to the fundus if it is one, and resized to a square."""
         image = decode(source, self.size)
         if self.modality == "oct":  # a B-scan's axes have unrelated scales, so it may fill the square
             return Framed(resize(image.pixels, self.size), (0, 0, *image.size), image.size)
         square, left, top = crop_fundus(image.pixels)
-        enough = self.size * (SLACK if self.size >= LARGE else 1)
+        enough = self.size * (ENOUGH_OF_LARGE_SIDE if self.size >= LARGE_SIDE else 1)
         if len(square) < enough and image.scale > 1:  # wide margins: the first reading was too coarse
             image = decode(source, int(max(image.pixels.shape) * self.size / len(square)) + 1)
             square, left, top = crop_fundus(image.pixels)
@@ -45,6 +47,7 @@ class Preprocessing:
         return Framed(resize(square, self.size), (left * image.scale, top * image.scale, side, side), image.size)
 
     def enhance(self, pixels: np.ndarray) -> np.ndarray:
+        """Return the pixels with their lightness equalised (CLAHE), if the dataset asks for that."""
         if not self.clahe:
             return pixels
         lab = cv2.cvtColor(pixels, cv2.COLOR_RGB2LAB)
@@ -56,7 +59,7 @@ def resize(pixels: np.ndarray, side: int) -> np.ndarray:
     if pixels.shape[:2] == (side, side):
         return pixels
     height, width = pixels.shape[:2]
-    shrinking = max(height, width) > side * (SLIGHT if height == width else 1)
+    shrinking = max(height, width) > side * (SLIGHT_REDUCTION if height == width else 1)
     return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 
@@ -66,7 +69,7 @@ def brightest_channel(pixels: np.ndarray) -> np.ndarray:
 
 
 def crop_fundus(pixels: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """The fundus centred in a black square, with the square's left and top in `pixels`."""
+    """Return the fundus centred in a black square, with the square's left and top in `pixels`."""
     pixels = _blacken_light_margins(pixels)
     value = brightest_channel(pixels)
     margin = int(np.sort(_corners(value))[1])  # a camera's caption may cover a corner or two
@@ -74,9 +77,11 @@ def crop_fundus(pixels: np.ndarray) -> tuple[np.ndarray, int, int]:
     lit = cv2.morphologyEx(brighter.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     top, bottom = _longest_run(cv2.reduce(lit, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel())
     left, right = _longest_run(cv2.reduce(lit[top:bottom], 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel())
-    height, width = bottom - top, right - left
+    height = bottom - top
+    width = right - left
     side = max(height, width)
-    y, x = (side - height) // 2, (side - width) // 2
+    y = (side - height) // 2
+    x = (side - width) // 2
     square = np.zeros((side, side, 3), np.uint8)
     square[y : y + height, x : x + width] = pixels[top:bottom, left:right]
     return square, left - x, top - y
@@ -87,7 +92,7 @@ def _corners(pixels: np.ndarray) -> np.ndarray:
 
 
 def _blacken_light_margins(pixels: np.ndarray) -> np.ndarray:
-    """Screenshots and reports put the photograph on white or grey."""
+    """Return the photograph on black, where a screenshot or report has put it on white or grey."""
     corners = _corners(pixels)
     if corners.min() < DARK_MARGIN or np.ptp(corners) > MARGIN_TOLERANCE:
         return pixels
@@ -101,7 +106,7 @@ def _blacken_light_margins(pixels: np.ndarray) -> np.ndarray:
 
 
 def _longest_run(lit: np.ndarray) -> tuple[int, int]:
-    """The longest stretch of lit rows or columns; captions in a margin make shorter ones."""
+    """Return the start and end of the longest stretch of lit rows or columns. Captions make shorter ones."""
     edges = np.flatnonzero(np.diff(lit > 0.04 * lit.max(), prepend=False, append=False))
     if not edges.size:
         return 0, len(lit)

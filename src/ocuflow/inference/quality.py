@@ -7,6 +7,7 @@ crops of the optic disc show no whole field and not every OCT scan is grey.
 Contrasts are relative to `level`, the brightness of the picture's centre, so that exposure does not matter.
 """
 
+import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -74,7 +75,8 @@ def assess(framed: np.ndarray, modality: str) -> Quality:
     if modality == "oct":
         if is_circle:
             return Quality("not an OCT scan: a round field of view")
-        return Quality("", ("grey",) * is_grey + ("layered",) * _is_layered(value))
+        traits = {"grey": is_grey, "layered": _is_layered(value)}
+        return Quality("", tuple(trait for trait, is_present in traits.items() if is_present))
 
     has_field = _has_fundus_field(pixels, value, level, is_circle)
     red, _, blue, _ = cv2.mean(pixels, CENTRE)
@@ -86,7 +88,7 @@ def assess(framed: np.ndarray, modality: str) -> Quality:
     elif blue - red > 0.1 * level:
         fault = "blue"
     else:
-        return Quality("", ("round",) * has_field)
+        return Quality("", ("round",) if has_field else ())
     # In so dark a frame it is noise that broke the rule, and the photographer needs to hear of the light.
     return Quality("blank or black" if level < BLACK else f"not a fundus photograph: {fault}")
 
@@ -115,7 +117,8 @@ def _has_fundus_field(pixels: np.ndarray, value: np.ndarray, level: float, is_ci
 
 def _is_circle(value: np.ndarray, level: float) -> bool:
     """Return whether dark corners (a caption may light one) surround a lit disc, with edges every way alike."""
-    corner = sorted(value[::y, ::x][:CORNER, :CORNER].mean() for y in (1, -1) for x in (1, -1))[2]
+    ends = slice(None, CORNER), slice(-CORNER, None)
+    corner = sorted(value[rows, columns].mean() for rows, columns in itertools.product(ends, ends))[2]
     lit = value > corner + 0.25 * level
     across, down = (np.abs(slope).sum() for slope in _slopes(cv2.GaussianBlur(value, (0, 0), 1)))
     return bool(corner < 0.3 * level and lit[DISC].mean() > 0.75 and lit[BEYOND].mean() < 0.3 and down < 1.6 * across)
@@ -170,7 +173,9 @@ def _slopes(value: np.ndarray) -> list[np.ndarray]:
 def _is_layered(value: np.ndarray) -> bool:
     """Return whether edges run alongside their neighbours, more across than down, on a dark ground."""
     x, y = _slopes(cv2.GaussianBlur(value, (0, 0), 1))
-    xx, yy, xy = (resize(product, 8) for product in (x * x, y * y, x * y))
+    xx = resize(x * x, 8)
+    yy = resize(y * y, 8)
+    xy = resize(x * y, 8)
     alignment = np.hypot(xx - yy, 2 * xy).sum() / (xx + yy).sum()
     return bool(alignment > 0.55 and yy.sum() > 0.3 * xx.sum() and np.median(value) < 0.6 * value.max())
 

@@ -15,31 +15,43 @@ LEVELS = 64  # on either side of zero, as ONNX Runtime has them in seven bits
 def round_convolutions(model: onnx.ModelProto, images: list[np.ndarray]) -> None:
     """Put the weights on the quantiser's grid, in place. Each bias takes up the mean error that is left on `images`."""
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-    nodes = [n for n in model.graph.node if n.op_type == "Conv" and len(n.input) == 3 and {*n.input[1:]} <= {*tensors}]
-    for node, means in zip(nodes, _channel_means(model, [node.input[0] for node in nodes], images), strict=True):
-        weight, bias = (numpy_helper.to_array(tensors[name]) for name in node.input[1:])
-        if weight.ndim == 4 and weight.shape[1] == len(means):  # not in groups
-            rounded = _rounded(weight)
-            corrected = bias - (rounded - weight).sum(axis=(2, 3)) @ means
-            for name, values in zip(node.input[1:], (rounded, corrected), strict=True):
-                tensors[name].CopyFrom(numpy_helper.from_array(values.astype(np.float32), name))
+    nodes = [node for node in model.graph.node if _is_convolution_with_bias(node, tensors)]
+    input_means = _channel_means(model, [node.input[0] for node in nodes], images)
+    for node, means in zip(nodes, input_means, strict=True):
+        _, weight_name, bias_name = node.input
+        weight = numpy_helper.to_array(tensors[weight_name])
+        if weight.ndim != 4 or weight.shape[1] != len(means):  # it is not two-dimensional, or it has groups
+            continue
+        rounded = _rounded(weight)
+        bias = numpy_helper.to_array(tensors[bias_name]) - (rounded - weight).sum(axis=(2, 3)) @ means
+        tensors[weight_name].CopyFrom(numpy_helper.from_array(rounded.astype(np.float32), weight_name))
+        tensors[bias_name].CopyFrom(numpy_helper.from_array(bias.astype(np.float32), bias_name))
+
+
+def _is_convolution_with_bias(node: onnx.NodeProto, tensors: dict[str, onnx.TensorProto]) -> bool:
+    return node.op_type == "Conv" and len(node.input) == 3 and all(name in tensors for name in node.input[1:])
 
 
 def _rounded(weight: np.ndarray) -> np.ndarray:
-    """By largest remainder, so that each kernel keeps its sum."""
+    """Return the weights rounded by the largest remainder method, so that each kernel keeps its sum."""
     step = np.abs(weight).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12) / LEVELS
-    remainders, whole = (part.reshape(*weight.shape[:2], -1) for part in np.divmod(weight / step, 1)[::-1])
-    raised = np.argsort(np.argsort(-remainders)) < remainders.sum(axis=2, keepdims=True).round()
-    return (whole + raised).clip(-LEVELS, LEVELS).reshape(weight.shape) * step
+    kernels = (weight / step).reshape(*weight.shape[:2], -1)
+    floors, remainders = np.divmod(kernels, 1)
+    ranks = np.argsort(np.argsort(-remainders))
+    round_up = ranks < remainders.sum(axis=2, keepdims=True).round()
+    return (floors + round_up).clip(-LEVELS, LEVELS).reshape(weight.shape) * step
 
 
 def _channel_means(model: onnx.ModelProto, names: list[str], images: list[np.ndarray]) -> list[np.ndarray]:
+    """Return the mean of each channel of each named tensor, over `images`."""
     if not names:
         return []
-    (probe := onnx.ModelProto()).CopyFrom(model)
+    probe = onnx.ModelProto()
+    probe.CopyFrom(model)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
     session = onnxruntime.InferenceSession(probe.SerializeToString())
-    means = [
-        [x[0].reshape(len(x[0]), -1).mean(axis=1) for x in session.run(names, {"pixels": i[None]})] for i in images
-    ]
-    return [np.mean(layer, axis=0) for layer in zip(*means, strict=True)]
+    means_by_image = []
+    for pixels in images:
+        batches = session.run(names, {"pixels": pixels[None]})
+        means_by_image.append([features.reshape(len(features), -1).mean(axis=1) for [features] in batches])
+    return [np.mean(means, axis=0) for means in zip(*means_by_image, strict=True)]

@@ -9,6 +9,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -64,7 +65,7 @@ def check_folder(option: str, folder: Path, outputs: Iterable[str | Path | None]
         raise OcuflowError(f"{option}: expected a folder on this machine, found an s3:// address")
     _check_parents(option, folder / "file")
     for output in filter(None, outputs):
-        if _place(str(folder)).is_relative_to(_place(str(output))):
+        if _canonical(str(folder)).is_relative_to(_canonical(str(output))):
             raise OcuflowError(f"{option} {folder}: {output} is to be written as a file; choose another name")
 
 
@@ -88,7 +89,7 @@ def _is_own_table(header: list[str], rows: Iterator[list[str]]) -> bool:
         return all(len(row) == len(header) for row in rows)
     if header == SUBMISSION:
         table = list(rows)
-        values = {cell for row in table for cell in row[1:]} - {""}
+        values = set(chain.from_iterable(row[1:] for row in table)) - {""}
         is_ground_truth = bool(values) and values <= {"0.0", "1.0"}
         return not is_ground_truth and _has_probabilities(table, len(header), slice(1, None))
     for end in PATIENTS_END, PATIENTS_END[:-1]:  # 0.2.1 gave no reason
@@ -102,7 +103,7 @@ def _has_probabilities(rows: Iterable[list[str]], width: int, columns: slice) ->
 
 
 def _check_name(option: str, location: str) -> None:
-    """A slip such as `--out *.jpg` must not cost a photograph, nor leave a table that looks like one."""
+    """Refuse a slip such as `--out *.jpg`, which would cost a photograph or leave a table named like one."""
     if location.startswith("s3://"):
         is_folder = not location.removeprefix("s3://").partition("/")[2]
     else:
@@ -122,7 +123,7 @@ def _check_parents(option: str, path: Path) -> None:
         raise OcuflowError(f"{option}: no permission to write in {nearest}")
 
 
-def _place(location: str) -> Path:
+def _canonical(location: str) -> Path:
     """Return one spelling for all names of a file. Case is ignored, as many disks and network shares ignore it."""
     if location.startswith("s3://"):
         return Path(location)
@@ -132,7 +133,7 @@ def _place(location: str) -> Path:
 def _check_distinct(files: Mapping[str, str]) -> None:
     taken: dict[Path, str] = {}
     for option, location in files.items():
-        place = _place(location)
+        place = _canonical(location)
         for other_place, other in taken.items():
             if place.is_relative_to(other_place) or other_place.is_relative_to(place):
                 raise OcuflowError(f"{option} {location} would replace {other} {files[other]}; give each its own name")

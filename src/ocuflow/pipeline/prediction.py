@@ -161,8 +161,8 @@ def _write_patients(
 ) -> list[str]:
     """Write the outputs that go by patient, and return sentences on how patients were told."""
     eyes = table[table.image.isin(people.index)]
-    owners = eyes.image.map(people.patient).astype(str)
-    rows = patients.per_patient(eyes, owners, spec)
+    patient_of_row = eyes.image.map(people.patient).astype(str)
+    rows = patients.per_patient(eyes, patient_of_row, spec)
     if outputs.report and explained:
         from ocuflow.reporting.clinic import write_clinic_page  # slow to import
 
@@ -173,7 +173,7 @@ def _write_patients(
     if outputs.per_patient:
         _write_table(rows, outputs.per_patient, endpoint_url)
     if outputs.odir_submission:
-        _write_table(patients.odir_submission(eyes, owners, spec), outputs.odir_submission, endpoint_url)
+        _write_table(patients.odir_submission(eyes, patient_of_row, spec), outputs.odir_submission, endpoint_url)
     return [*describe(people), f"By patient: {_counts(rows.status)}."] if len(people) else []
 
 

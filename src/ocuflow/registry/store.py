@@ -41,7 +41,7 @@ class Registry:
             self.uri = location
             self.client = MlflowClient(location, location)
         else:
-            self._open_folder(location.absolute())
+            self._open_folder(location.resolve())  # reaching it through a link is no move
 
     def _open_folder(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)

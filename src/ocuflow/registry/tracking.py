@@ -155,9 +155,10 @@ def _dataset(card: Card, split: str, images: int) -> DatasetInput:
 
 def _metrics(evaluation: Evaluation) -> list[Metric]:
     points = [(f"val/{key}", value, 0) for key, value in evaluation.validation.items()]
-    points += [(f"test/{key}", found.value, 0) for key, found in evaluation.test.items()]
-    for end in "low", "high":
-        points += [(f"test_{end}/{key}", getattr(found, end), 0) for key, found in evaluation.test.items()]
+    for key, estimate in evaluation.test.items():
+        points.append((f"test/{key}", estimate.value, 0))
+        points.append((f"test_low/{key}", estimate.low, 0))
+        points.append((f"test_high/{key}", estimate.high, 0))
     if evaluation.heatmaps:
         points += [(f"heatmaps/{key}", value, 0) for key, value in evaluation.heatmaps.figures.items()]
     for epoch in evaluation.history:
@@ -166,10 +167,12 @@ def _metrics(evaluation: Evaluation) -> list[Metric]:
 
 
 def params_for(parameters: dict[str, Any]) -> list[Param]:
+    """Return nested parameters as MLflow's, with dots in their keys."""
     return [Param(_key(key), str(value)) for key, value in pd.json_normalize(parameters).iloc[0].items()]
 
 
 def metrics_for(points: list[tuple[str, float, int]]) -> list[Metric]:
+    """Return each key, value and step as MLflow's metric, leaving out the values that are not finite."""
     now = int(time.time() * 1000)
     return [Metric(_key(key), value, now, step) for key, value, step in points if np.isfinite(value)]
 

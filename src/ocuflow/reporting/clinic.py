@@ -8,7 +8,7 @@ import pandas as pd
 
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.explain.explanations import Explanations
-from ocuflow.inference.patients import NOBODYS, PERHAPS_INCOMPLETE, group_names
+from ocuflow.inference.patients import PERHAPS_INCOMPLETE, UNKNOWN_PATIENT, group_names
 from ocuflow.reporting.pages import write_page
 
 Row: TypeAlias = dict[str, Any]
@@ -94,7 +94,7 @@ def _patient(row: Row, images: list[Row], diseases: list[str], spec: TaskSpec) -
         "name": row["patient"],
         "known": bool(images[0]["patient"]),
         "status": row["status"],
-        "notes": [note for note in (NOBODYS, PERHAPS_INCOMPLETE) if note in row["caveat"]],
+        "notes": [note for note in (UNKNOWN_PATIENT, PERHAPS_INCOMPLETE) if note in row["caveat"]],
         "images": graded,
         "lacking": lacking,
         "findings": findings,

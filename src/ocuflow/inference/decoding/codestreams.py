@@ -11,10 +11,15 @@ from ocuflow.inference.decoding.depth import subsample
 from ocuflow.inference.decoding.limits import UnreadableImage, check_shape
 
 # Markers, from ITU-T T.81 (JPEG), T.87 (JPEG-LS) and T.800 (JPEG 2000).
-LOSSY, LOSSLESS, JPEG_LS = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA), 0xC3, 0xF7
-JFIF, ADOBE, START_OF_SCAN = 0xE0, 0xEE, 0xDA
+LOSSY = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
+LOSSLESS = 0xC3
+JPEG_LS = 0xF7
+JFIF = 0xE0
+ADOBE = 0xEE
+START_OF_SCAN = 0xDA
 END_OF_IMAGE = b"\xff\xd9"
-JPEG_2000_START, CODING_STYLE = b"\xff\x4f\xff\x51", b"\xff\x52"
+JPEG_2000_START = b"\xff\x4f\xff\x51"
+CODING_STYLE = b"\xff\x52"
 
 YCBCR_TO_RGB = np.array([[1, 0, 1.402], [1, -0.344136, -0.714136], [1, 1.772, 0]])
 

@@ -97,7 +97,8 @@ def _displayed(stored: np.ndarray, bits: int, dataset: Dataset) -> np.ndarray:
     if dataset.get("ModalityLUTSequence"):
         stored = pydicom.pixels.apply_modality_lut(stored, dataset)
         bits = dataset.ModalityLUTSequence[0].LUTDescriptor[2]
-        slope, intercept = 1, 0
+        slope = 1
+        intercept = 0
 
     if dataset.get("VOILUTSequence"):
         values = (stored * np.float32(slope) + intercept).round().astype(np.int32)

@@ -15,7 +15,9 @@ def open_tiff(file: BinaryIO) -> Image.Image:
     """Return the largest page. Smaller ones are previews; several of that size are the slices of a volume."""
     with tifffile.TiffFile(file, name="TIFF") as tiff:
         pages = [page.aspage() for page in tiff.pages]
-        nested = [inner.aspage() for page in pages for inner in page.pages or ()]
+        nested = []
+        for outer in pages:
+            nested += [inner.aspage() for inner in outer.pages or ()]
         pictures = [page for page in pages + nested if not page.is_mask]
         if not pictures:
             raise UnreadableImage("truncated or damaged (a TIFF without pages)")
