@@ -172,10 +172,13 @@ stages:
       deps:
         - work/models/${key}
         - work/fingerprints/promote.json
-      metrics:
+      outs:
         - results/verdicts/${key}.json:
             cache: false
             persist: true # turns off the run cache: a verdict also depends on who is champion
+      metrics:
+        - results/gates/${key}.json:
+            cache: false
 
   report:
     cmd: ocuflow step report

@@ -64,7 +64,7 @@ def main() -> None:
         start = time.perf_counter()
         explainer = Explainer(model, method)
         scores = score_heatmaps(ExplainedImages(explainer, images, predictions), {})
-        results = [f"{name} {value:.3f}" for name, value in scores.figures.items() if "/" not in name]
+        results = [f"{name} {value:.3f}" for name, value in scores.metrics.items() if "/" not in name]
         if options.idrid:
             hits = peaks_near_lesions(explainer, options.idrid)
             results.append(f"IDRiD {sum(hits)} of {len(hits)}")

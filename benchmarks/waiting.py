@@ -10,7 +10,7 @@ import pandas as pd
 from timing import command, link_photographs, ocuflow, print_seconds, time_in_turns
 
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
-from ocuflow.evaluation.bootstrap import intervals
+from ocuflow.evaluation.intervals import intervals
 from ocuflow.evaluation.predictions import Predictions
 
 ROUNDS = 3

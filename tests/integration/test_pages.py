@@ -74,7 +74,7 @@ def test_the_report(odd, visit, width):
         opening = page.locator(".card").first.inner_text()
         assert "In use: version 1" in opening
         assert "version 2 (cnn) was rejected because it is not accurate enough" in opening
-        assert page.locator(".duel figure").count() == 10
+        assert page.locator(".head-to-head figure").count() == 10
         assert page.locator(".champion img[alt=roc]").is_visible()  # from the registry: its run has moved on
 
         gallery = page.locator(".gallery").last

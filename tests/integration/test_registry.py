@@ -3,7 +3,6 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,6 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 from ocuflow.registry import lock
 from ocuflow.registry.history import ChampionChanged, history, move_champion, rollback
-from ocuflow.reporting import verdicts
 
 pytestmark = pytest.mark.xdist_group("trained")
 AFTER_DATA = ("validate", "preprocess", "label", "train", "evaluate", "promote")
@@ -295,15 +293,3 @@ def test_rollback_steps_back_through_champions_set_any_way(registry):
     registry.client.set_registered_model_alias("sample", "champion", "4")
     assert [rollback(registry, "sample", "").version for _ in range(2)] == [2, 1]
     assert history(registry, "sample")[2].action == "set outside ocuflow"
-
-
-def test_compare_lists_what_changed_and_not_what_only_one_kind_of_run_has():
-    versions = [SimpleNamespace(run=run) for run in ("cnn", "cnn", "blend")]
-    differences = {
-        "data_hash": {1: "a", 2: "a", 3: "b"},
-        "parameters.options.prior": {1: "", 2: "top", 3: ""},
-        "parameters.seed": {1: "0", 2: "0", 3: ""},
-        "parameters.cnn.seed": {1: "", 2: "", 3: "0"},
-    }
-    shown = verdicts._differences(SimpleNamespace(versions=versions, differences=differences))
-    assert list(shown) == [("data_hash", "a", "a", "b"), ("options.prior", "", "top", "")]

@@ -7,8 +7,8 @@ from sklearn import metrics as sk
 from support import BINARY, make_predictions
 
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
-from ocuflow.evaluation.bootstrap import Interval, intervals, resample
 from ocuflow.evaluation.calibration import calibrate
+from ocuflow.evaluation.intervals import estimates, intervals
 from ocuflow.evaluation.metrics import estimate, measure, selection_score
 from ocuflow.evaluation.paired import delong, mcnemar
 from ocuflow.inference.calibration import Calibration
@@ -106,9 +106,8 @@ def test_the_bootstrap_draws_patients_not_images():
 def test_intervals_cover_the_truth():
     rng, truth, covered = np.random.default_rng(1), np.arange(150) % 3 == 0, []
     for _ in range(200):
-        found = Interval.of(
-            resample(make_predictions(truth, special.expit(truth + rng.normal(size=150))), ["auc"], 300)["auc"]
-        )
+        predictions = make_predictions(truth, special.expit(truth + rng.normal(size=150)))
+        found = estimates(predictions, ["auc"], resamples=300)["auc"].interval
         covered.append(found.low < stats.norm.cdf(2**-0.5) < found.high)
     assert 0.9 <= np.mean(covered) <= 0.99
 

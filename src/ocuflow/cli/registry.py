@@ -17,6 +17,7 @@ app = typer.Typer()
 
 
 def _open(task: str) -> tuple["Workspace", "Registry"]:
+    """Return the workspace and its registry, once `task` is known to be one of its tasks."""
     from ocuflow.pipeline.loading import open_registry
     from ocuflow.pipeline.workspace import Workspace
 
@@ -37,9 +38,10 @@ def compare(
     """Show versions side by side, on the same unseen patients."""
     from ocuflow.core.storage import to_json
     from ocuflow.pipeline import comparison
-    from ocuflow.reporting.verdicts import print_comparison
+    from ocuflow.reporting.comparison import print_comparison
 
-    result = comparison.compare(*_open(task), task, versions or [])
+    workspace, registry = _open(task)
+    result = comparison.compare(workspace, registry, task, versions or [])
     if json:
         out.print(to_json(result), end="")
     else:
@@ -59,9 +61,11 @@ def promote(
 
     if force and not reason.strip():
         raise OcuflowError("--force needs --reason, which is kept in the task's history")
-    verdict = promotion.promote(*_open(task), task, version, force=force, reason=reason.strip())
+    workspace, registry = _open(task)
+    verdict = promotion.promote(workspace, registry, task, version, force=force, reason=reason.strip())
     print_verdict(verdict)
-    raise typer.Exit(verdict.outcome == "rejected")
+    if verdict.outcome == "rejected":
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -69,7 +73,8 @@ def rollback(task: str, reason: Annotated[str, Option(help="Kept in the task's h
     """Restore the previous champion."""
     from ocuflow.registry import history
 
-    record = history.rollback(_open(task)[1], task, reason)
+    _, registry = _open(task)
+    record = history.rollback(registry, task, reason)
     out.print(
         f"{task}: version {record.version} is champion again. Only `ocuflow promote` brings {record.previous} back."
     )
@@ -81,6 +86,7 @@ def report(open: Annotated[bool, Option(help="Show it in a browser.")] = True) -
     from ocuflow.pipeline.stages.report import run
     from ocuflow.pipeline.workspace import Workspace
 
-    run(workspace := Workspace.here())
+    workspace = Workspace.here()
+    run(workspace)
     if open:
         webbrowser.open(workspace.report.as_uri())

@@ -12,6 +12,8 @@ EACH = "each"
 
 
 class Floor(Section):
+    """A limit that a metric must meet, whoever is champion."""
+
     metric: str
     finding: str | None = None  # one, `each` disease, or the whole task if left out
     min: float | None = None
@@ -28,13 +30,13 @@ class Floor(Section):
 class Gates(Section):
     metric: str | None = None  # what a challenger must be better at; by default as in `main_metric`
     floors: tuple[Floor, ...] | None = None  # by default as in `default_floors`
-    min_patients: PositiveInt = 10  # with each disease and without it, in the test split
+    min_patients: PositiveInt = 10  # with each disease and without it, in each test set
     confidence: float = Field(0.95, ge=0.5, lt=1)  # of two-sided intervals
     margin: float = Field(0.02, ge=0)  # a finding or slice is clearly worse if its whole interval is below this loss
     max_refused: float = Field(0.02, ge=0, le=1)
     max_shortcuts: float | None = Field(0.5, ge=0, le=1)  # a finding's heat on the rim or outside the fundus
     max_latency_ms: PositiveFloat | None = None
-    outside: dict[str, tuple[Floor, ...]] = {}  # floors on other datasets, by name
+    outside: dict[str, tuple[Floor, ...]] = {}  # floors on external datasets, by name
 
     def metric_for(self, spec: TaskSpec) -> str:
         return self.metric or main_metric(spec)
@@ -44,10 +46,11 @@ class Gates(Section):
 
 
 def default_floors(spec: TaskSpec) -> tuple[Floor, ...]:
-    """Good overall, useful at its own thresholds, and surely better than chance on every disease."""
+    """Return floors for a model that ranks well, is useful at its thresholds, and beats chance on every disease."""
     auc = "auc_vs_normal" if main_metric(spec) == "auc_vs_normal" else "auc"
+    many_classes = spec.exclusive and len(spec.findings) >= 3
     return (
         Floor(metric=auc, min=0.8),
-        Floor(metric="balanced_accuracy", min=0.7 if len(spec.findings) < 3 or not spec.exclusive else 0.6),
+        Floor(metric="balanced_accuracy", min=0.6 if many_classes else 0.7),
         Floor(metric=auc, finding=EACH, min=0.5, on="bound"),
     )

@@ -3,10 +3,10 @@
 import pandas as pd
 
 from ocuflow.data.manifest import SPLITS
-from ocuflow.evaluation.bootstrap import intervals
+from ocuflow.evaluation.intervals import intervals
 from ocuflow.evaluation.metrics import estimate, selection_score
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.evaluation.summary import Evaluation, HeatScores, case_counts, slice_results
+from ocuflow.evaluation.summary import Evaluation, HeatmapScores, case_counts, slice_results
 
 
 def summarise_run(
@@ -15,7 +15,7 @@ def summarise_run(
     metric: str,
     images: pd.DataFrame,
     history: list[dict[str, float]],
-    heatmaps: HeatScores,
+    heatmaps: HeatmapScores,
 ) -> Evaluation:
     """Return the metrics of both splits, with intervals and slices for the test split. `images` has all splits."""
     splits = {split: images[images.split == split] for split in SPLITS}
@@ -27,7 +27,7 @@ def summarise_run(
         images={split: len(rows) for split, rows in splits.items()},
         patients={split: rows.patient.nunique() for split, rows in splits.items()},
         cases=case_counts(test),
-        slices=slice_results(test, test.images, metric),
+        slices=slice_results(test, metric),
         history=history,
         heatmaps=heatmaps,
     )

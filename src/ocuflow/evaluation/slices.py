@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ocuflow.evaluation.bootstrap import RESAMPLES, resample
+from ocuflow.evaluation.bootstrap import RESAMPLES
+from ocuflow.evaluation.intervals import Estimate, estimates, mean
 from ocuflow.evaluation.names import WHOLE_TASK_ONLY
 from ocuflow.evaluation.predictions import Predictions
 
@@ -19,37 +20,60 @@ class Slice:
 
 
 def slices(images: pd.DataFrame) -> list[Slice]:
-    """By sex, age band, site and eye, where the manifest has them."""
+    """Return the groups by sex, age band, site and eye. A group that holds every image is left out."""
     ages = pd.to_numeric(images.age, errors="coerce")
     bands = pd.cut(ages, [*AGE_BANDS.values(), np.inf], right=False, labels=list(AGE_BANDS))
     attributes = {"sex": images.sex, "age": bands, "site": images.site, "eye": images.eye}
-    return [
-        Slice(f"{attribute} {value}", rows)
-        for attribute, values in attributes.items()
-        for value, rows in values.groupby(values, observed=True).indices.items()
-        if value != "" and len(rows) < len(images)
-    ]
+    found = []
+    for attribute, values in attributes.items():
+        for value, rows in values.groupby(values, observed=True).indices.items():
+            if value != "" and len(rows) < len(images):
+                found.append(Slice(f"{attribute} {value}", rows))
+    return found
 
 
 def finding_metric(metric: str) -> str:
-    """The metric that stands for `metric` where findings are judged one by one."""
+    """Return the metric that stands for `metric` where findings are judged one by one."""
     return "auc" if metric in WHOLE_TASK_ONLY else metric
 
 
-def judgeable(predictions: Predictions, min_patients: int) -> list[str]:
-    """The diseases with enough patients on either side."""
-    return [
-        predictions.spec.findings[column]
-        for column in predictions.spec.diseases
-        if min(predictions.patients_with(column, 1), predictions.patients_with(column, 0)) >= min_patients
-    ]
+def slice_estimates(
+    predictions: Predictions, metric: str, min_patients: int, confidence: float = 0.95, resamples: int = RESAMPLES
+) -> dict[str, Estimate]:
+    """Return each metric that a slice can be judged on, as a mean over its diseases. A small slice has none."""
+    diseases_by_metric = _judgeable(predictions, finding_metric(metric), min_patients)
+    if not diseases_by_metric:
+        return {}
+    found = estimates(predictions, diseases_by_metric.keys(), confidence, resamples)
+    means = {}
+    for name, diseases in diseases_by_metric.items():
+        means[name] = mean([found[f"{name}/{disease}"] for disease in diseases], confidence)
+    return means
 
 
-def slice_figures(
-    predictions: Predictions, metric: str, min_patients: int, resamples: int = RESAMPLES
-) -> np.ndarray | None:
-    """The resampled mean over the judgeable diseases, or None if there are none."""
-    if not (findings := judgeable(predictions, min_patients)):
-        return None
-    figures = resample(predictions, [finding_metric(metric)], resamples)
-    return np.mean([figures[f"{finding_metric(metric)}/{finding}"] for finding in findings], axis=0)
+def _judgeable(predictions: Predictions, metric: str, min_patients: int) -> dict[str, list[str]]:
+    """Return the diseases that each metric can judge in a slice.
+
+    `metric` needs enough patients with a disease and without it. Where one side is missing, the other has its rate.
+    """
+    spec = predictions.spec
+    counts = {}
+    for column in spec.diseases:
+        negatives = predictions.y_true[:, column] == 0
+        if metric.endswith("_vs_normal"):
+            negatives &= predictions.y_true[:, spec.healthy] == 1
+        counts[column] = (predictions.patients_with(column), len(set(predictions.patients[negatives])))
+    two_sided = [column for column, sides in counts.items() if min(sides) >= min_patients]
+
+    diseases_by_metric: dict[str, list[str]] = {}
+    for column, (positives, _) in counts.items():
+        if column in two_sided:
+            name = metric
+        elif positives >= min_patients:
+            name = "sensitivity"
+        elif predictions.patients_with(column, 0) >= min_patients and not (two_sided and positives):
+            name = "specificity"  # but not for a disease that is merely rare in a slice with commoner ones
+        else:
+            continue
+        diseases_by_metric.setdefault(name, []).append(spec.findings[column])
+    return diseases_by_metric

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from pydantic import TypeAdapter
 
 from ocuflow.core.schema import MetricValue
-from ocuflow.evaluation.bootstrap import Interval
+from ocuflow.evaluation.intervals import Interval
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.evaluation.slices import slice_figures, slices
+from ocuflow.evaluation.slices import slice_estimates, slices
 
 SLICE_PATIENTS = 10
 
@@ -21,11 +20,12 @@ class SliceResult:
     name: str
     patients: int
     score: Interval | None  # none if it is too small to judge
+    metric: str = ""  # of the score; packages of release 0.2.1 do not say
 
 
 @dataclass(frozen=True)
-class Located:
-    """How often a heatmap's peak lands on a marked lesion."""
+class Localisation:
+    """How often a heatmap's peak lands on an annotated lesion."""
 
     hits: MetricValue
     chance: MetricValue
@@ -33,22 +33,28 @@ class Located:
 
 
 @dataclass(frozen=True)
-class HeatScores:
+class HeatmapScores:
     method: str
     faithfulness: MetricValue
     sanity: MetricValue
     shortcuts: dict[str, MetricValue]  # by finding
-    localisation: dict[str, Located]
+    localisation: dict[str, Localisation]
 
     @property
-    def figures(self) -> dict[str, float]:
-        """Named as metrics are. The whole task's shortcuts are its worst finding's."""
-        whole = {"faithfulness": self.faithfulness, "sanity": self.sanity}
-        whole["shortcuts"] = float(np.max([*self.shortcuts.values(), 0]))
+    def metrics(self) -> dict[str, float]:
+        """Return the scores, named as other metrics are. The whole task's `shortcuts` is its worst finding's."""
+        metrics = {
+            "faithfulness": self.faithfulness,
+            "sanity": self.sanity,
+            "shortcuts": float(np.max([*self.shortcuts.values(), 0])),
+        }
         if self.localisation:
-            whole["localisation"] = float(np.mean([found.hits for found in self.localisation.values()]))
-        each = {f"localisation/{finding}": found.hits for finding, found in self.localisation.items()}
-        return whole | each | {f"shortcuts/{finding}": share for finding, share in self.shortcuts.items()}
+            metrics["localisation"] = float(np.mean([found.hits for found in self.localisation.values()]))
+        for finding, found in self.localisation.items():
+            metrics[f"localisation/{finding}"] = found.hits
+        for finding, share in self.shortcuts.items():
+            metrics[f"shortcuts/{finding}"] = share
+        return metrics
 
 
 @dataclass(frozen=True)
@@ -62,26 +68,40 @@ class Evaluation:
     cases: dict[str, int]  # test patients with each finding
     slices: list[SliceResult]
     history: list[dict[str, MetricValue]]
-    heatmaps: HeatScores | None = None  # none in a package of format 1
+    heatmaps: HeatmapScores
 
     @classmethod
     def read(cls, package: Path) -> Self:
         return TypeAdapter(cls).validate_json((package / "evaluation.json").read_bytes())
 
 
+def rank_on_validation(packages: list[Path]) -> list[Path]:
+    """Return the packages, best first. Equals keep their order, and one without a score comes last."""
+
+    def score(package: Path) -> float:
+        return np.nan_to_num(Evaluation.read(package).selection, nan=-np.inf)
+
+    return sorted(packages, key=score, reverse=True)
+
+
 def best_on_validation(packages: list[Path]) -> Path:
-    """The first of equals."""
-    return packages[np.nan_to_num([Evaluation.read(package).selection for package in packages], nan=-np.inf).argmax()]
+    return rank_on_validation(packages)[0]
 
 
 def case_counts(predictions: Predictions) -> dict[str, int]:
+    """Return the number of patients with each finding."""
     return {finding: predictions.patients_with(column) for column, finding in enumerate(predictions.spec.findings)}
 
 
-def slice_results(predictions: Predictions, images: pd.DataFrame, metric: str) -> list[SliceResult]:
+def slice_results(predictions: Predictions, metric: str) -> list[SliceResult]:
+    """Return a result for each slice and each metric that it can be judged on."""
     results = []
-    for part in slices(images):
-        figures = slice_figures(predictions[part.rows], metric, SLICE_PATIENTS)
-        score = None if figures is None else Interval.of(figures)
-        results.append(SliceResult(part.name, len(set(predictions.patients[part.rows])), score))
+    for part in slices(predictions.images):
+        rows = predictions[part.rows]
+        patients = len(set(rows.patients))
+        found = slice_estimates(rows, metric, SLICE_PATIENTS)
+        if not found:
+            results.append(SliceResult(part.name, patients, None))
+        for name, estimate in found.items():
+            results.append(SliceResult(part.name, patients, estimate.interval, name))
     return results

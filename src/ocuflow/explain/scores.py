@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from ocuflow.core.parallel import parallel_map
-from ocuflow.evaluation.summary import HeatScores, Located
+from ocuflow.evaluation.summary import HeatmapScores, Localisation
 from ocuflow.explain.explained_images import ExplainedImages
 from ocuflow.explain.heatmaps import HOT_SHARE, resize_map
 from ocuflow.inference.card import Card
@@ -31,7 +31,7 @@ RIM_SHARE = 0.1  # of the radius
 Sample = tuple[int, int]  # an image's row and a finding's column
 
 
-def score_heatmaps(explained: ExplainedImages, lesion_masks: dict[str, dict[int, np.ndarray]]) -> HeatScores:
+def score_heatmaps(explained: ExplainedImages, lesion_masks: dict[str, dict[int, np.ndarray]]) -> HeatmapScores:
     """Return all the scores. `lesion_masks` has the annotated cells by finding, then by row."""
     spec = explained.predictions.spec
     per_finding = math.ceil(FAITHFULNESS_IMAGES / len(spec.marked))
@@ -46,7 +46,7 @@ def score_heatmaps(explained: ExplainedImages, lesion_masks: dict[str, dict[int,
         if lesion_masks.get(finding):
             masks = dict(islice(lesion_masks[finding].items(), LOCALISATION_IMAGES))
             localisations[finding] = localisation(explained, column, masks)
-    return HeatScores(
+    return HeatmapScores(
         method=explained.explainer.method,
         faithfulness=faithfulness(explained, samples),
         sanity=sanity(explained, sanity_samples),
@@ -168,7 +168,7 @@ def interior(pixels: np.ndarray, card: Card) -> np.ndarray:
     return in_circle & (rows >= top + margin) & (rows < top + height - margin)
 
 
-def localisation(explained: ExplainedImages, column: int, masks: dict[int, np.ndarray]) -> Located:
+def localisation(explained: ExplainedImages, column: int, masks: dict[int, np.ndarray]) -> Localisation:
     """Return how often the peak is on a lesion, and how often a random interior point is. An empty map misses."""
     hits = []
     chances = []
@@ -178,7 +178,7 @@ def localisation(explained: ExplainedImages, column: int, masks: dict[int, np.nd
         hits.append(float(is_hit))
         inside = interior(explained.images[row], explained.explainer.card)
         chances.append(masks[row][inside].mean())
-    return Located(_mean(hits), _mean(chances), len(hits))
+    return Localisation(_mean(hits), _mean(chances), len(hits))
 
 
 def _mean(values: list[float]) -> float:

@@ -1,98 +1,115 @@
 """Versions of a task side by side, on the patients whom none of them has seen."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
 
 import pandas as pd
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.storage import read_json
-from ocuflow.evaluation.bootstrap import Interval, resample
+from ocuflow.evaluation.intervals import estimates, gain
 from ocuflow.evaluation.paired import delong, mcnemar
-from ocuflow.pipeline.promotion import consult
+from ocuflow.evaluation.summary import Evaluation
+from ocuflow.pipeline.promotion import use_test_set
 from ocuflow.pipeline.scoring import PackagedVersion, open_version, predict_images, unseen_test
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.registry.history import Record, history
+from ocuflow.registry.history import history
 from ocuflow.registry.store import Registry
+from ocuflow.reporting.comparison import ComparedVersion, Comparison
 
 NEWEST = 4  # versions shown beside the champion, unless some are named
+CONFIDENCE = 0.95
 
 
-@dataclass(frozen=True)
-class Entry:
-    version: int
-    run: str
-    aliases: list[str]
-    metrics: dict[str, Interval]
-    gain: Interval | None  # in the main metric, over the reference
-    delong: dict[str, float]  # p-values against the reference, by finding
-    mcnemar: dict[str, float]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    task: str
-    metric: str
-    reference: int  # the champion, or else the first version shown
-    images: int
-    patients: int
-    consulted: int
-    versions: list[Entry]
-    differences: dict[str, dict[int, str]]  # in data, code and parameters
-    history: list[Record]
-    caveats: list[str]
-
-
-def compare(workspace: Workspace, registry: Registry, task: str, wanted: list[str]) -> Comparison:
-    settings, aliases = workspace.config.tasks[task], registry.aliases(task)
-    spec, champion = settings.spec, registry.champion(task)
-    named = [int(registry.version(task, which).version) for which in wanted]
-    numbers = sorted(set(named or [*list(registry.versions(task))[-NEWEST:], *filter(None, [champion])]))
-    contenders = {number: open_version(registry, registry.version(task, number)) for number in numbers}
-    others = [number for number, one in contenders.items() if one.card.spec != spec]
-    if (named and others) or len(others) == len(numbers):
-        raise OcuflowError(f"{task}: no version to compare answers the task's present findings, such as {others[:1]}")
-    contenders = {number: one for number, one in contenders.items() if number not in others}
-    cohort = unseen_test(workspace, task, list(contenders.values()))
-    if cohort.images.empty:
+def compare(workspace: Workspace, registry: Registry, task: str, named: list[str]) -> Comparison:
+    """Return the comparison of the `named` versions, or of the champion and the newest."""
+    settings = workspace.config.tasks[task]
+    spec = settings.spec
+    numbers = _numbers(registry, task, named)
+    opened = {number: open_version(registry, registry.version(task, number)) for number in numbers}
+    versions = {number: version for number, version in opened.items() if version.card.spec == spec}
+    left_out = [number for number in numbers if number not in versions]
+    if not versions or (named and left_out):
+        raise OcuflowError(f"{task}: expected versions with the task's present findings, which {left_out} do not have")
+    test_set = unseen_test(workspace, task, list(versions.values()))
+    if test_set.images.empty:
         raise OcuflowError(f"{task}: no test patient is new to all of versions {numbers}; name fewer")
 
-    reference = champion if champion in contenders else min(contenders)
-    predictions = {number: predict_images(one.model, cohort, workspace.cache) for number, one in contenders.items()}
-    figures = {number: resample(answers) for number, answers in predictions.items()}
+    champion = registry.champion(task)
+    reference = champion if champion in versions else min(versions)
     metric = settings.gates.metric_for(spec)
+    aliases = registry.aliases(task)
+    predictions = {number: predict_images(one.model, test_set, workspace.cache) for number, one in versions.items()}
+    metrics = {number: estimates(table, None, CONFIDENCE) for number, table in predictions.items()}
 
-    def entry(number: int) -> Entry:
-        columns = {spec.findings[i]: i for i in spec.diseases if number != reference}
-        return Entry(
+    def compared(number: int) -> ComparedVersion:
+        gained = None
+        columns = {}
+        if number != reference:
+            gained = gain(metrics[number][metric], metrics[reference][metric], CONFIDENCE)
+            columns = {spec.findings[column]: column for column in spec.diseases}
+        pair = (predictions[number], predictions[reference])
+        return ComparedVersion(
             version=number,
-            run=contenders[number].model.card.run,
+            run=versions[number].card.run,
             aliases=sorted(alias for alias, version in aliases.items() if version == number),
-            metrics={name: Interval.of(draws) for name, draws in figures[number].items()},
-            gain=Interval.of(figures[number][metric] - figures[reference][metric]) if number != reference else None,
-            delong={name: delong(predictions[number], predictions[reference], i) for name, i in columns.items()},
-            mcnemar={name: mcnemar(predictions[number], predictions[reference], i) for name, i in columns.items()},
+            metrics={name: found.interval for name, found in metrics[number].items()},
+            gain=gained,
+            delong={finding: delong(*pair, column) for finding, column in columns.items()},
+            mcnemar={finding: mcnemar(*pair, column) for finding, column in columns.items()},
         )
 
-    caveats = {caveat for one in contenders.values() for caveat in one.model.card.caveats}
+    caveats = sorted(set().union(*(version.card.caveats for version in versions.values())))
+    caveats += [f"Version {number} has other findings and is left out." for number in left_out]
     return Comparison(
         task=task,
         metric=metric,
         reference=reference,
-        images=len(cohort.images),
-        patients=cohort.images.patient.nunique(),
-        consulted=consult(workspace, registry, task),
-        versions=[entry(number) for number in contenders],
-        differences=_differences(contenders),
+        images=len(test_set.images),
+        patients=test_set.images.patient.nunique(),
+        consulted=use_test_set(workspace, registry, task),
+        versions=[compared(number) for number in versions],
+        differences=differences(
+            {number: _settings(version) for number, version in versions.items()},
+            {number: version.card.run for number, version in versions.items()},
+        ),
         history=history(registry, task),
-        caveats=sorted(caveats) + [f"Version {number} answers other findings and is left out." for number in others],
+        caveats=caveats,
     )
 
 
-def _differences(contenders: dict[int, PackagedVersion]) -> dict[str, dict[int, Any]]:
-    def settings(one: PackagedVersion) -> pd.Series:
-        card, images = one.model.card, read_json(one.package / "evaluation.json")["images"]
-        return pd.json_normalize(card.lineage | {"preprocess": vars(card.preprocessing), "images": images}).iloc[0]
+def differences(settings: dict[int, dict[str, str]], runs: dict[int, str]) -> dict[str, dict[int, str]]:
+    """Return each setting in which the versions differ, with its value by version.
 
-    table = pd.DataFrame({number: settings(one).map(str) for number, one in contenders.items()}).fillna("")
-    return table[table.nunique(axis=1) > 1].to_dict("index")
+    A setting that one kind of run has and another lacks is no difference.
+    """
+    found = {}
+    for name, values in pd.DataFrame(settings).fillna("").to_dict("index").items():
+        values_by_run = defaultdict(set)
+        for number, value in values.items():
+            values_by_run[runs[number]].add(value)
+        changed_within_a_run = any(len(seen) > 1 for seen in values_by_run.values())
+        if changed_within_a_run or len(set(values.values()) - {""}) > 1:
+            found[name] = values
+    return found
+
+
+def _numbers(registry: Registry, task: str, named: list[str]) -> list[int]:
+    if named:
+        return sorted({int(registry.version(task, which).version) for which in named})
+    numbers = set(list(registry.versions(task))[-NEWEST:])
+    champion = registry.champion(task)
+    if champion:
+        numbers.add(champion)
+    return sorted(numbers)
+
+
+def _settings(version: PackagedVersion) -> dict[str, str]:
+    """Return what went into a version and where its thresholds lie, as text under dotted names."""
+    card = version.card
+    thresholds = [f"{threshold:.4g}" for threshold in card.calibration.thresholds]
+    nested = card.lineage | {
+        "preprocess": vars(card.preprocessing),
+        "images": Evaluation.read(version.package).images,
+        "precision": card.precision,
+        "thresholds": dict(zip(card.spec.findings, thresholds, strict=True)),
+    }
+    return pd.json_normalize(nested).iloc[0].map(str).to_dict()

@@ -3,16 +3,22 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ocuflow.data.archives import Files, locate
+from ocuflow.core.task_spec import TaskSpec
+from ocuflow.data.archives import locate
+from ocuflow.data.manifest import OK, UNGRADABLE, causes
+from ocuflow.data.targets import select
 from ocuflow.evaluation import gates
-from ocuflow.evaluation.gates import Check, at_most, holds
+from ocuflow.evaluation.checks import Check, at_most, holds
+from ocuflow.evaluation.operating_point import OperatingPoint
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.evaluation.slices import slices
 from ocuflow.evaluation.summary import Evaluation
+from ocuflow.evaluation.verdict import Change
+from ocuflow.inference.model import Model
 from ocuflow.pipeline.config import Task
 from ocuflow.pipeline.scoring import ImageSet, PackagedVersion, predict_images, unseen_test
 from ocuflow.pipeline.workspace import Workspace
@@ -22,77 +28,125 @@ MEAN_GAP = 0.01  # in int8, where another processor's rounding grows from layer 
 LATENCY_IMAGES = 15
 
 
+def change_from(champion: PackagedVersion | None, challenger: PackagedVersion) -> Change:
+    """Return what sets the challenger apart from the champion, which decides what it has to show."""
+    if champion is None:
+        return "weights"
+    if champion.version.version == challenger.version.version:
+        return "nothing"
+    same_weights = champion.version.tags["weights"] == challenger.version.tags["weights"]
+    if not same_weights or champion.card.spec != challenger.card.spec:
+        return "weights"
+    if OperatingPoint.of(champion.card).matches(OperatingPoint.of(challenger.card)):
+        return "package"
+    return "operating point"
+
+
 def run_gates(
-    workspace: Workspace, name: str, challenger: PackagedVersion, champion: PackagedVersion | None
+    workspace: Workspace, name: str, challenger: PackagedVersion, champion: PackagedVersion | None, attempt: int = 1
 ) -> Iterator[Check]:
+    """Yield every check of the task `name`. `attempt` is 2 for the second challenger in a row, and so on."""
     task = workspace.config.tasks[name]
-    rules, spec = task.gates, task.spec
-    if challenger.card.spec != spec:
-        yield holds("answers the task's present question", False)
+    if challenger.card.spec != task.spec:
+        yield holds("task", "has the task's present findings", False)
         return
-    cohort = unseen_test(workspace, name, [challenger])
-    predictions = predict_images(challenger.model, cohort, workspace.cache)
-    refused = predictions.refused
-    yield from gates.enough_patients(predictions, rules.min_patients)
-    yield from gates.floors(predictions, rules.floors_for(spec), rules.confidence)
-    yield _agreement(challenger, cohort, predictions)
-    if rules.max_shortcuts is not None:
-        for finding, share in _shortcuts(challenger, cohort, predictions).items():
-            yield at_most(f"share of {finding} heat on the rim or outside", share, rules.max_shortcuts)
-    yield at_most("share of images refused", refused.mean() if len(refused) else np.nan, rules.max_refused)
-    if rules.max_latency_ms:
-        yield at_most("milliseconds an image", _latency(challenger, cohort), rules.max_latency_ms)
-    if rules.outside:
-        yield from _outside_checks(workspace, task, challenger)
-    if champion and champion.card.spec != spec:
-        yield holds("the champion answers the same question", False)
-    elif champion:
-        common = unseen_test(workspace, name, [challenger, champion])
-        new = predict_images(challenger.model, common, workspace.cache)
-        old = predict_images(champion.model, common, workspace.cache)
-        if len(new) < len(predictions):
-            yield from (
-                replace(c, name=f"{c.name}, unseen by both") for c in gates.enough_patients(new, rules.min_patients)
+    confidence = gates.confidence_for(attempt, task.gates.confidence)
+    test_set = unseen_test(workspace, name, [challenger])
+    predictions = predict_images(challenger.model, test_set, workspace.cache)
+
+    yield from gates.enough_patients(predictions, task.gates.min_patients)
+    yield from gates.floors(predictions, task.gates.floors_for(task.spec), confidence)
+    yield _package_agrees(challenger, predictions)
+    if task.gates.max_shortcuts is not None:
+        for finding, share in Evaluation.read(challenger.package).heatmaps.shortcuts.items():
+            yield at_most(
+                "shortcuts", f"share of {finding} heat on the rim or outside", share, task.gates.max_shortcuts
             )
-        yield from gates.compare_to_champion(new, old, slices(common.images), rules)
+    left_out = _share_ungradable(workspace.dataset(task.dataset) / "manifest.parquet", task.spec)
+    yield gates.refusals(predictions, task.gates.max_refused, left_out)
+    if task.gates.max_latency_ms:
+        latency = _median_latency_ms(challenger.model, test_set)
+        yield at_most("latency", "milliseconds an image", latency, task.gates.max_latency_ms)
+    if task.gates.outside:
+        yield from _external_checks(workspace, task, challenger, confidence)
+    if champion:
+        yield from _champion_checks(workspace, name, challenger, champion, predictions, attempt)
 
 
-def _outside_checks(workspace: Workspace, task: Task, challenger: PackagedVersion) -> Iterator[Check]:
+def _external_checks(
+    workspace: Workspace, task: Task, challenger: PackagedVersion, confidence: float
+) -> Iterator[Check]:
     from ocuflow.pipeline.external import external_images  # the readers are slow to import
 
-    for dataset, wanted in task.gates.outside.items():
-        images = external_images(workspace, dataset, task.spec, challenger.seen_images.seen.astype(str).tolist())
-        checks = gates.floors(predict_images(challenger.model, images, workspace.cache), wanted, task.gates.confidence)
-        yield from (replace(check, name=f"{check.name} on {dataset}") for check in checks)
+    seen = challenger.seen_images.seen.astype(str).tolist()
+    for dataset in task.gates.outside:
+        images = external_images(workspace, dataset, task.spec, seen)
+        predictions = predict_images(challenger.model, images, workspace.cache)
+        yield from gates.external_checks(predictions, dataset, task.gates, confidence)
 
 
-def _shortcuts(challenger: PackagedVersion, cohort: ImageSet, predictions: Predictions) -> dict[str, float]:
-    """As measured when the version was packaged; for a package of format 1, now."""
-    if measured := Evaluation.read(challenger.package).heatmaps:
-        return measured.shortcuts
-    from ocuflow.explain.explained_images import ExplainedImages
-    from ocuflow.explain.explainer import Explainer
-    from ocuflow.explain.scores import shortcuts
+def _champion_checks(
+    workspace: Workspace,
+    name: str,
+    challenger: PackagedVersion,
+    champion: PackagedVersion,
+    predictions: Predictions,
+    attempt: int,
+) -> Iterator[Check]:
+    """Yield the checks against the champion. `predictions` are the challenger's on its own test set."""
+    task = workspace.config.tasks[name]
+    change = change_from(champion, challenger)
+    if change == "nothing":
+        return
+    if champion.card.spec != task.spec:
+        yield holds("task", "the champion has the same findings", False)
+        return
 
-    images = Files(cohort.root, cohort.images.image.tolist(), challenger.model.card.preprocessing)
-    return shortcuts(ExplainedImages(Explainer(challenger.model), images, predictions))
+    common = unseen_test(workspace, name, [challenger, champion])
+    new = predict_images(challenger.model, common, workspace.cache)
+    old = predict_images(champion.model, common, workspace.cache)
+    if len(new) < len(predictions):
+        for check in gates.enough_patients(new, task.gates.min_patients):
+            yield replace(check, name=f"{check.name}, unseen by both")
+    if change == "weights":
+        yield from gates.compare_to_champion(new, old, task.gates, attempt)
+        return
+
+    # The same weights rank images alike, so no gain can be asked of them.
+    yield gates.same_ranking(new, old, task.gates.margin)
+    point = OperatingPoint.of(challenger.card)
+    wanted = point.sensitivity if point.recorded else task.sensitivity
+    if change == "operating point" and wanted:
+        yield from gates.reaches_sensitivity(predictions, wanted, task.gates)
 
 
-def _agreement(challenger: PackagedVersion, cohort: ImageSet, predictions: Predictions) -> Check:
-    evidence = challenger.seen_images
-    evaluated = pd.DataFrame(evidence.probabilities, evidence.tested.astype(str)).groupby(level=0).first()
-    shared = cohort.images.digest.isin(evaluated.index).to_numpy()
-    gaps = np.abs(predictions.probabilities[shared] - evaluated.loc[cohort.images.digest[shared]].to_numpy())
-    gaps = gaps[~np.isnan(gaps)]
-    measure, limit = (np.mean, MEAN_GAP) if challenger.card.precision == "int8" else (np.max, MAX_GAP)
-    return at_most("packaged against evaluated probabilities", measure(gaps) if gaps.size else np.nan, limit)
+def _share_ungradable(manifest_path: Path, spec: TaskSpec) -> float:
+    """Return the share of a task's images that are in no split, because `predict` would refuse them."""
+    manifest = pd.read_parquet(manifest_path)
+    images = select(manifest[causes(manifest).isin([OK, UNGRADABLE])], spec)
+    return float((images.status != OK).mean()) if len(images) else 0
 
 
-def _latency(challenger: PackagedVersion, cohort: ImageSet) -> float:
-    """The median from file to answer, one image at a time."""
+def _package_agrees(challenger: PackagedVersion, predictions: Predictions) -> Check:
+    """Return the check that the package, given the original files, answers as it did when it was evaluated."""
+    stored = challenger.seen_images
+    evaluated = pd.DataFrame(stored.probabilities, stored.tested.astype(str)).groupby(level=0).first()
+    gaps = np.abs(predictions.probabilities - evaluated.reindex(predictions.images.digest).to_numpy())
+    gaps = gaps[~np.isnan(gaps)]  # new images and missing answers have none
+
+    name = "packaged against evaluated probabilities"
+    if not gaps.size:
+        return at_most("package", name, np.nan, MAX_GAP)
+    if challenger.card.precision == "int8":
+        return at_most("package", name, gaps.mean(), MEAN_GAP)
+    return at_most("package", name, gaps.max(), MAX_GAP)
+
+
+def _median_latency_ms(model: Model, image_set: ImageSet) -> float:
+    """Return the median time from file to answer, one image at a time."""
     times = []
-    for image in cohort.images.image[:LATENCY_IMAGES]:
+    for image in image_set.images.image[:LATENCY_IMAGES]:
         start = time.perf_counter()
-        challenger.model.read(locate(cohort.root, image))
+        model.read(locate(image_set.root, image))
         times.append(1000 * (time.perf_counter() - start))
     return float(np.median(times)) if times else np.nan

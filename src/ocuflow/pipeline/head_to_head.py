@@ -1,58 +1,101 @@
 """A challenger beside the champion that it met, for the report."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from ocuflow.core.task_spec import UNKNOWN
 from ocuflow.data.archives import locate
-from ocuflow.evaluation.bootstrap import Interval, resample
+from ocuflow.evaluation.intervals import Interval, estimates, gain
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.explain.overlays import encode_jpeg
+from ocuflow.inference.model import Model
 from ocuflow.inference.preprocessing import resize
-from ocuflow.pipeline.scoring import open_version, predict_images, unseen_test
+from ocuflow.pipeline.scoring import ImageSet, open_version, predict_images, unseen_test
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.store import Registry
 
-SHOWN = 10
-SIDE = 256
+DISAGREEMENTS_SHOWN = 10
+PHOTO_SIDE = 256
+CONFIDENCE = 0.95
 
 
-def compare_to_champion(
+@dataclass(frozen=True)
+class Disagreement:
+    """An image and finding on which just one of two models is right."""
+
+    photo: bytes
+    finding: str
+    present: bool
+    challenger_is_right: bool
+    challenger: float  # its probability
+    champion: float
+
+
+@dataclass(frozen=True)
+class HeadToHead:
+    challenger: int
+    champion: int
+    images: int
+    patients: int
+    won: int  # disagreements in which the challenger is right
+    lost: int
+    metrics: dict[str, list[Interval]]  # the challenger's, the champion's and the gain
+    disagreements: list[Disagreement]
+
+
+def head_to_head(
     workspace: Workspace, registry: Registry, task: str, challenger: int, champion: int
-) -> dict[str, Any] | None:
-    """The comparison that the gates made, from the answers that they left. None if the two cannot be compared."""
+) -> HeadToHead | None:
+    """Return the comparison of two versions on today's test set, or None if they cannot be compared."""
     settings = workspace.config.tasks[task]
+    spec = settings.spec
     pair = [open_version(registry, registry.version(task, number)) for number in (challenger, champion)]
-    if not all(one.card.spec == settings.spec for one in pair):
+    if any(version.card.spec != spec for version in pair):
         return None
-    if (cohort := unseen_test(workspace, task, pair)).images.empty:
+    test_set = unseen_test(workspace, task, pair)
+    if test_set.images.empty:
         return None
-    new, old = (predict_images(one.model, cohort, workspace.cache) for one in pair)
-    names = dict.fromkeys([settings.gates.metric_for(new.spec), "sensitivity", "specificity"])
-    ours, theirs = resample(new, names), resample(old, names)
-    differ = (new.y_pred != old.y_pred) & (new.y_true != UNKNOWN)
-    differ[:, [column for column in range(differ.shape[1]) if column not in new.spec.diseases]] = False
-    won = differ & (new.y_pred == (new.y_true == 1))
-    widest = np.argsort(-np.abs(new.probabilities - old.probabilities)[differ], kind="stable")[:SHOWN]
-    return {
-        "challenger": challenger,
-        "champion": champion,
-        "images": len(new),
-        "patients": len(set(new.patients)),
-        "won": int(won.sum()),
-        "lost": int((differ & ~won).sum()),
-        "metrics": {n: [Interval.of(draws) for draws in (ours[n], theirs[n], ours[n] - theirs[n])] for n in names},
-        "cases": [
-            {
-                "photo": encode_jpeg(
-                    resize(pair[0].model.frame(locate(cohort.root, cohort.images.image[row])).pixels, SIDE)
-                ),
-                "finding": new.spec.findings[column],
-                "truth": new.y_true[row, column] == 1,
-                "won": won[row, column],
-                "new": new.probabilities[row, column],
-                "old": old.probabilities[row, column],
-            }
-            for row, column in np.argwhere(differ)[widest]
-        ],
-    }
+    new = predict_images(pair[0].model, test_set, workspace.cache)
+    old = predict_images(pair[1].model, test_set, workspace.cache)
+
+    is_disease = np.isin(np.arange(len(spec.findings)), spec.diseases)
+    disagree = (new.correct != old.correct) & is_disease
+    return HeadToHead(
+        challenger=challenger,
+        champion=champion,
+        images=len(new),
+        patients=len(set(new.patients)),
+        won=int(new.correct[disagree].sum()),
+        lost=int(old.correct[disagree].sum()),
+        metrics=_metrics(new, old, [settings.gates.metric_for(spec), "sensitivity", "specificity"]),
+        disagreements=_widest_disagreements(new, old, disagree, pair[0].model, test_set),
+    )
+
+
+def _metrics(new: Predictions, old: Predictions, names: list[str]) -> dict[str, list[Interval]]:
+    ours = estimates(new, names, CONFIDENCE)
+    theirs = estimates(old, names, CONFIDENCE)
+    metrics = {}
+    for name in names:
+        metrics[name] = [ours[name].interval, theirs[name].interval, gain(ours[name], theirs[name], CONFIDENCE)]
+    return metrics
+
+
+def _widest_disagreements(
+    new: Predictions, old: Predictions, disagree: np.ndarray, model: Model, test_set: ImageSet
+) -> list[Disagreement]:
+    gaps = np.abs(new.y_score - old.y_score)[disagree]
+    widest = np.argsort(-gaps, kind="stable")[:DISAGREEMENTS_SHOWN]
+    found = []
+    for row, column in np.argwhere(disagree)[widest]:
+        frame = model.frame(locate(test_set.root, test_set.images.image[row]))
+        disagreement = Disagreement(
+            photo=encode_jpeg(resize(frame.pixels, PHOTO_SIDE)),
+            finding=new.spec.findings[column],
+            present=new.y_true[row, column] == 1,
+            challenger_is_right=new.correct[row, column],
+            challenger=new.probabilities[row, column],
+            champion=old.probabilities[row, column],
+        )
+        found.append(disagreement)
+    return found

@@ -54,7 +54,8 @@ def evaluate_package(
     calibration = fit_calibration(val, options["sensitivity"], card.calibration.readout)
     val = val.with_calibration(calibration)
 
-    model = write_and_open(replace(card, calibration=calibration), package)
+    lineage = card.lineage | {"sensitivity": options["sensitivity"]}  # the gates tell operating points apart by it
+    model = write_and_open(replace(card, calibration=calibration, lineage=lineage), package)
     test = predict_images(model, split_images(workspace, data, "test"), workspace.cache)
     SeenImages.from_test(seen, test).write(package)
 

@@ -1,83 +1,146 @@
-"""Running a version through its task's gates, and making it champion if it passes."""
+"""Running versions through their task's gates, and making one champion if it passes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Literal, TypeAlias
 
-from ocuflow.core.storage import read_json, to_json
-from ocuflow.evaluation.gates import holds
-from ocuflow.evaluation.verdict import Outcome, Verdict
-from ocuflow.pipeline.gating import run_gates
+from ocuflow.core.storage import read_json
+from ocuflow.evaluation.checks import Check, holds
+from ocuflow.evaluation.operating_point import OperatingPoint
+from ocuflow.evaluation.verdict import Change, Outcome, Verdict
+from ocuflow.pipeline.gating import change_from, run_gates
 from ocuflow.pipeline.scoring import PackagedVersion, open_version, unseen_test
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.history import ChampionChanged, move_champion, withdrawn
-from ocuflow.registry.lock import locked
 from ocuflow.registry.store import Registry
 from ocuflow.registry.tracking import test_set
+from ocuflow.registry.verdicts import count_test_set_use, record_verdict
+
+Mode: TypeAlias = Literal["manual", "forced", "automatic", "experiment"]
 
 
 def promote(
+    workspace: Workspace, registry: Registry, task: str, which: str | int, *, force: bool = False, reason: str = ""
+) -> Verdict:
+    """Return the verdict on a version that someone has named. `force` overrules failed gates."""
+    challenger = open_version(registry, registry.version(task, which))
+    verdict = _challenge(workspace, registry, task, challenger, "forced" if force else "manual", reason=reason)
+    record_verdict(registry, verdict, latest=True)
+    return verdict
+
+
+def promote_best(
+    workspace: Workspace, registry: Registry, task: str, ranked: Sequence[int], *, experiment: bool = False
+) -> Verdict:
+    """Let versions challenge in the order given, and return the verdict on the one that passed, or else the first.
+
+    This never undoes a rollback, and in an `experiment` it moves no alias.
+    """
+    mode: Mode = "experiment" if experiment else "automatic"
+    verdicts: list[Verdict] = []
+    for number in ranked:
+        challenger = open_version(registry, registry.version(task, number))
+        has_turn = all(verdict.lets_next_challenge for verdict in verdicts)
+        # The champion's own weights claim no gain, so they cannot win by luck and need not wait for a turn.
+        if not has_turn and change_from(_champion(registry, task), challenger) != "operating point":
+            continue
+        verdict = _challenge(workspace, registry, task, challenger, mode, attempt=len(verdicts) + 1)
+        record_verdict(registry, verdict, latest=False)
+        verdicts.append(verdict)
+        if verdict.passed:
+            break
+
+    main = verdicts[-1] if verdicts[-1].passed else verdicts[0]
+    others = tuple(_one_line(verdict) for verdict in verdicts if verdict is not main)
+    main = replace(main, other_challengers=others, test_set_uses=verdicts[-1].test_set_uses)
+    record_verdict(registry, main, latest=not experiment)
+    return main
+
+
+def use_test_set(workspace: Workspace, registry: Registry, task: str) -> int:
+    """Count one more use of a task's present test set, and return the total."""
+    dataset = workspace.config.tasks[task].dataset
+    unseen_test(workspace, task, [])  # for its error, if there is no test set
+    lineage = {"dataset": dataset, **read_json(workspace.dataset(dataset) / "dataset.json")}
+    return count_test_set_use(registry, task, test_set(lineage))
+
+
+def _challenge(
     workspace: Workspace,
     registry: Registry,
     task: str,
-    which: str | int,
-    *,
-    force: bool = False,
+    challenger: PackagedVersion,
+    mode: Mode,
+    attempt: int = 1,
     reason: str = "",
-    automatic: bool = False,
-    experiment: bool = False,
 ) -> Verdict:
-    """`force` overrules failed gates. An `automatic` promotion never undoes a rollback."""
-    challenger = open_version(registry, registry.version(task, which))
-    number, card = int(challenger.version.version), challenger.model.card
-    consulted = consult(workspace, registry, task)
+    """Run the gates, move the alias if the outcome says so, and return the verdict."""
+    number = int(challenger.version.version)
+    test_set_uses = use_test_set(workspace, registry, task)
     while True:
-        holder = registry.champion(task)
-        champion = open_version(registry, registry.version(task, holder)) if holder and holder != number else None
-        checks = list(run_gates(workspace, task, challenger, champion))
-        if automatic:
-            versions = registry.versions(task)
-            weights = {versions[n].tags.get("weights") for n in withdrawn(registry, task) if n in versions}
-            checks.append(holds("never rolled back", challenger.version.tags["weights"] not in weights))
-        verdict = Verdict(task, number, card.run, holder, "rejected", checks, consulted, card.caveats)
-        verdict = replace(verdict, outcome=_outcome(verdict, force, experiment))
-        try:
-            if verdict.outcome in ("promoted", "forced"):
-                move_champion(registry, task, verdict.outcome, number, holder, reason or "passed every gate")
-        except ChampionChanged:
-            continue  # it has a new champion to beat
-        _record(registry, challenger, verdict)
-        return verdict
+        champion = _champion(registry, task)
+        champion_number = int(champion.version.version) if champion else None
+        change = change_from(champion, challenger)
+        checks = list(run_gates(workspace, task, challenger, champion, attempt))
+        if mode in ("automatic", "experiment") and change in ("weights", "operating point"):
+            checks.append(holds("rollback", "never rolled back", not _rolled_back(registry, task, challenger, change)))
+
+        outcome = _outcome(checks, change, mode)
+        if outcome == "promoted" or outcome == "forced":
+            try:
+                move_champion(registry, task, outcome, number, champion_number, reason or "passed every gate")
+            except ChampionChanged:
+                continue  # it has a new champion to beat
+        return Verdict(
+            task=task,
+            version=number,
+            run=challenger.card.run,
+            champion=champion_number,
+            outcome=outcome,
+            checks=checks,
+            test_set_uses=test_set_uses,
+            caveats=challenger.card.caveats,
+            change=change,
+            time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        )
 
 
-def consult(workspace: Workspace, registry: Registry, task: str) -> int:
-    """Count a look at the test set. Each version scored on it was one too."""
-    dataset = workspace.config.tasks[task].dataset
-    unseen_test(workspace, task, [])  # for its error, if there is no test set
-    current = test_set({"dataset": dataset, **read_json(workspace.dataset(dataset) / "dataset.json")})
-    with locked(registry, task):
-        looks = int(registry.model(task).tags.get(f"consulted.{current}", 0)) + 1
-        registry.client.set_registered_model_tag(task, f"consulted.{current}", looks)
-    return looks + sum(version.tags.get("test_set") == current for version in registry.versions(task).values())
+def _champion(registry: Registry, task: str) -> PackagedVersion | None:
+    number = registry.champion(task)
+    return open_version(registry, registry.version(task, number)) if number else None
 
 
-def _outcome(verdict: Verdict, force: bool, experiment: bool) -> Outcome:
-    if verdict.champion == verdict.version:
+def _rolled_back(registry: Registry, task: str, challenger: PackagedVersion, change: Change) -> bool:
+    """Return whether promoting the challenger would bring back what someone has rolled back.
+
+    That is its weights or, where the champion has those weights too, its operating point.
+    """
+    numbers = withdrawn(registry, task)
+    for number, version in registry.versions(task).items():
+        if number not in numbers or version.tags.get("weights") != challenger.version.tags["weights"]:
+            continue
+        if change == "weights":
+            return True
+        if OperatingPoint.of(open_version(registry, version).card).matches(OperatingPoint.of(challenger.card)):
+            return True
+    return False
+
+
+def _outcome(checks: list[Check], change: Change, mode: Mode) -> Outcome:
+    if change == "nothing":
         return "champion stays"
+    if change == "package" and mode in ("automatic", "experiment"):
+        return "champion stays"
+    if any(check.outcome == "fail" for check in checks):
+        return "forced" if mode == "forced" else "rejected"
+    return "would pass" if mode == "experiment" else "promoted"
+
+
+def _one_line(verdict: Verdict) -> str:
+    """Return a verdict's summary without the word on who is champion, which a later challenger may outdate."""
+    if verdict.outcome == "rejected":
+        return f"{verdict.name} was rejected: {verdict.reasons}."
     if verdict.failures:
-        return "forced" if force and not experiment else "rejected"
-    return "would pass" if experiment else "promoted"
-
-
-def _record(registry: Registry, challenger: PackagedVersion, verdict: Verdict) -> None:
-    client, version = registry.client, challenger.version
-    registry.log_text(version, to_json(verdict.as_metrics()), f"verdicts/{verdict.consulted:04d}.json")
-    tags = {"verdict": verdict.outcome, "verdict.summary": verdict.summary, "verdict.consulted": verdict.consulted}
-    tags |= {
-        f"check.{i:02d}": f"{c.outcome}: {c.name} is {c.shown}, expected {c.limit}"
-        for i, c in enumerate(verdict.checks)
-    }
-    if verdict.outcome == "champion stays":
-        return  # its tags say how it won
-    for key in {key for key in version.tags if key.startswith("check.")} - tags.keys():
-        client.delete_model_version_tag(version.name, version.version, key)
-    for key, value in tags.items():
-        client.set_model_version_tag(version.name, version.version, key, value)
+        return f"{verdict.name}, with the champion's weights, failed: {verdict.reasons}."
+    return verdict.summary

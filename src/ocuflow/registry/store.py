@@ -173,6 +173,14 @@ class Registry:
         else:
             self.client.log_text(str(version.run_id), text, name)
 
+    def read_text(self, version: ModelVersion, name: str) -> str:
+        """Return a file that `log_text` has added to a version's run."""
+        run_folder = self._run_folder(version)
+        if run_folder:
+            return (run_folder / name).read_text(encoding="utf-8")
+        with TemporaryDirectory() as scratch:
+            return Path(self.client.download_artifacts(str(version.run_id), name, scratch)).read_text(encoding="utf-8")
+
     def _model_uri(self, version: ModelVersion) -> str:
         return self.client.get_model_version_download_uri(version.name, version.version)
 

@@ -159,8 +159,7 @@ def _metrics(evaluation: Evaluation) -> list[Metric]:
         points.append((f"test/{key}", estimate.value, 0))
         points.append((f"test_low/{key}", estimate.low, 0))
         points.append((f"test_high/{key}", estimate.high, 0))
-    if evaluation.heatmaps:
-        points += [(f"heatmaps/{key}", value, 0) for key, value in evaluation.heatmaps.figures.items()]
+    points += [(f"heatmaps/{key}", value, 0) for key, value in evaluation.heatmaps.metrics.items()]
     for epoch in evaluation.history:
         points += [(f"epoch/{key}", value, int(epoch["epoch"])) for key, value in epoch.items() if key != "epoch"]
     return metrics_for(points)

@@ -9,9 +9,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from ocuflow.core.storage import atomic
-from ocuflow.reporting.wording import metric
+from ocuflow.reporting.wording import explain_verdict, metric_title
 
 SCRIPT = (Path(__file__).parent / "templates" / "page.js").read_text(encoding="utf-8")
+SCRIPT_HASH = base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode()
 
 
 def data_uri(content: bytes, kind: str = "jpeg") -> str:
@@ -23,10 +24,21 @@ def number(value: float | None) -> str:
 
 
 def percent(value: float) -> str:
-    """Never a certain 0 or 100 for what is not."""
+    """Return a share as a percentage, which is never rounded to a certain 0 or 100."""
     if math.isnan(value):
         return "n/a"
-    return "<0.1%" if 0 < value < 0.001 else ">99%" if 0.99 < value < 1 else f"{value:.{int(0 < value < 0.1)}%}"
+    if 0 < value < 0.001:
+        return "<0.1%"
+    if 0 < value < 0.1:
+        return f"{value:.1%}"
+    if 0.99 < value < 1:
+        return ">99%"
+    return f"{value:.0%}"
+
+
+def embed(path: Path) -> str:
+    """Return a PNG or JPEG file as a data URI."""
+    return data_uri(path.read_bytes(), "png" if path.suffix == ".png" else "jpeg")
 
 
 TEMPLATES = Environment(
@@ -37,9 +49,10 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 # A page may run this one script, so that no name or label can ever become one.
-TEMPLATES.globals.update(script=SCRIPT, script_hash=base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode())
-TEMPLATES.filters.update(number=number, percent=percent, metric=metric, data_uri=data_uri)
-TEMPLATES.filters["embed"] = lambda path: data_uri(path.read_bytes(), "png" if path.suffix == ".png" else "jpeg")
+TEMPLATES.globals.update(script=SCRIPT, script_hash=SCRIPT_HASH)
+TEMPLATES.filters.update(
+    number=number, percent=percent, metric=metric_title, explain=explain_verdict, data_uri=data_uri, embed=embed
+)
 
 
 def render(template: str, **values: Any) -> str:

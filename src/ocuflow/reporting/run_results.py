@@ -20,7 +20,7 @@ def write_run_results(evaluation: Evaluation, test: Predictions, caveats: Sequen
     metrics: dict[str, object] = {
         "val": _whole_task(evaluation.validation),
         "test": _whole_task({name: interval.value for name, interval in evaluation.test.items()}),
-        "heatmaps": _whole_task(evaluation.heatmaps.figures if evaluation.heatmaps else {}),
+        "heatmaps": _whole_task(evaluation.heatmaps.metrics),
     }
     if caveats:
         metrics["caveat"] = " ".join(caveats)

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from ocuflow.core.console import out
 
-STYLES = {"pass": "green", "fail": "bold red", "too small": "yellow"}
+STYLES = {"pass": "green", "fail": "bold red", "not shown to be worse": "yellow", "too small": "yellow"}
 LOG_WIDTH = 200  # where no terminal limits it
 
 
@@ -18,6 +18,7 @@ def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None
         table.add_column(Text(title), justify="right" if place else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(str(cell), STYLES.get(str(cell), "")) for cell in row))
-    out.width = out.width if out.is_terminal else LOG_WIDTH
+    if not out.is_terminal:
+        out.width = LOG_WIDTH
     out.print(table, soft_wrap=False)
     out.print()

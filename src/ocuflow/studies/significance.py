@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from ocuflow.evaluation.bootstrap import Interval, resample
+from ocuflow.evaluation.bootstrap import resample
+from ocuflow.evaluation.intervals import Interval
 from ocuflow.evaluation.predictions import Predictions
 
 

@@ -3,23 +3,33 @@
 import shlex
 
 from ocuflow.core.console import out
-from ocuflow.core.storage import read_json
 from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.pipeline.workspace_report import write_report
+from ocuflow.pipeline.workspace_report import TaskReport, write_report
+from ocuflow.reporting.verdicts import print_summary
 
 
 def run(workspace: Workspace, name: str = "") -> None:
     registry = open_registry(workspace)
-    write_report(workspace, registry)
+    tasks = write_report(workspace, registry)
     out.print()
-    for task in workspace.config.tasks:
-        path = workspace.results("verdicts", f"{task}.json")
-        verdict = read_json(path) if path.exists() else {"summary": "no verdict yet; run `dvc repro`.", "caveats": ""}
-        out.print(f"{task}: {verdict['summary']} {verdict['caveats']}".strip())
-        champion = registry.champion(task) if registry.find(task) else None
-        if champion != verdict.get("version" if verdict.get("outcome") == "promoted" else "champion"):
-            out.print(f"  Since then, the champion has become version {champion}.")
+    for task in tasks:
+        _print_standing(task)
     out.print(f"\nReport:   {workspace.report}\nMetrics:  ocuflow compare TASK")
     if registry.artifacts:
         out.print(f"Registry: MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(registry.uri)}")
+
+
+def _print_standing(task: TaskReport) -> None:
+    verdict = task.verdict
+    if verdict is None:
+        out.print(f"{task.name}: no verdict yet; run `dvc repro`.")
+    else:
+        print_summary(verdict)
+        for caveat in verdict.caveats:
+            out.print(f"  {caveat}")
+        if task.champion_version != verdict.champion_after:
+            now = f"version {task.champion_version}" if task.champion_version else "none"
+            out.print(f"  Since then, the champion has become {now}.")
+    if task.champion_failures:
+        out.print(f"  The champion failed its gates when it was last checked: {task.champion_failures}.")
