@@ -44,6 +44,8 @@ def test_a_workspace_of_0_2_1_keeps_its_splits_history_champion_and_probabilitie
     assert before.keys() == {"sample", "anonymous"}
     assert_same_probabilities(root, "sample", 1)
     assert "`ocuflow init . --upgrade`" in shell("dvc repro", root, code=255).out
+    shell("dvc repro validate@anonymous", root, code=255)  # DVC misses a source file, but first deletes the manifest
+    assert "anonymous" not in splits(root)
 
     ocuflow("init", ".", "--upgrade", cwd=root)
     shell("dvc repro", root)

@@ -9,7 +9,10 @@ from support import ocuflow, shell
 
 from ocuflow.core.storage import TEMPLATE
 from ocuflow.pipeline.config import read_yaml
-from ocuflow.pipeline.datasets.records import read_dataset
+from ocuflow.pipeline.datasets.records import read_dataset, read_identities
+from ocuflow.pipeline.loading import open_registry
+from ocuflow.registry.history import move_champion
+from ocuflow.data.settings import SplitRule
 from ocuflow.pipeline.workspace import Workspace
 
 UPGRADE = "`ocuflow init . --upgrade`"
@@ -93,6 +96,22 @@ def test_splits_are_recorded_even_if_dvc_has_no_copy_of_the_manifest(root):
     shutil.rmtree(root / ".dvc/cache")
     now = read_dataset(Workspace(root), "anonymous").manifest
     assert dict(zip(now.image, now.split, strict=True)) == dict(zip(manifest.image, manifest.split, strict=True))
+
+
+def test_splits_are_recorded_from_dvcs_copy_if_a_failed_repro_deleted_the_manifest(root):
+    manifest = pd.read_parquet(root / "work/datasets/anonymous/manifest.parquet")
+    shutil.rmtree(root / "work/datasets")
+    upgrade(root)
+    shutil.rmtree(root / ".dvc/cache")
+    recorded = read_identities(Workspace(root), "anonymous", SplitRule()).own_rows
+    assert recorded.split.value_counts().to_dict() == manifest.split.value_counts().to_dict()
+
+
+def test_a_champion_can_be_rolled_back_before_the_upgrade(root):
+    registry = open_registry(Workspace(root))
+    move_champion(registry, "sample", "forced", 2, 1, "A second trial")
+    ocuflow("rollback", "sample", cwd=root)
+    assert registry.champion("sample") == 1
 
 
 @pytest.mark.parametrize(

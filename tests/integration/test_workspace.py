@@ -232,7 +232,7 @@ def test_a_blend_of_any_number_of_runs_depends_on_their_packages_alone(tmp_path)
         params["runs"] = {name: {"task": "sample", **QUICK, "augment": {}} for name in "abcd"}
         params["blends"] = {"mean": {"task": "sample", "runs": ["a", "b", "c"]}}
     with Repo(str(root)) as repo:
-        [blend] = repo.stage.collect("blend@mean")
+        [blend] = [stage for stage in repo.index.stages if stage.name == "blend@mean"]
         assert {"evaluate@a", "evaluate@c"} <= {stage.name for stage in descendants(repo.index.graph, blend)}
         assert "work/members/mean.json" in [dependency.def_path for dependency in blend.deps]
 
