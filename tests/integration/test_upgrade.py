@@ -8,12 +8,12 @@ from stored_workspaces import workspace_of_0_2_1
 from support import ocuflow, shell
 
 from ocuflow.core.storage import TEMPLATE
+from ocuflow.data.settings import SplitRule
 from ocuflow.pipeline.config import read_yaml
 from ocuflow.pipeline.datasets.records import read_dataset, read_identities
 from ocuflow.pipeline.loading import open_registry
-from ocuflow.registry.history import move_champion
-from ocuflow.data.settings import SplitRule
 from ocuflow.pipeline.workspace import Workspace
+from ocuflow.registry.history import move_champion
 
 UPGRADE = "`ocuflow init . --upgrade`"
 OWN_STAGE = "  notify:\n    cmd: python notify.py\n    deps: [results]\n"

@@ -14,21 +14,27 @@ from ocuflow.reporting.audit import print_audit, write_audit_page
 
 def run(workspace: Workspace, name: str) -> None:
     staging_of(workspace, name).recover()
-    workspace = Workspace(workspace.root)  # whose parameters that may have changed
+    workspace = Workspace(workspace.root)  # recovery may have changed its parameters
     dataset = workspace.config.datasets[name]
     folder = workspace.dataset(name)
-    intake = read_dataset(workspace, name)
-    checked = check(intake, dataset.limits, f"datasets.{name}.limits")
+    ingested = read_dataset(workspace, name)
+    checked = check(ingested, dataset.limits, f"datasets.{name}.limits")
+
     print_audit(checked)
     write_audit_page(checked, name, folder / "audit.html")
-    write_csv(intake.manifest[intake.manifest.status != OK], folder / "left_out.csv")
+    write_csv(ingested.manifest[ingested.manifest.status != OK], folder / "left_out.csv")
     out.print(f"Details: {folder.relative_to(workspace.root)}/audit.html and left_out.csv")
     checked.require_valid()
-    version_identities(workspace, intake.identities)
-    write_parquet(intake.manifest, folder / "manifest.parquet")
-    write_json(
-        folder / "marks.json", read_lesion_annotations(intake.source, usable(intake.manifest), dataset.preprocessing)
-    )
-    facts = {"traits": intake.traits, "caveats": intake.caveats, "sample": intake.generated}
-    write_json(folder / "dataset.json", facts | {"split": None if intake.given_split else dataset.split})
+
+    version_identities(workspace, ingested.identities)
+    write_parquet(ingested.manifest, folder / "manifest.parquet")
+    lesions = read_lesion_annotations(ingested.source, usable(ingested.manifest), dataset.preprocessing)
+    write_json(folder / "marks.json", lesions)
+    description = {
+        "traits": ingested.traits,
+        "caveats": ingested.caveats,
+        "sample": ingested.generated,
+        "split": None if ingested.given_split else dataset.split,
+    }
+    write_json(folder / "dataset.json", description)
     write_json(workspace.results("datasets", f"{name}.json"), checked.audit)
