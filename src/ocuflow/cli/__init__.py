@@ -69,25 +69,27 @@ def step(stage: str, name: Annotated[str, typer.Argument()] = "") -> None:
 
 
 def main() -> None:
-    """Exit with 1 for what the user must mend, and with 75 for what may pass by itself."""
+    """Run the command line. It exits with 1 for what the user must mend, and with 75 for a transient error."""
     # PyTorch's imports and exporter make millions of lasting objects, which the collector would walk over and over.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:
         app()
     except Exception as error:
-        failure = _explained(error)
+        failure = _as_user_error(error)
         record_failure(failure or error)
         if failure is None:
             raise
-        (private if failure.private else out).print(f"Error: {failure}")
+        console = private if failure.private else out
+        console.print(f"Error: {failure}")
         sys.exit(os.EX_TEMPFAIL if isinstance(failure, TransientError) else 1)
 
 
-def _explained(error: Exception) -> OcuflowError | None:
-    """None for a fault of ours, which deserves its traceback."""
+def _as_user_error(error: Exception) -> OcuflowError | None:
+    """Return the error to show in one message, or None for a bug of ours, which needs its traceback."""
     message = " ".join(str(error).split())
-    if (mlflow := sys.modules.get("mlflow.exceptions")) and isinstance(error, mlflow.MlflowException):
+    mlflow = sys.modules.get("mlflow.exceptions")  # too slow to import for this alone
+    if mlflow and isinstance(error, mlflow.MlflowException):
         kind = TransientError if error.get_http_status_code() >= 500 else OcuflowError
         return kind(f"MLflow: {message[:300]}\nTrained models are kept; the next run goes on from them.", private=False)
     if isinstance(error, OSError):
