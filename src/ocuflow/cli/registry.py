@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _open(task: str) -> tuple["Workspace", "Registry"]:
+def _open(task: str, any_release: bool = False) -> tuple["Workspace", "Registry"]:
     """Return the workspace and its registry, once `task` is known to be one of its tasks."""
     from ocuflow.pipeline.loading import open_registry
     from ocuflow.pipeline.workspace import Workspace
 
-    workspace = Workspace.here()
+    workspace = Workspace.here(any_release)
     if task not in workspace.config.tasks:
         raise OcuflowError(f"params.yaml has no task {task!r}; {suggest(task, workspace.config.tasks)}")
     return workspace, open_registry(workspace)
@@ -73,7 +73,7 @@ def rollback(task: str, reason: Annotated[str, Option(help="Kept in the task's h
     """Restore the previous champion."""
     from ocuflow.registry import history
 
-    _, registry = _open(task)
+    _, registry = _open(task, any_release=True)  # going back must not wait for an upgrade
     record = history.rollback(registry, task, reason)
     out.print(
         f"{task}: version {record.version} is champion again. Only `ocuflow promote` brings {record.previous} back."
