@@ -5,10 +5,11 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from exports import encoded, photos, splits_by_picture, write_export
-from support import ocuflow, run_stages, shell, wait_for
+from support import oct_scan, ocuflow, run_stages, shell, wait_for
 
 from ocuflow.data.sample import generate
 from ocuflow.data.settings import SplitRule
@@ -131,6 +132,59 @@ def test_scheduled_fetches_are_as_careful(root):
     write_export(root.parent / "clinic", photos(range(61)))
     assert "Patients: 1 added" in ocuflow("step", "fetch", "clinic", cwd=root).out
     assert contents(root / "data/clinic") == contents(root.parent / "clinic")
+
+
+def test_a_scheduled_fetch_from_a_bucket_keeps_the_column_of_labels(root, s3, monkeypatch):
+    for name, value in s3.keys.items():
+        monkeypatch.setenv(name, value)
+    folder = write_export(root.parent / "clinic", FIRST)
+    s3.upload(folder, "watched")
+    place = "s3://ocuflow/watched", "--endpoint-url", s3.url
+    ocuflow("data", "add", "clinic", *place, "--format", "table", "--watch", cwd=root)
+    before = contents(root / "data/clinic")
+
+    table = pd.read_csv(folder / "labels.csv").assign(labels="normal").to_csv(index=False)
+    s3.client.put_object(Bucket="ocuflow", Key="watched/labels.csv", Body=table.encode())
+    result = ocuflow("step", "fetch", "clinic", cwd=root, code=1)
+    assert "would now come from 'labels', and not from 'label'" in result.text
+    assert contents(root / "data/clinic") == before
+
+
+def test_a_class_folder_that_is_renamed_is_the_same_class_once_the_user_says_so(root):
+    folder = root.parent / "folders"
+    for photo in FIRST:
+        path = folder / photo.label / f"{photo.patient}_{'LR'[photo.picture % 2]}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encoded(photo.picture, "original"))
+    command = "data", "add", "folders", folder, "--format", "folder"
+    ocuflow(*command, cwd=root)
+    (folder / "cataract").rename(folder / "2_cataract")
+    assert "--rename 2_cataract=cataract" in ocuflow(*command, cwd=root, code=1).text
+    assert (
+        "Patients: 0 added, 0 changed, 0 gone.\n"
+        "Images: 0 added, 40 changed, 0 gone.\n"
+        "Labels: 0 added, 0 changed, 0 gone.\n"
+    ) in ocuflow(*command, "--rename", "2_cataract=cataract", cwd=root).out
+    assert {path.parent.name for path in root.glob("data/folders/*/*")} == {"normal", "2_cataract"}
+
+
+def test_an_archive_is_compared_by_its_pictures(root):
+    def add_archive(*options, code=0, **splits):
+        arrays = {}
+        for split, numbers in splits.items():
+            arrays[f"{split}_images"] = np.stack([oct_scan(number) for number in numbers])
+            arrays[f"{split}_labels"] = np.array(numbers) % 4
+        path = root.parent / "export" / "scans.npz"
+        path.parent.mkdir(exist_ok=True)
+        np.savez(path, **arrays)
+        os.utime(path, ns=(0, 0))
+        return ocuflow("data", "add", "scans", path, "--format", "medmnist", *options, cwd=root, code=code)
+
+    add_archive(train=range(16), val=range(16, 24), test=range(24, 32))
+    moved = add_archive(train=range(1, 16), val=range(23, 15, -1), test=[0, *range(24, 34)]).text
+    assert "Images: 2 added" in moved
+    assert "test_images/000000: would leak" in moved
+    assert "such as scans.npz" in add_archive(train=range(8), val=range(16, 24), test=range(24, 32), code=1).err
 
 
 def test_the_record_outlasts_the_loss_of_work_and_an_older_checkout(root):

@@ -12,12 +12,12 @@ from ocuflow.data.sources.columns import USUAL_LABELS, USUAL_NAMES
 from ocuflow.data.sources.contents import discover_tables
 from ocuflow.data.sources.listing import Listing, read_listing
 from ocuflow.data.sources.messages import NONE, listed, option, single_option
-from ocuflow.data.sources.names import Pictures, eye_in, split_in, words
+from ocuflow.data.sources.names import SourceFiles, eye_in, split_in, words
 from ocuflow.data.sources.rows import ENCODINGS, ColumnsNotFound
 from ocuflow.data.sources.tables import TABLE_SUFFIXES, column_key, named_tables, read_tables
 
 
-def find_listings(root: Path, files: list[str], layout: Layout, pictures: Pictures) -> list[Listing]:
+def find_listings(root: Path, files: list[str], layout: Layout, pictures: SourceFiles) -> list[Listing]:
     """Return every sheet that names images or their patients. At least one has labels."""
     tables = [file for file in files if file.lower().endswith(TABLE_SUFFIXES) and "submission" not in words(file)]
     notes = [file for file in tables if file.lower().endswith(".txt") and not split_in(basename(file))]
@@ -56,11 +56,11 @@ def find_listings(root: Path, files: list[str], layout: Layout, pictures: Pictur
     raise failures[0] if failures else OcuflowError(f"{root}: expected a CSV or Excel table, found none")
 
 
-def _discover(root: Path, file: str, layout: Layout, pictures: Pictures) -> list[Listing]:
+def _discover(root: Path, file: str, layout: Layout, pictures: SourceFiles) -> list[Listing]:
     return _listings(file, discover_tables(root / file, _encodings(layout), pictures), layout, pictures)
 
 
-def _listings(file: str, sheets: list[pd.DataFrame], layout: Layout, pictures: Pictures) -> list[Listing]:
+def _listings(file: str, sheets: list[pd.DataFrame], layout: Layout, pictures: SourceFiles) -> list[Listing]:
     listings = [read_listing(file, sheet, layout, pictures) for sheet in sheets]
     return [listing for listing in listings if listing]
 

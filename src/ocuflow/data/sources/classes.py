@@ -128,7 +128,7 @@ def _topic(name: str) -> str:
 
 
 def near_duplicates(classes: Sequence[str]) -> list[tuple[str, str]]:
-    """Return the pairs of classes that differ only in punctuation, or by a slip in one long word."""
+    """Return the pairs of classes that differ only in punctuation, or by a typo in one long word."""
     return [(one, other) for one, other in combinations(classes, 2) if _is_respelling(one, other)]
 
 

@@ -11,7 +11,7 @@ from ocuflow.data.settings import Layout
 from ocuflow.data.sources.classes import GRADE_WORDS
 from ocuflow.data.sources.labels import MAX_FINDINGS
 from ocuflow.data.sources.messages import NONE, single_option
-from ocuflow.data.sources.names import Pictures, words
+from ocuflow.data.sources.names import SourceFiles, words
 from ocuflow.data.sources.tables import column_key, find_column
 
 USUAL_NAMES = {
@@ -24,7 +24,7 @@ USUAL_NAMES = {
     "split": ("split",),
 }
 USUAL_LABELS = ("labels", "label", "diagnosis", "class")
-NEARLY = 0.8  # of the files that the best column names
+RIVAL_SHARE = 0.8  # of the files that the best column names
 PATIENT_NAME = re.compile(
     r"(patient|pat|pt|subject|subj|participant|person|case|paciente)(id|no|nr|num|number|code|identifier|name|key)?"
     r"|(id|code)(patient|paciente)|pid|(hospital|nhs|record)(id|no|number)"
@@ -89,7 +89,9 @@ def possible_labels(sheet: pd.DataFrame, names: list[str]) -> tuple[list[str], l
         if found & LABEL_WORDS and not found & (OTHER_WORDS - {"eye", "name"}):
             likely.append(name)
         elif len(values) > 1 and not found & OTHER_WORDS and not is_patient_name(name):
-            possible += [name] if len(values) < len(sheet) or len(names) == 1 else []
+            has_repeats = len(values) < len(sheet)
+            if has_repeats or len(names) == 1:
+                possible.append(name)
     return likely, possible
 
 
@@ -97,14 +99,14 @@ def is_patient_name(name: str) -> bool:
     return bool(PATIENT_NAME.fullmatch(column_key(name)))
 
 
-def find_image_column(sheet: pd.DataFrame, names: list[str], pictures: Pictures) -> str | None:
+def find_image_column(sheet: pd.DataFrame, names: list[str], pictures: SourceFiles) -> str | None:
     """Return the column whose cells name the most files, unless another names other files nearly as well."""
     named = {}
     for name in names:
         files = {cell: pictures.index.find(cell) for cell in sheet[name].unique()}
         named[name] = {cell: found for cell, found in files.items() if found}
     most = max(map(len, named.values()), default=0)
-    named = {name: found for name, found in named.items() if len(found) > NEARLY * most}
+    named = {name: found for name, found in named.items() if len(found) > RIVAL_SHARE * most}
     # A row's number may be a file's by chance, and a name is not.
     named = {name: found for name, found in named.items() if not all(map(str.isdecimal, found))} or named
     best = max(named, key=lambda name: len(named[name]), default=None)

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from itertools import islice
+from dataclasses import dataclass
+from itertools import islice, zip_longest
 from pathlib import Path
 from posixpath import splitext
 
 import pandas as pd
 
 from ocuflow.core.spellings import without_zero_decimals
-from ocuflow.data.sources.names import Pictures
+from ocuflow.data.sources.names import SourceFiles
 from ocuflow.data.sources.rows import MAX_CELLS, TEXT_SUFFIXES, read_sheets
 from ocuflow.data.sources.tables import HEADER_WITHIN, MAX_ROWS, to_table
 from ocuflow.inference.files import IMAGE_SUFFIXES
@@ -18,33 +19,57 @@ IDENTIFIER = re.compile(r"[#\w/-]+( \d+)?")
 NUMBER = re.compile(r"[-+#]?\d+([.,]\d+)?")
 
 
-def discover_tables(path: Path, encodings: Sequence[str], pictures: Pictures) -> list[pd.DataFrame]:
+@dataclass(frozen=True)
+class Candidate:
+    """A sheet in which some cells name images or their patients."""
+
+    place: str
+    rows: list[list[str]]
+    key: int  # the column of those cells
+    first: int  # the first row with one
+    matches: int
+
+    @property
+    def fit(self) -> tuple[int, int]:
+        return self.matches, sum(map(bool, self.rows[self.first]))
+
+
+def discover_tables(path: Path, encodings: Sequence[str], pictures: SourceFiles) -> list[pd.DataFrame]:
     """Return each sheet in which a column names images, or the patients in their names."""
     is_text = path.suffix.lower() in TEXT_SUFFIXES
-    found = []
+    candidates = []
     for number, (place, reader) in enumerate(read_sheets(path, encodings)):
         rows = list(islice(reader, 2 * HEADER_WITHIN))
         if is_text and number and all(len(row) < 2 for row in rows):  # the file does not use this separator
             continue
         rows += islice(reader, MAX_ROWS)
-        width = max(map(len, rows), default=0)
-        if not 0 < width * len(rows) <= MAX_CELLS:
-            continue
-        columns = [[row[i] if i < len(row) else "" for row in rows] for i in range(width)]
-        keys = [set(filter(pictures.index.find, set(column))) for column in columns]
-        if not any(keys):
-            keys = [{cell for cell in set(column) if _is_patient(cell, pictures)} for column in columns]
-        key = max(range(width), key=lambda i: len(keys[i]))
-        if keys[key]:
-            first = next(i for i, cell in enumerate(columns[key]) if cell in keys[key])
-            found.append(((len(keys[key]), sum(map(bool, rows[first]))), place, rows, key, first))
-    if is_text and found:  # one sheet, under the separator that fits best
-        found = [max(found, key=lambda reading: reading[0])]
-    return [_table(*reading[1:]) for reading in found]
+        candidate = _find_key_column(place, rows, pictures)
+        if candidate:
+            candidates.append(candidate)
+    if is_text and candidates:  # one sheet, under the separator that fits best
+        candidates = [max(candidates, key=lambda candidate: candidate.fit)]
+    return [_table(found.place, found.rows, found.key, found.first) for found in candidates]
 
 
-def _is_patient(cell: str, pictures: Pictures) -> bool:
-    return bool(IDENTIFIER.fullmatch(without_zero_decimals(cell)) and pictures.by_patient.find(cell))
+def _find_key_column(place: str, rows: list[list[str]], pictures: SourceFiles) -> Candidate | None:
+    """Return the sheet with its column that names the most images, or else the most patients, if any does."""
+    width = max(map(len, rows), default=0)
+    if not 0 < width * len(rows) <= MAX_CELLS:
+        return None
+    columns = list(zip_longest(*rows, fillvalue=""))
+    matches = [set(filter(pictures.index.find, set(column))) for column in columns]
+    if not any(matches):
+        matches = [_patients_in(column, pictures) for column in columns]
+    key = max(range(width), key=lambda column: len(matches[column]))
+    if not matches[key]:
+        return None
+    first = next(row for row, cell in enumerate(columns[key]) if cell in matches[key])
+    return Candidate(place, rows, key, first, len(matches[key]))
+
+
+def _patients_in(column: Sequence[str], pictures: SourceFiles) -> set[str]:
+    identifiers = [cell for cell in set(column) if IDENTIFIER.fullmatch(without_zero_decimals(cell))]
+    return set(filter(pictures.by_patient.find, identifiers))
 
 
 def _table(place: str, rows: list[list[str]], key: int, first: int) -> pd.DataFrame:
@@ -93,4 +118,5 @@ def _without(row: list[str], key: int) -> list[str]:
 
 
 def _shape(name: str) -> str:
+    """Return a name's punctuation, with an x for each run of letters and digits."""
     return re.sub(r"[^\W_]+", "x", name)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +14,7 @@ from ocuflow.data.settings import Layout
 from ocuflow.data.sources.classes import healthy_candidates
 from ocuflow.data.sources.labels import read_labels
 from ocuflow.data.sources.messages import counted, describe_folder, describe_splits, describe_task, single_option
-from ocuflow.data.sources.names import find_pictures, split_in, words
+from ocuflow.data.sources.names import classify_files, split_in, words
 from ocuflow.data.sources.source import Source, to_manifest
 
 LAG_CLASSES = {"suspicious_glaucoma": "glaucoma", "non_glaucoma": "non_glaucoma"}
@@ -22,12 +23,12 @@ SPLIT_WORDS = {*SPLIT_NAMES, "set", "data", "dataset", "images", "split"}
 
 def read_folder(root: Path, files: list[str], layout: Layout) -> Source:
     """Return a row for each file in a class's folder that is, or may be, an image."""
-    pictures = find_pictures(root, files, layout)
+    pictures = classify_files(root, files, layout)
     folders = {file: file.casefold().split("/")[:-1] for file in (*pictures.images, *pictures.unknown)}
     if any("attention_map" in folders[image] for image in pictures.images):
         raise OcuflowError(f"{root} has attention maps among its images; read it with --format lag")
-    split_names = _split_folders({folder for image in pictures.images for folder in folders[image]})
-    paths = {file: [folder for folder in path if folder not in split_names] for file, path in folders.items()}
+    split_names = _split_folders(set(chain.from_iterable(folders[image] for image in pictures.images)))
+    paths = {file: _without_splits(path, split_names) for file, path in folders.items()}
 
     depth = 0
     images = [image for image in pictures.images if paths[image]]
@@ -39,7 +40,7 @@ def read_folder(root: Path, files: list[str], layout: Layout) -> Source:
     wrapper = paths[images[0]][:depth]
     listed = images + [file for file in pictures.unknown if paths[file][:depth] == wrapper and paths[file][depth:]]
 
-    splits = [next((split_names[folder] for folder in folders[file] if folder in split_names), "") for file in listed]
+    splits = [_split_of_path(folders[file], split_names) for file in listed]
     rows = pd.DataFrame({"image": listed, "split": splits}, index=listed)
     classes = pd.DataFrame({"class": [paths[file][depth] for file in listed]}, rows.index)
     labels = read_labels(classes, layout, {"class": "the class folders"})
@@ -62,6 +63,15 @@ def _split_folders(folders: set[str]) -> dict[str, str]:
     return splits if len(set(splits.values())) > 1 else SPLIT_NAMES
 
 
+def _split_of_path(folders: list[str], split_names: dict[str, str]) -> str:
+    """Return the split of the outermost folder that is named for one, or an empty string."""
+    return next((split_names[folder] for folder in folders if folder in split_names), "")
+
+
+def _without_splits(folders: list[str], split_names: dict[str, str]) -> list[str]:
+    return [folder for folder in folders if folder not in split_names]
+
+
 def _depth_doubts(nested: list[str], paths: dict[str, list[str]], depth: int) -> list[str]:
     """Return a doubt if the classes seem to lie a level further down, as under two renditions of the images."""
     parents = defaultdict(set)
@@ -82,7 +92,7 @@ def _depth_doubts(nested: list[str], paths: dict[str, list[str]], depth: int) ->
 
 def read_lag(root: Path, files: list[str], layout: Layout) -> Source:
     """Return a row for each of LAG's photographs. Its attention maps are kept beside them."""
-    pictures = find_pictures(root, files, layout)
+    pictures = classify_files(root, files, layout)
     photographs = {}
     maps = []
     for image in (*pictures.images, *pictures.unknown):

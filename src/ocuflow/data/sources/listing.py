@@ -10,7 +10,7 @@ from ocuflow.core.spellings import SPLIT_NAMES, parse_eyes, plain
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import columns
 from ocuflow.data.sources.messages import NONE, listed, option, single_option
-from ocuflow.data.sources.names import Pictures, eye_in
+from ocuflow.data.sources.names import SourceFiles, eye_in
 from ocuflow.data.sources.tables import column_key
 
 # Columns that are added to a sheet. No cell begins with a space, so no header can.
@@ -37,7 +37,7 @@ class Listing:
     doubts: dict[str, str] = field(default_factory=dict)  # by the role that an unused column may have
 
 
-def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Pictures) -> Listing | None:
+def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: SourceFiles) -> Listing | None:
     """Return the sheet's images with their roles and labels, or None if it names neither images nor patients."""
     place = join(dirname(file), sheet.attrs["file"])
     understood = ["It has no header."] if sheet.attrs.get("headerless") else []
@@ -115,7 +115,7 @@ def _paired_columns(pairs: Pairs) -> list[str]:
 
 
 def _find_images(
-    sheet: pd.DataFrame, roles: dict[str, str], pairs: Pairs, layout: Layout, pictures: Pictures
+    sheet: pd.DataFrame, roles: dict[str, str], pairs: Pairs, layout: Layout, pictures: SourceFiles
 ) -> tuple[dict[str, str], Pairs]:
     """Return the roles with the column of images, or else of patients; or no roles if neither is there.
 
@@ -139,7 +139,7 @@ def _find_images(
     return {}, pairs
 
 
-def _names_files(sheet: pd.DataFrame, name: str | None, pictures: Pictures) -> bool:
+def _names_files(sheet: pd.DataFrame, name: str | None, pictures: SourceFiles) -> bool:
     """Return whether a column names files. Grades do not, even where files are numbered."""
     if name is None:
         return False
@@ -156,7 +156,7 @@ def _find_patient_column(sheet: pd.DataFrame) -> str | None:
     return next((name for name in names if columns.is_patient_name(name) or column_key(name) == "id"), None)
 
 
-def _by_eye(sheet: pd.DataFrame, pairs: Pairs, roles: dict[str, str], pictures: Pictures) -> pd.DataFrame:
+def _by_eye(sheet: pd.DataFrame, pairs: Pairs, roles: dict[str, str], pictures: SourceFiles) -> pd.DataFrame:
     """Return the sheet with a row per eye, and with one column in place of each left and right pair."""
     sides = []
     for eye in SIDES:
@@ -185,7 +185,7 @@ def _by_eye(sheet: pd.DataFrame, pairs: Pairs, roles: dict[str, str], pictures: 
     return merged.assign(**{EYE: eyes})
 
 
-def _eye_of_file(name: str, pictures: Pictures) -> str:
+def _eye_of_file(name: str, pictures: SourceFiles) -> str:
     found = [pictures.by_patient.names.get(file) for file in pictures.index.find(name)]
     return found[0].eye if found and found[0] else ""
 

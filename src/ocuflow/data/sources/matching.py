@@ -1,6 +1,7 @@
 """Which file each row of a table means."""
 
 from collections import Counter
+from itertools import chain
 from posixpath import dirname
 
 import pandas as pd
@@ -9,12 +10,12 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.core.spellings import SPLIT_NAMES, parse_eye, plain
 from ocuflow.data.sources.listing import Listing
 from ocuflow.data.sources.messages import single_option
-from ocuflow.data.sources.names import Pictures, split_in
+from ocuflow.data.sources.names import SourceFiles, split_in
 
 MAX_RENDITIONS = 6  # more folders with the same names in them are patients or visits
 
 
-def match_files(listing: Listing, pictures: Pictures, among_others: bool) -> pd.DataFrame:
+def match_files(listing: Listing, pictures: SourceFiles, among_others: bool) -> pd.DataFrame:
     """Return the `row`, its `name` for the image, and the `files` that fit. Several files mean an ambiguous name.
 
     A table `among_others` never takes the images of another split, or those beside another table.
@@ -58,7 +59,7 @@ def require_one_rendition(matches: pd.DataFrame) -> None:
     ambiguous = [files for files in matches.files if len(files) > 1]
     if len(ambiguous) <= sum(len(files) == 1 for files in matches.files):
         return
-    folders = Counter(folder for files in ambiguous for folder in _differing_folders(files))
+    folders = Counter(chain.from_iterable(map(_differing_folders, ambiguous)))
     if 1 < len(folders) <= MAX_RENDITIONS:
         choices = sorted(folders, key=lambda folder: (-folders[folder], len(folder), folder))
         raise OcuflowError(

@@ -48,7 +48,9 @@ def describe_folder(images: Iterable[str]) -> list[str]:
         return []
     common = commonpath(folders)
     place = repr(common) if common else "the dataset's folder"
-    return [f"Images: in {counted(len(folders), 'folder')} of {place}." if folders[1:] else f"Images: in {place}."]
+    if len(folders) > 1:
+        place = f"{counted(len(folders), 'folder')} of {place}"
+    return [f"Images: in {place}."]
 
 
 def describe_splits(splits: pd.Series, basis: str) -> list[str]:

@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from posixpath import basename, dirname, splitext
+from typing import NamedTuple
 
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.spellings import EYES, SPLIT_NAMES, without_zero_decimals
 from ocuflow.data.settings import Layout
+from ocuflow.inference.file_names import read_name
 from ocuflow.inference.files import IMAGE_SUFFIXES, file_kind, is_image
 
 
 def is_mask(file: str) -> bool:
-    """masks/FINDING/IMAGE.png"""
+    """Return whether a file lies where lesion masks do: masks/FINDING/IMAGE.png."""
     return file.casefold().startswith("masks/") and file.count("/") > 1
 
 
@@ -49,7 +51,7 @@ def _named_for(path: str, meanings: dict[str, str]) -> str:
 
 
 @dataclass(frozen=True)
-class Pictures:
+class SourceFiles:
     """A source's files by kind."""
 
     images: list[str]
@@ -65,11 +67,11 @@ class Pictures:
         return PatientIndex([*self.images, *self.unknown])
 
 
-def find_pictures(root: Path, files: list[str], layout: Layout) -> Pictures:
+def classify_files(root: Path, files: list[str], layout: Layout) -> SourceFiles:
     """Return the files by kind, and only those in the image folder if one is named."""
     if layout.image_folder:
         files = _files_in(layout.image_folder, root, files)
-    pictures = Pictures([], [], [])
+    pictures = SourceFiles([], [], [])
     for file in files:
         if is_image(root, file):
             pictures.images.append(file)
@@ -91,7 +93,12 @@ def _files_in(folder: str, root: Path, files: list[str]) -> list[str]:
     return inside
 
 
-Entry = tuple[str, list[str], str, str, int]  # a file, its folders, stem and suffix, and how surely it is an image
+class Entry(NamedTuple):
+    file: str
+    folders: list[str]
+    stem: str
+    suffix: str
+    certainty: int  # that it is an image
 
 
 class ImageIndex:
@@ -103,13 +110,13 @@ class ImageIndex:
     def __init__(self, images: Iterable[str], unknown: Iterable[str] = (), others: Iterable[str] = ()) -> None:
         self._by_stem: dict[str, list[Entry]] = defaultdict(list)
         self._found: dict[str, list[str]] = {}
-        for rank, files in enumerate((others, unknown, images)):
+        for certainty, files in enumerate((others, unknown, images)):
             for file in files:
                 folders, stem, suffix = _parts(file)
-                self._by_stem[stem.lstrip("0")].append((file, folders, stem, suffix, rank))
+                self._by_stem[stem.lstrip("0")].append(Entry(file, folders, stem, suffix, certainty))
                 shorter, ending = splitext(stem)
-                if rank and not suffix and re.search("[a-z]", ending):
-                    self._by_stem[shorter.lstrip("0")].append((file, folders, shorter, ending, rank))
+                if certainty and not suffix and re.search("[a-z]", ending):
+                    self._by_stem[shorter.lstrip("0")].append(Entry(file, folders, shorter, ending, certainty))
 
     def find(self, name: str) -> list[str]:
         """Return the files that fit best; more than one means that the name is ambiguous."""
@@ -120,21 +127,25 @@ class ImageIndex:
     def _search(self, name: str) -> list[str]:
         folders, stem, suffix = _parts(name)
         fits: dict[str, tuple[int, ...]] = {}
-        for file, its_folders, its_stem, its_suffix, rank in self._by_stem.get(stem.lstrip("0"), ()):
-            lost_zeros = stem.isdigit() and its_stem.endswith(stem)  # as spreadsheets lose them
-            same_folders = all(a == b for a, b in zip(folders[::-1], its_folders[::-1], strict=False))
-            if name and same_folders and (stem == its_stem or lost_zeros):
-                depth = min(len(folders), len(its_folders))
-                fits[file] = (stem == its_stem, depth, rank, suffix == its_suffix, file.endswith(name))
+        for entry in self._by_stem.get(stem.lstrip("0"), ()):
+            same_stem = stem == entry.stem
+            lost_zeros = stem.isdigit() and entry.stem.endswith(stem)  # as spreadsheets lose them
+            same_folders = all(a == b for a, b in zip(folders[::-1], entry.folders[::-1], strict=False))
+            if name and same_folders and (same_stem or lost_zeros):
+                depth = min(len(folders), len(entry.folders))
+                same_suffix = suffix == entry.suffix
+                fits[entry.file] = (same_stem, depth, entry.certainty, same_suffix, entry.file.endswith(name))
         best = max(fits.values(), default=None)
         return [file for file, fit in fits.items() if fit == best]
 
 
 def _parts(name: str) -> tuple[list[str], str, str]:
+    """Return a path's folders, stem and image suffix, in one case and Unicode form."""
     *folders, file = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
     stem, suffix = splitext(file)
     if suffix not in IMAGE_SUFFIXES:
-        stem, suffix = file, ""
+        stem = file
+        suffix = ""
     return [folder for folder in folders if folder not in ("", ".", "..")], without_zero_decimals(stem), suffix
 
 
@@ -142,8 +153,6 @@ class PatientIndex:
     """Finds a table's patient in file names, also by number alone: `#002` is the patient of `RET002OD.jpg`."""
 
     def __init__(self, images: Iterable[str]) -> None:
-        from ocuflow.inference.file_names import read_name  # it imports this package
-
         self.names = {image: read_name(basename(image)) for image in images}
         self._by_number: dict[str, list[str]] = defaultdict(list)
         for image, name in self.names.items():

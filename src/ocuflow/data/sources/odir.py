@@ -17,7 +17,7 @@ from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
 from ocuflow.data.manifest import MISSING, OK, UNLABELLED, join
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.messages import describe_folder, describe_task
-from ocuflow.data.sources.names import ImageIndex, find_pictures
+from ocuflow.data.sources.names import ImageIndex, classify_files
 from ocuflow.data.sources.rows import ENCODINGS
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import find_column, named_tables, search_tables
@@ -81,7 +81,7 @@ def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
     _check_agreement(eyes)
     eyes = eyes.drop_duplicates("key")
 
-    pictures = find_pictures(root, files, layout)
+    pictures = classify_files(root, files, layout)
     images = _without_test_folders(pictures.images)
     index = ImageIndex(images, _without_test_folders(pictures.unknown))
     copies = eyes.image.map(index.find)

@@ -17,7 +17,7 @@ from ocuflow.data.sources.labels import read_labels
 from ocuflow.data.sources.listing import Listing
 from ocuflow.data.sources.matching import match_files, require_one_rendition
 from ocuflow.data.sources.messages import counted, describe_folder, describe_splits, option, single_option
-from ocuflow.data.sources.names import Pictures, eye_in, find_pictures, split_in
+from ocuflow.data.sources.names import SourceFiles, classify_files, eye_in, split_in
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import TABLE_SUFFIXES, named_tables
 
@@ -46,7 +46,7 @@ class MatchedRows:
 
 def read_table(root: Path, files: list[str], layout: Layout) -> Source:
     """Return a row for each image that the tables of labels name, with what any table says of its patient."""
-    pictures = find_pictures(root, files, layout)
+    pictures = classify_files(root, files, layout)
     listings = find_listings(root, files, layout, pictures)
     side_tables = [listing for listing in listings if not listing.labels.shape[1]]
     labelled = [listing for listing in listings if listing.labels.shape[1]]
@@ -104,7 +104,7 @@ def read_table(root: Path, files: list[str], layout: Layout) -> Source:
     )
 
 
-def _has_images(listing: Listing, pictures: Pictures) -> bool:
+def _has_images(listing: Listing, pictures: SourceFiles) -> bool:
     return any(match_files(listing, pictures, among_others=True).files)
 
 
@@ -118,7 +118,7 @@ def _role_doubts(listings: list[Listing]) -> list[str]:
     return [doubt for role, doubt in doubts.items() if role not in stated]
 
 
-def _require_images(root: Path, first: Listing, matches: pd.DataFrame, pictures: Pictures) -> None:
+def _require_images(root: Path, first: Listing, matches: pd.DataFrame, pictures: SourceFiles) -> None:
     matches = matches[matches["name"] != ""]
     if matches.empty:
         raise OcuflowError(f"{root / first.file} has no rows")
