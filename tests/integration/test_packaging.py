@@ -14,9 +14,10 @@ import torch
 from packaging.requirements import Requirement
 from support import Service, free_port, fundus, listening, oct_scan, ocuflow, read_csv, save, shell, wait_for
 
+from ocuflow.inference.network import Network
 from ocuflow.models import create_model
 from ocuflow.models.inputs import on_pixels
-from ocuflow.packaging.graphs import export_onnx
+from ocuflow.packaging.graphs import average_onnx, export_onnx
 from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
 
@@ -113,6 +114,20 @@ def test_an_exported_folder_predicts_without_a_workspace(trained, outside, tmp_p
     assert str(Path(torch.__file__).parent).encode() not in (tmp_path / "model/network.onnx").read_bytes()
     assert not list((tmp_path / "model").rglob("*.py"))
     assert not list((outside / "model/data").rglob("*.py"))
+
+
+def test_a_linear_head_exports_its_class_activation_maps(tmp_path):
+    torch.manual_seed(0)
+    nn = torch.nn
+    network = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2))
+    export_onnx(network, 32, tmp_path / "one.onnx")
+    assert onnxruntime.InferenceSession(tmp_path / "one.onnx").get_outputs()[1].name == "evidence"
+    average_onnx([tmp_path / "one.onnx"] * 3, tmp_path / "blend.onnx")
+    logits, [maps] = Network(tmp_path / "one.onnx")(fundus(0))
+    blend_logits, blend_maps = Network(tmp_path / "blend.onnx")(fundus(0))
+    assert maps.shape == (2, 16, 16)
+    assert np.allclose(blend_logits, logits)
+    assert np.array_equal(blend_maps, [maps] * 3)
 
 
 def test_pcrnet_exports_with_its_percentile_for_any_batch(tmp_path):
