@@ -66,7 +66,9 @@ def _write_shards(folder: Path, version: str, digests: list[str], images: Iterat
         rows = np.fromiter(zip(batch, images, strict=False), row_type, len(batch))
         shard = folder / f"{version}-{fingerprint(batch)}.npy"
         with atomic(shard) as partial, partial.open("wb") as file:
-            np.save(file, rows)
+            # On a full disk, np.save would report a count of bytes, and not the cause.
+            np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(rows))
+            file.write(rows.data)
         shards.add(shard)
     next(images, None)  # ends the progress bar
     return shards
