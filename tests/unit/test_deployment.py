@@ -25,7 +25,7 @@ def test_a_second_deployment_of_a_flow_names_it():
 
 
 def test_a_users_own_flow_is_left_as_it_is():
-    own = {"name": "backup", "entrypoint": "backup.py:backup"}
+    own = {"name": "score", "entrypoint": "mine.py:score"}
     assert with_entrypoint(own) == own
 
 

@@ -44,14 +44,13 @@ def deploy(root: Path) -> list[str]:
 
 def with_entrypoint(deployment: dict[str, Any]) -> dict[str, Any]:
     """Return the deployment with the module path of its flow. One of the user's own flows keeps its entrypoint."""
+    if "entrypoint" in deployment:
+        return deployment
     flow = str(deployment.get("flow_name") or deployment.get("name"))
-    if flow in ENTRYPOINTS:
-        return deployment | {"entrypoint": ENTRYPOINTS[flow], "pull": [PULL_NOTHING]}
-    if "entrypoint" not in deployment:
-        raise OcuflowError(
-            f"prefect.yaml: no flow is named {flow!r} (`name` or `flow_name`); {suggest(flow, ENTRYPOINTS)}"
-        )
-    return deployment
+    if flow not in ENTRYPOINTS:
+        hint = suggest(flow, ENTRYPOINTS)
+        raise OcuflowError(f"prefect.yaml: no flow is named {flow!r} (`name` or `flow_name`); {hint}")
+    return deployment | {"entrypoint": ENTRYPOINTS[flow], "pull": [PULL_NOTHING]}
 
 
 def _work_pool(deployment: dict[str, Any]) -> str:
