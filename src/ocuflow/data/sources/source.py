@@ -24,7 +24,7 @@ class Source:
     @property
     def labels(self) -> set[str]:
         """Every label that the source's default tasks know."""
-        labels = set()
+        labels: set[str] = set()
         for spec in self.specs.values():
             labels.update(spec.findings)
             if spec.against:
