@@ -1,4 +1,4 @@
-"""What the tests build their worlds from."""
+"""Helpers that tests share: commands, workspaces, generated images and servers."""
 
 import contextlib
 import io
@@ -45,7 +45,7 @@ class Result:
 
 
 def ocuflow(*arguments, cwd=".", code=0):
-    """The command line, in this process."""
+    """Run the command line in this process, and return its exit code and output."""
     out, err = io.StringIO(), io.StringIO()
     with (
         contextlib.chdir(cwd),
@@ -85,7 +85,7 @@ def run_stages(root, *only):
 
 
 def sample_workspace(root, patients=200, **run):
-    """A workspace with one quick binary task, `sample`."""
+    """Return a new workspace with one quick binary task, `sample`."""
     ocuflow("init", root)
     with editing(root / "params.yaml") as params:
         params["samples"] = {"sample": {"patients": patients}}
@@ -97,7 +97,7 @@ def sample_workspace(root, patients=200, **run):
 
 
 def offline(log):
-    """The environment in which any connection beyond loopback is refused, and written to `log`."""
+    """Return the environment in which any connection beyond loopback is refused, and written to `log`."""
     log.touch()
     return {"PYTHONPATH": str(REPOSITORY / "tests" / "offline"), "OFFLINE_LOG": str(log)}
 
@@ -107,7 +107,7 @@ def fundus(seed, *findings):
 
 
 def oct_scan(seed, lesion=False, size=(160, 96)):
-    """Speckled, curved layers on a dark ground."""
+    """Return speckled, curved layers on a dark ground."""
     rng = np.random.default_rng([98, seed])
     y, x = np.mgrid[0:1:96j, 0:1:160j]
     depth = (
@@ -167,7 +167,7 @@ def make_predictions(truth, probabilities, patients=None, spec=BINARY, threshold
 
 
 def free_port():
-    """From this test process's own range, below those that outgoing connections take at any moment."""
+    """Return a port from this test process's own range, below those that outgoing connections take at any moment."""
     for port in PORTS:
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))

@@ -102,14 +102,16 @@ def test_int8_is_packaged_only_if_validation_allows_and_is_what_the_gates_judge(
 ):
     monkeypatch.setattr(precision, "MIN_MULTIPLY_ADDS", 0)
     monkeypatch.setattr(precision, "MAX_SHIFT", limit)
-    before = file_digest((package := workspace / "work/models/sample/sample-cnn/package") / "network.onnx")
+    package = workspace / "work/models/sample/sample-cnn/package"
+    before = file_digest(package / "network.onnx")
     assert f"packaged in {expected}" in run_stages(workspace, "evaluate", "promote")
     assert read_json(package / "model.json")["precision"] == expected
     assert (file_digest(package / "network.onnx") == before) == (expected == "fp32")
     checks = read_json(workspace / "results/verdicts/sample.json")["checks"]
     assert checks["packaged against evaluated probabilities"]["value"] == 0
 
-    seen_images = SeenImages.read(registered := find_in(workspace, "sample@cnn"))
+    registered = find_in(workspace, "sample@cnn")
+    seen_images = SeenImages.read(registered)
     for moved, passes in (slice(1), expected == "int8"), (slice(None), False):  # another processor; another model
         seen_images.probabilities[moved] += 0.08
         seen_images.write(registered)
@@ -211,7 +213,7 @@ def test_the_heatmaps_in_a_package_are_grad_cams(shared, monkeypatch):
 @pytest.mark.parametrize(
     ("section", "entry", "message"),
     [
-        ("blends", {"task": "sample", "runs": ["sample-cnn", "sample-cnn"]}, "two different runs"),
+        ("blends", {"task": "sample", "runs": ["sample-cnn", "sample-cnn"]}, "two or more different runs"),
         ("blends", {"task": "sample", "runs": ["sample-cnn", "sample-cn"]}, "did you mean 'sample-cnn'"),
         ("shares", {"task": "sample", "source": "sample"}, "shares.new.source"),
     ],

@@ -36,14 +36,14 @@ def test_the_papers_vectors(counts, expected):
 def test_weighted_binary_metrics_are_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     truth, p, w = np.r_[0, 1, rng.integers(2, size=40)], rng.random(42).round(1), np.r_[1, 1, rng.integers(4, size=40)]
-    found, calls = measure(make_predictions(truth, p), w[None].astype(float)), p >= 0.5
+    found, y_pred = measure(make_predictions(truth, p), w[None].astype(float)), p >= 0.5
     for name, function, given_values in [
         ("auc", sk.roc_auc_score, p),
         ("brier", sk.brier_score_loss, p),
-        ("balanced_accuracy", sk.balanced_accuracy_score, calls),
-        ("kappa", sk.cohen_kappa_score, calls),
-        ("f1", sk.f1_score, calls),
-        ("jaccard", sk.jaccard_score, calls),
+        ("balanced_accuracy", sk.balanced_accuracy_score, y_pred),
+        ("kappa", sk.cohen_kappa_score, y_pred),
+        ("f1", sk.f1_score, y_pred),
+        ("jaccard", sk.jaccard_score, y_pred),
     ]:
         assert found[name].item() == pytest.approx(function(truth, given_values, sample_weight=w))
 
@@ -52,12 +52,15 @@ def test_weighted_binary_metrics_are_scikit_learns(seed):
 def test_ordinal_metrics_are_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     truth, p = np.r_[0:4, rng.integers(4, size=50)], rng.dirichlet(np.ones(4), 54)
-    found, calls = estimate(make_predictions(np.eye(4)[truth], p, spec=TaskSpec("ordinal", tuple("abcd")))), p.argmax(1)
-    assert found["accuracy"] == pytest.approx(sk.accuracy_score(truth, calls))
-    assert found["balanced_accuracy"] == pytest.approx(sk.balanced_accuracy_score(truth, calls))
-    assert found["f1"] == pytest.approx(sk.f1_score(truth, calls, average="macro"))
-    assert found["kappa"] == pytest.approx(sk.cohen_kappa_score(truth, calls))
-    assert found["quadratic_kappa"] == pytest.approx(sk.cohen_kappa_score(truth, calls, weights="quadratic"))
+    found, y_pred = (
+        estimate(make_predictions(np.eye(4)[truth], p, spec=TaskSpec("ordinal", tuple("abcd")))),
+        p.argmax(1),
+    )
+    assert found["accuracy"] == pytest.approx(sk.accuracy_score(truth, y_pred))
+    assert found["balanced_accuracy"] == pytest.approx(sk.balanced_accuracy_score(truth, y_pred))
+    assert found["f1"] == pytest.approx(sk.f1_score(truth, y_pred, average="macro"))
+    assert found["kappa"] == pytest.approx(sk.cohen_kappa_score(truth, y_pred))
+    assert found["quadratic_kappa"] == pytest.approx(sk.cohen_kappa_score(truth, y_pred, weights="quadratic"))
     assert found["auc"] == pytest.approx(sk.roc_auc_score(truth, p, multi_class="ovr"))
 
 
@@ -88,9 +91,9 @@ def test_calibration_error_by_hand():
 
 
 def test_a_finding_with_no_case_is_not_computable_but_does_not_blind_selection():
-    answers = make_predictions([[1, 0], [0, 0]], [[0.9, 0.1], [0.1, 0.1]], spec=TaskSpec("multilabel", ("a", "b")))
-    assert np.isnan(estimate(answers)["auc"])
-    assert selection_score(answers, "auc") == 1
+    predictions = make_predictions([[1, 0], [0, 0]], [[0.9, 0.1], [0.1, 0.1]], spec=TaskSpec("multilabel", ("a", "b")))
+    assert np.isnan(estimate(predictions)["auc"])
+    assert selection_score(predictions, "auc") == 1
 
 
 def test_the_bootstrap_draws_patients_not_images():
@@ -115,8 +118,8 @@ def test_intervals_cover_the_truth():
 def test_calibration_undoes_balanced_training():
     rng = np.random.default_rng(0)
     truth = (rng.random((20_000, 1)) < 0.05).astype(np.int8)
-    evidence = 2 * rng.normal(2 * truth - 1)  # the true log likelihood ratio
-    logits = np.c_[np.zeros(20_000), 3 * evidence]  # overconfident, and as if half were diseased
+    log_ratio = 2 * rng.normal(2 * truth - 1)  # the true log likelihood ratio
+    logits = np.c_[np.zeros(20_000), 3 * log_ratio]  # overconfident, and as if half were diseased
     fitted = calibrate(BINARY, logits, truth)
     assert fitted.slopes[0] == pytest.approx(1 / 3, abs=0.02)
     assert fitted.offsets[0] == pytest.approx(special.logit(0.05), abs=0.12)
@@ -137,8 +140,8 @@ def test_a_wanted_sensitivity_is_reached_on_validation_data(seed, wanted):
     truth = np.r_[1, 0, rng.random(100) < 0.3].astype(np.int8)[:, None]
     logits = np.c_[np.zeros(102), rng.normal(truth)]
     fitted = calibrate(BINARY, logits, truth, wanted)
-    calls = fitted.predicted_labels(BINARY, fitted.probabilities(BINARY, logits))
-    assert wanted <= calls[truth == 1].mean() <= wanted + 1 / truth.sum() + 0.15
+    y_pred = fitted.predicted_labels(BINARY, fitted.probabilities(BINARY, logits))
+    assert wanted <= y_pred[truth == 1].mean() <= wanted + 1 / truth.sum() + 0.15
 
 
 def test_calibration_never_turns_a_model_around():
@@ -148,7 +151,7 @@ def test_calibration_never_turns_a_model_around():
 
 @pytest.mark.parametrize("sensitivity", [None, 0.9])
 @pytest.mark.parametrize("label", [0, 1, -1], ids=["no positives", "no negatives", "unknown"])
-def test_a_finding_with_one_sided_validation_data_is_never_called(label, sensitivity):
+def test_a_finding_with_one_sided_validation_data_is_never_predicted(label, sensitivity):
     rng, spec = np.random.default_rng(0), TaskSpec("multilabel", ("normal", "common", "rare"), "normal")
     common = rng.random(200) < 0.3
     targets = np.c_[~common, common, np.full(200, label)].astype(np.int8)
@@ -156,13 +159,13 @@ def test_a_finding_with_one_sided_validation_data_is_never_called(label, sensiti
     fitted = calibrate(spec, logits, targets, sensitivity)
     assert fitted.unjudged == ("rare",)
     assert np.isfinite([fitted.slopes, fitted.offsets, fitted.thresholds]).all()
-    calls = fitted.predicted_labels(spec, fitted.probabilities(spec, logits + np.array([0, 0, 1e6])))
-    assert not calls[:, 2].any()
-    assert calls[~common, 0].all()
+    y_pred = fitted.predicted_labels(spec, fitted.probabilities(spec, logits + np.array([0, 0, 1e6])))
+    assert not y_pred[:, 2].any()
+    assert y_pred[~common, 0].all()
 
 
 @pytest.mark.parametrize("kind", ["multiclass", "ordinal"])
-def test_a_class_that_validation_lacks_is_never_called(kind):
+def test_a_class_that_validation_lacks_is_never_predicted(kind):
     rng, spec = np.random.default_rng(0), TaskSpec(kind, ("a", "b", "c"))
     targets = np.eye(3, dtype=np.int8)[rng.choice(2, 200)]
     logits = rng.normal(8 * targets)
@@ -173,7 +176,7 @@ def test_a_class_that_validation_lacks_is_never_called(kind):
     )
 
 
-def test_a_binary_model_without_validation_positives_calls_nothing():
+def test_a_binary_model_without_validation_positives_predicts_nothing():
     logits = np.random.default_rng(0).normal(size=(50, 2))
     fitted = calibrate(BINARY, logits, np.zeros((50, 1), np.int8))
     assert not fitted.predicted_labels(BINARY, fitted.probabilities(BINARY, logits)).any()
