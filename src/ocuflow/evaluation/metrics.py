@@ -64,7 +64,7 @@ def class_confusion(predictions: Predictions, weights: np.ndarray) -> np.ndarray
     """Return `rates.confusion` for a task whose classes exclude each other."""
     y_true = predictions.y_true.argmax(axis=1)
     y_pred = predictions.y_pred.argmax(axis=1)
-    answered = predictions.y_pred.any(axis=1)
+    answered = predictions.y_pred.sum(axis=1) > 0
     return rates.confusion(y_true, y_pred, answered, len(predictions.spec.findings), weights)
 
 

@@ -13,11 +13,10 @@ class Member(nn.Module):
     def __init__(self, network: nn.Module, image_size: int) -> None:
         super().__init__()
         self.network = network
-        self.sized = (network, image_size)
+        self.image_size = image_size
 
     def forward(self, x: Tensor) -> Tensor:
-        _, image_size = self.sized
-        return self.network(F.interpolate(x, image_size, mode="bilinear", antialias=True))
+        return self.network(F.interpolate(x, self.image_size, mode="bilinear", antialias=True))
 
 
 class Blend(nn.Module):
