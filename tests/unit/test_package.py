@@ -28,7 +28,7 @@ from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.models import create_model
 from ocuflow.packaging.exporting import export_package, write_registration
 
-SIDE = 32
+SIDE = 64
 CARD = Card(
     task="eyes",
     run="colour",
