@@ -61,7 +61,7 @@ def choose_target_layers(network: nn.Module, image_size: int) -> list[TargetLaye
     if isinstance(network, Blend):
         targets = []
         for member in network.members:
-            targets += choose_target_layers(member.network, member.image_size)  # type: ignore[arg-type]
+            targets += choose_target_layers(member.network, member.image_size)
         return targets
     if isinstance(network, Foundation):
         return [TargetLayer(network.tuned.activation, network.tokens_to_grid)]

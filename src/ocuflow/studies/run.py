@@ -11,7 +11,7 @@ from ocuflow.core.storage import fingerprint
 from ocuflow.evaluation.metrics import estimate
 from ocuflow.pipeline.config import Config
 from ocuflow.pipeline.loading import open_registry
-from ocuflow.pipeline.promotion import consult
+from ocuflow.pipeline.promotion import use_test_set
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.allowlist import allow_named_files
 from ocuflow.pipeline.workspace.dvc import dvc
@@ -54,7 +54,7 @@ def run_study(workspace: Workspace, name: str, study: Study, overrides: dict[str
         _log_cell(registry, parent, cell)
     used_test_split = not (study.folds or study.outside)
     if remaining and used_test_split and registry.find(task):
-        consult(workspace, registry, task)
+        use_test_set(workspace, registry, task)
 
     table = summarise(study, cells)
     notes = _notes(study, task, cells, overrides)
