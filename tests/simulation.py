@@ -44,8 +44,12 @@ def models(rng, aucs, patients=400):
 
 
 def checks(challenger, champion, rules, attempt=1):
+    """Yield the checks that can decide what happens. After a lack of gain, the slices cannot."""
     confidence = gates.confidence_for(attempt, rules.confidence)
-    yield from gates.compare_to_champion(challenger, champion, rules, attempt, RESAMPLES)
+    for check in gates.compare_to_champion(challenger, champion, rules, attempt, RESAMPLES):
+        yield check
+        if check.outcome == "fail":
+            break
     yield from gates.enough_patients(challenger, rules.min_patients)
     yield from gates.floors(challenger, rules.floors_for(BINARY), confidence, RESAMPLES)
 
@@ -118,8 +122,7 @@ if __name__ == "__main__":
     for size in 400, 100:
         for auc in 0.85, 0.88, 0.9, 0.93:
             print(f"{size} patients, AUC {auc} against 0.88: promoted in {promotion_rate(0.88, auc, 500, size):.1%}")
-    for count in 1, 4:
-        print(f"{count} challengers equal to the champion: one is promoted in {false_promotion_rate(count, 500):.1%}")
-    for auc, cases in (0.88, 10), (0.99, 10), (0.88, 60), (0.99, 60):
+    print(f"Four challengers equal to the champion: one is promoted in {false_promotion_rate(4, 500):.1%}")
+    for auc, cases in (0.88, 10), (0.99, 10), (0.88, 60):
         shares = ", ".join(f"{name} {share:.1%}" for name, share in coverage(auc, cases, 500).items())
         print(f"Coverage at AUC {auc} with {cases} cases: {shares}")

@@ -154,8 +154,8 @@ def test_two_models_meet_only_patients_that_neither_has_seen_each_with_its_own_p
     assert verdict_of(workspace)["run"] == "cnn"  # the better on validation data
     assert registry.aliases("sample") == {"champion": 1, "cnn": 2, "weak": 3}
     both = [open_version(registry, registry.version("sample", number)) for number in (1, 2)]
-    cohort = unseen_test(space, "sample", both)
-    assert set(cohort.images.patient) == first_test & patients_in(workspace, "test")
+    common = unseen_test(space, "sample", both)
+    assert set(common.images.patient) == first_test & patients_in(workspace, "test")
     assert [(one.model.card.image_size, one.model.card.preprocessing.clahe) for one in both] == [
         (48, False),
         (40, True),
@@ -182,7 +182,7 @@ def test_a_champion_is_never_scored_on_what_it_saw_however_that_is_exported_agai
     assert unseen <= tested
 
 
-def test_an_outside_dataset_loses_its_copies_of_training_images(workspace, tmp_path):
+def test_an_external_dataset_loses_its_copies_of_training_images(workspace, tmp_path):
     generate(tmp_path / "elsewhere", 60, seed=3)
     for patient in sorted(patients_in(workspace, "train") & {f"S{number:05d}" for number in range(60)})[:10]:
         original = Image.open(workspace / f"data/sample/images/{patient}_left.jpg")
@@ -219,7 +219,7 @@ def test_a_package_that_answers_differently_is_rejected(workspace):
     assert "packaged against evaluated probabilities is" in ocuflow("promote", "sample", 1, cwd=workspace, code=1).out
 
 
-def test_gates_on_latency_and_an_outside_dataset(workspace, tmp_path):
+def test_gates_on_latency_and_an_external_dataset(workspace, tmp_path):
     generate(tmp_path / "elsewhere", 60, seed=3)
     ocuflow("data", "add", "sample-elsewhere", tmp_path / "elsewhere", "--format", "table", "--no-tasks", cwd=workspace)
     floors = [{"metric": "auc", "min": 0.9}, {"metric": "brier", "max": 0.0}]

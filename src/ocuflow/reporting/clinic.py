@@ -14,6 +14,7 @@ from ocuflow.reporting.pages import write_page
 Row: TypeAlias = dict[str, Any]
 
 EYE_ORDER = {"right": 0, "left": 1}  # as the patient faces the examiner
+NO_FINDING, NOT_ALL_GRADED, HAS_FINDING = range(3)  # the highest is shown first
 
 
 def write_clinic_page(
@@ -29,7 +30,8 @@ def write_clinic_page(
     for image, patient in group_names(people.index.to_series(), people.patient).items():
         images_by_patient[patient].append(images[image])
     cards = [_patient(row, images_by_patient[row["patient"]], diseases, spec) for row in _rows(patients)]
-    cards = [one for one in cards if one["known"] or one["images"]]  # a stray file is listed, but is no patient
+    # A stray file is listed, but is no patient.
+    cards = [patient for patient in cards if patient["identified"] or patient["graded"]]
     write_page(
         path,
         "patients.html",
@@ -37,12 +39,13 @@ def write_clinic_page(
         model=explained.explainer.model.name,
         method=explained.explainer.method,
         diseases=[disease for disease in diseases if disease not in card.calibration.unjudged],
-        patients=sorted(cards, key=lambda one: one["urgency"], reverse=True),
+        patients=sorted(cards, key=lambda patient: patient["urgency"], reverse=True),
         refused=[image for image in images.values() if image["status"] != "ok"],
     )
 
 
 def _rows(table: pd.DataFrame) -> list[Row]:
+    """Return a table's rows as dictionaries, with None for an empty cell."""
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
@@ -51,23 +54,23 @@ def _images(table: pd.DataFrame, people: pd.DataFrame, diseases: list[str], expl
     answers_by_image = defaultdict(list)
     for row in _rows(table):
         answers_by_image[row["image"]].append(row | {"flagged": row["positive"] and row["finding"] in diseases})
-    owners = people.patient.to_dict()
+    patients = people.patient.to_dict()
     eyes = people.eye.to_dict()
 
     images = {}
     for name, answers in answers_by_image.items():
         if explained.explainer.card.spec.kind != "ordinal":
             answers.sort(key=lambda answer: -(answer["probability"] or 0))
-        keys = [(name, answer["finding"]) for answer in answers]
+        findings = [answer["finding"] for answer in answers if (name, answer["finding"]) in explained.heatmaps]
         images[name] = {
             "name": name,
             "status": answers[0]["status"],
             "reason": answers[0]["reason"],
-            "patient": owners.get(name, ""),
+            "patient": patients.get(name, ""),
             "eye": eyes.get(name, ""),
             "photo": explained.photos.get(name),
             "answers": answers,
-            "heats": {key[1]: explained.heatmaps[key] for key in keys if key in explained.heatmaps},
+            "heatmaps": {finding: explained.heatmaps[name, finding] for finding in findings},
         }
     return images
 
@@ -76,7 +79,7 @@ def _patient(row: Row, images: list[Row], diseases: list[str], spec: TaskSpec) -
     """Return a patient's card. It names the diseases that the per-patient table does, the most probable first."""
     images = sorted(images, key=lambda image: EYE_ORDER.get(image["eye"], len(EYE_ORDER)))
     graded = [image for image in images if image["status"] == "ok"]
-    lacking = [image for image in images if image["status"] != "ok"]
+    ungraded = [image for image in images if image["status"] != "ok"]
     highest = dict.fromkeys(diseases, 0.0)
     for image in graded:
         for answer in image["answers"]:
@@ -87,16 +90,16 @@ def _patient(row: Row, images: list[Row], diseases: list[str], spec: TaskSpec) -
     findings.sort(key=lambda finding: -highest[finding])
     if findings:
         grade = spec.findings.index(findings[0]) if spec.kind == "ordinal" else 0
-        urgency = (2, grade, highest[findings[0]])
+        urgency = (HAS_FINDING, grade, highest[findings[0]])
     else:
-        urgency = (int(bool(lacking)), 0, max(highest.values(), default=0))
+        urgency = (NOT_ALL_GRADED if ungraded else NO_FINDING, 0, max(highest.values(), default=0))
     return {
         "name": row["patient"],
-        "known": bool(images[0]["patient"]),
+        "identified": bool(images[0]["patient"]),
         "status": row["status"],
         "notes": [note for note in (UNKNOWN_PATIENT, PERHAPS_INCOMPLETE) if note in row["caveat"]],
-        "images": graded,
-        "lacking": lacking,
+        "graded": graded,
+        "ungraded": ungraded,
         "findings": findings,
         "urgency": urgency,
     }
