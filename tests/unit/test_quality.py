@@ -10,7 +10,6 @@ from ocuflow.inference.quality import assess
 TRAITS = {"fundus": ["round"], "oct": ["grey", "layered"]}
 NOISE = np.random.default_rng(0).integers(256, size=(400, 400, 3), dtype=np.uint8)
 DISC = cv2.circle(np.zeros((400, 400, 1), np.uint8), (200, 200), 199, 1, -1)
-VIGNETTE = (1.3 - np.hypot(*np.mgrid[-1:1:400j, -1:1:400j]) ** 2 * 0.65).clip(0, 1)[..., None]
 ORANGE = np.array([1, 0.6, 0.3])
 
 
@@ -46,8 +45,6 @@ NOT_EYES = {
     "round temple": load_sample_image("china.jpg")[:400, :400] * DISC,
     "orange temple": (load_sample_image("china.jpg") * ORANGE).astype(np.uint8),
     "orange clouds": clouds(0),
-    "orange vignette": (clouds(1) * VIGNETTE).astype(np.uint8),
-    "grey vignette": (clouds(1)[..., :1] * VIGNETTE).astype(np.uint8).repeat(3, axis=2),
     "sunset": (np.linspace(90, 250, 300)[:, None, None] * np.ones((300, 400, 1)) * ORANGE).astype(np.uint8),
     "document": document(),
     "orange document": (document() * ORANGE).astype(np.uint8),

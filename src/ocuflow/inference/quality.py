@@ -24,7 +24,6 @@ INNER = RADIUS < 0.8  # clear of the field's rim
 DISC = RADIUS < 0.85
 BEYOND = RADIUS > 1.2
 CORNER = SIDE // 20
-FAINT_VESSELS = 1.15  # of `Texture.vessels`
 BLACK = 20  # the grey level up to which there is little but noise
 
 LACKING = {
@@ -101,8 +100,6 @@ def _has_fundus_field(pixels: np.ndarray, value: np.ndarray, level: float, is_ci
     red, green, blue, _ = cv2.mean(pixels, CENTRE)
     is_warm = red - blue > 0.15 * level
     is_red = is_warm and red - green > 0.05 * level
-    if is_circle and not _has_rim(value, level) and _texture(pixels).vessels < FAINT_VESSELS:
-        return False  # a vignette
     if is_circle and is_red:  # however diseased or hazy
         return True
     texture = _texture(pixels)
@@ -111,7 +108,7 @@ def _has_fundus_field(pixels: np.ndarray, value: np.ndarray, level: float, is_ci
         return texture.clutter < 0.14 and texture.flat < 0.4 and (is_red or not _is_print(texture, level))
     if not is_warm or _is_close_up_of_disc(pixels[..., 1]):
         return False
-    has_vessels = has_clear_vessels or (is_red and texture.vessels > FAINT_VESSELS)
+    has_vessels = has_clear_vessels or (is_red and texture.vessels > 1.15)
     return has_vessels and texture.clutter < 0.09 and texture.direction < 0.6 and texture.flat < 0.1
 
 
@@ -122,12 +119,6 @@ def _is_circle(value: np.ndarray, level: float) -> bool:
     lit = value > corner + 0.25 * level
     across, down = (np.abs(slope).sum() for slope in _slopes(cv2.GaussianBlur(value, (0, 0), 1)))
     return bool(corner < 0.3 * level and lit[DISC].mean() > 0.75 and lit[BEYOND].mean() < 0.3 and down < 1.6 * across)
-
-
-def _has_rim(value: np.ndarray, level: float) -> bool:
-    """Return whether the light ends in a sharp edge, as at a camera's field stop, for at least 30 pixels."""
-    steepness = cv2.magnitude(*_slopes(value))[~INNER]
-    return bool(np.count_nonzero(steepness > 0.17 * level) >= 30)
 
 
 def _has_black_corners(value: np.ndarray, level: float) -> bool:
