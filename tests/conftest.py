@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("OCUFLOW_TEST_DATA")):
-        pytest.skip("set OCUFLOW_TEST_DATA to a folder with odir5k/, oct-dme/ and idrid/")
+        pytest.skip("set OCUFLOW_TEST_DATA to a folder of real images, as in docs/development.md")
     return Path(folder).resolve()
 
 
