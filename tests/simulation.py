@@ -123,6 +123,6 @@ if __name__ == "__main__":
         for auc in 0.85, 0.88, 0.9, 0.93:
             print(f"{size} patients, AUC {auc} against 0.88: promoted in {promotion_rate(0.88, auc, 500, size):.1%}")
     print(f"Four challengers equal to the champion: one is promoted in {false_promotion_rate(4, 500):.1%}")
-    for auc, cases in (0.88, 10), (0.99, 10), (0.88, 60):
+    for auc, cases in (0.88, 10), (0.99, 10), (0.88, 60), (0.99, 60):
         shares = ", ".join(f"{name} {share:.1%}" for name, share in coverage(auc, cases, 500).items())
         print(f"Coverage at AUC {auc} with {cases} cases: {shares}")
