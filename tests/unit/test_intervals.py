@@ -76,6 +76,16 @@ def test_four_more_cases_found_are_no_clear_gain_but_eight_are(cases):
     assert gain_in("sensitivity", found(cases, cases), found(cases - 8, cases)).low > 0
 
 
+def test_a_perfect_ranking_clearly_beats_a_good_one_and_two_perfect_ones_may_differ():
+    truth = np.arange(150) < 46
+    perfect = make_predictions(truth, truth)
+    good = make_predictions(truth, stats.norm.cdf(2.75 * truth + np.random.default_rng(0).normal(size=150) - 1.4))
+    gained = gain_in("auc", perfect, good)
+    assert 0 < gained.low < gained.value < 0.04
+    assert gain_in("auc", good, perfect).high == pytest.approx(-gained.low)
+    assert gain_in("auc", perfect, perfect).low == pytest.approx(-0.0385, abs=1e-3)
+
+
 @pytest.mark.parametrize("auc", [0.88, 0.99])
 def test_intervals_cover_the_truth_with_ten_cases(auc):
     shares = coverage(auc, cases=10, trials=40, healthy=50)

@@ -39,6 +39,7 @@ class Estimate:
     interval: Interval
     values: np.ndarray  # as `resample` gives them
     unseen_share: float  # of the metric, which may rest on patients unlike any that were tested
+    bootstrapped: bool = False  # and not built on exact intervals
 
 
 def intervals(predictions: Predictions, confidence: float = 0.95) -> dict[str, Interval]:
@@ -78,7 +79,8 @@ def mean(parts: Sequence[Estimate], confidence: float) -> Estimate:
         return parts[0]
     values = np.mean([part.values for part in parts], axis=0)
     unseen_share = max(part.unseen_share for part in parts) / len(parts)
-    return Estimate(_mean_interval([part.interval for part in parts], values, confidence), values, unseen_share)
+    interval = _mean_interval([part.interval for part in parts], values, confidence)
+    return Estimate(interval, values, unseen_share, parts[0].bootstrapped)
 
 
 def gain(new: Estimate, old: Estimate, confidence: float) -> Interval:
@@ -95,7 +97,19 @@ def gain(new: Estimate, old: Estimate, confidence: float) -> Interval:
     value = ours.value - theirs.value
     low = value - combined(ours.value - ours.low, theirs.high - theirs.value)
     high = value + combined(ours.high - ours.value, theirs.value - theirs.low)
-    return _widened(Interval(value, low, high), new.values - old.values, confidence)
+    gains = new.values - old.values
+    interval = _widened(Interval(value, low, high), gains, confidence)
+    if not new.bootstrapped:
+        return interval
+
+    # The allowance for unseen patients must not hide a difference that the seen ones show clearly.
+    # Otherwise not even a perfect challenger could beat a good champion.
+    resampled_low, resampled_high = percentiles(gains, confidence)
+    if resampled_low > 0:
+        return Interval(value, min(resampled_low, value), interval.high)
+    if resampled_high < 0:
+        return Interval(value, interval.low, max(resampled_high, value))
+    return interval
 
 
 def exact_interval(proportion: float, patients: float, confidence: float) -> Interval:
@@ -186,7 +200,7 @@ def _bootstrapped(values: np.ndarray, unseen_share: float, confidence: float) ->
     low, high = percentiles(values, confidence)
     low = np.min([low, value, value * (1 - unseen_share)])
     high = np.max([high, value + (1 - value) * unseen_share])
-    return Estimate(Interval(value, float(low), float(high)), values, unseen_share)
+    return Estimate(Interval(value, float(low), float(high)), values, unseen_share, bootstrapped=True)
 
 
 def _mean_interval(parts: Sequence[Interval], values: np.ndarray, confidence: float) -> Interval:
