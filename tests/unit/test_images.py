@@ -1,75 +1,15 @@
 import io
-import sys
 
 import cv2
 import numpy as np
 import pytest
+from photographs import GREY, PHOTO, SAVED
 from PIL import Image
-from support import fundus, oct_scan, save, save_dicom, shell
+from support import fundus, oct_scan, save, save_dicom
 
-import ocuflow
 from ocuflow.inference.decoding.images import UnreadableImage, decode
 from ocuflow.inference.files import list_images
 from ocuflow.inference.preprocessing import Preprocessing, resize
-
-PHOTO = fundus(0, "exudates")
-GREY = cv2.cvtColor(PHOTO, cv2.COLOR_RGB2GRAY)
-
-
-def rotated(path):
-    exif = Image.Exif()
-    exif[274] = 6
-    return save(path, np.rot90(np.pad(PHOTO, ((0, 0), (30, 0), (0, 0)))), exif=exif, quality=98)
-
-
-def sixteen_bit_colour(path):
-    cv2.imwrite(str(path), PHOTO[..., ::-1].astype(np.uint16) * 257)
-
-
-def margins(level):
-    return np.pad(PHOTO, ((40, 10), (200, 90), (0, 0)), constant_values=level)
-
-
-def captioned():
-    return cv2.putText(margins(0), "OD 45", (5, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 2)
-
-
-def white_around():
-    return np.where(PHOTO.max(axis=2, keepdims=True) > 0, PHOTO, 255).astype(np.uint8)
-
-
-SAVED = {
-    "plain.png": lambda path: save(path, PHOTO),
-    "photo.JPG": lambda path: save(path, PHOTO, quality=98, subsampling=0),
-    "progressive.jpeg": lambda path: save(path, PHOTO, quality=98, progressive=True),
-    "Глаз 左.TIFF": lambda path: save(path, PHOTO, compression="tiff_lzw"),
-    "photo.bmp": lambda path: save(path, PHOTO),
-    "photo.webp": lambda path: save(path, PHOTO, lossless=True),
-    "photo.jp2": lambda path: save(path, PHOTO),
-    "photo.gif": lambda path: save(path, PHOTO),
-    "photo.ppm": lambda path: save(path, PHOTO),
-    "photo.avif": lambda path: save(path, PHOTO, quality=95, subsampling="4:4:4"),
-    "no ending": lambda path: save(path, PHOTO, format="PNG"),
-    "thumbnail first.tif": lambda path: save(
-        path, fundus(1)[::4, ::4], save_all=True, append_images=[Image.fromarray(PHOTO)]
-    ),
-    "photo.dcm": lambda path: save_dicom(path, PHOTO),
-    "IM0001": lambda path: save_dicom(path, PHOTO),
-    "palette.png": lambda path: save(path, Image.fromarray(PHOTO).quantize(256)),
-    "alpha.png": lambda path: save(path, np.dstack([white_around(), np.uint8(255) * (PHOTO.max(axis=2) > 0)])),
-    "cmyk.jpg": lambda path: save(path, Image.fromarray(PHOTO).convert("CMYK"), quality=98),
-    "cmyk.tif": lambda path: save(path, Image.fromarray(PHOTO).convert("CMYK")),
-    "deep.png": sixteen_bit_colour,
-    "deep.tif": sixteen_bit_colour,
-    "rotated.jpg": rotated,
-    "black margins.png": lambda path: save(path, margins(0)),
-    "white margins.png": lambda path: save(path, margins(255)),
-    "white around.png": lambda path: save(path, white_around()),
-    "caption.png": lambda path: save(path, captioned()),
-    "large.jpg": lambda path: save(
-        path, cv2.resize(margins(0), None, fx=7, fy=7, interpolation=cv2.INTER_CUBIC), quality=95
-    ),
-}
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -77,17 +17,6 @@ def test_however_it_is_saved_a_photograph_is_the_same(tmp_path, name):
     SAVED[name](tmp_path / name)
     prepare = Preprocessing("fundus", 96)
     assert np.abs(prepare(tmp_path / name).astype(int) - prepare(PHOTO)).mean() < 2.5
-
-
-@pytest.mark.xdist_group("trained")
-def test_however_it_is_saved_a_photograph_gets_the_same_prediction(tmp_path, trained, monkeypatch):
-    for name, write in SAVED.items():
-        write(tmp_path / name)
-    monkeypatch.chdir(trained)
-    table = ocuflow.load("sample").predict(tmp_path)
-    assert len(table) == len(SAVED)
-    assert set(table.status) == {"ok"}
-    assert np.ptp(table.probability) < 0.03
 
 
 @pytest.mark.parametrize(
@@ -156,35 +85,6 @@ def encoded(format, image=None, **options):
 def test_a_bad_file_gives_its_reason(content, reason):
     with pytest.raises(UnreadableImage, match=reason):
         decode(content, 32)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's memory limits")
-def test_the_limits_hold_under_a_memory_cap(tmp_path):
-    Image.fromarray(PHOTO).resize((8900, 8900), 0).save(tmp_path / "largest.png", compress_level=1)
-    Image.new("1", (30_000, 30_000)).save(tmp_path / "bomb.png")
-    with (tmp_path / "huge.jpg").open("wb") as file:
-        file.truncate(600_000_000)
-    (tmp_path / "largest.csv").write_text("image,label\n" + "".join(f"{i}.jpg,a\n" for i in range(200_000)))
-    with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(300_000_000)
-    (tmp_path / "try.py").write_text(
-        "from pathlib import Path\n"
-        "from ocuflow.data.sources.tables import read_tables\n"
-        "from ocuflow.inference.preprocessing import Preprocessing\n"
-        "for path in sorted(Path().glob('*.[cjp][snp][gv]')):\n"
-        "    try:\n"
-        "        is_table = path.suffix == '.csv'\n"
-        "        print((read_tables(path, [['image']])[0] if is_table else Preprocessing('fundus', 64)(path)).shape)\n"
-        "    except Exception as error:\n"
-        "        print(error)\n"
-    )
-    assert shell("ulimit -d 2000000 && python try.py", tmp_path).out.splitlines() == [
-        "more than 80,000,000 pixels",
-        "huge.csv: a table may have at most 200 MB",
-        "larger than 500 MB",
-        "(200000, 2)",
-        "(64, 64, 3)",
-    ]
 
 
 def test_litter_is_ignored_and_linked_folders_are_followed_once(tmp_path):

@@ -40,7 +40,7 @@ class TaskSpec:
         return [i for i in range(len(self.findings)) if self.exclusive or i != self.healthy]
 
     @property
-    def marked(self) -> list[int]:
+    def abnormal(self) -> list[int]:
         """The columns of abnormal findings, which are all but the healthy class or the mildest grade."""
         healthy = 0 if self.kind == "ordinal" else self.healthy
         return [i for i in range(len(self.findings)) if i != healthy]

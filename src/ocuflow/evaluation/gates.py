@@ -99,7 +99,7 @@ def compare_to_champion(
 
     confidence = confidence_for(attempt, gates.confidence)
     main_gains = gains(metric, confidence)
-    detail = _mistakes(challenger, champion, spec.marked)
+    detail = _mistakes(challenger, champion, spec.abnormal)
     if attempt > 1:
         detail += f"; at {100 * confidence:g}% confidence, for challenger {attempt}"
     yield above("gain", f"gain in {metric}, lower bound", main_gains[metric].low, 0, detail)
@@ -121,7 +121,7 @@ def same_ranking(challenger: Predictions, champion: Predictions, margin: float) 
     change = np.nan
     if len(challenger):
         change = estimate(challenger, ["auc"])["auc"] - estimate(champion, ["auc"])["auc"]
-    detail = _mistakes(challenger, champion, challenger.spec.marked)
+    detail = _mistakes(challenger, champion, challenger.spec.abnormal)
     return at_least("package", "change in auc with the same weights", change, -margin, detail)
 
 
@@ -166,7 +166,7 @@ def _slice_checks(
     metric = finding_metric(gates.metric_for(challenger.spec))
     new = slice_estimates(challenger, metric, gates.min_patients, gates.confidence, resamples)
     old = slice_estimates(champion, metric, gates.min_patients, gates.confidence, resamples)
-    detail = _mistakes(challenger, champion, challenger.spec.marked)
+    detail = _mistakes(challenger, champion, challenger.spec.abnormal)
     if not new:
         yield Check(
             "regression", f"gain in {name}", np.nan, f"{gates.min_patients} patients a side", "too small", detail

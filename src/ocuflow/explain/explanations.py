@@ -89,7 +89,7 @@ class Explanations:
             peak, boxes = peak_and_boxes(heatmaps[column], result.framed)
             heatmap = on_original(heatmaps[column], result.framed)
             file = self._write_overlay(image, finding, original, heatmap)
-            if self.for_page and y_pred[column] and peak and column in card.spec.marked:
+            if self.for_page and y_pred[column] and peak and column in card.spec.abnormal:
                 self.heatmaps[image, finding] = encode_jpeg(colourise(heatmap), PAGE_QUALITY)
             peak_x, peak_y = peak or (None, None)
             self.rows.append((image, finding, peak_x, peak_y, _format_boxes(boxes), file))

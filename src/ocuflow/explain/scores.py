@@ -34,9 +34,9 @@ Sample = tuple[int, int]  # an image's row and a finding's column
 def score_heatmaps(explained: ExplainedImages, lesion_masks: dict[str, dict[int, np.ndarray]]) -> HeatmapScores:
     """Return all the scores. `lesion_masks` has the annotated cells by finding, then by row."""
     spec = explained.predictions.spec
-    per_finding = math.ceil(FAITHFULNESS_IMAGES / len(spec.marked))
+    per_finding = math.ceil(FAITHFULNESS_IMAGES / len(spec.abnormal))
     samples: list[Sample] = []
-    for column in spec.marked:
+    for column in spec.abnormal:
         samples += [(row, column) for row in explained.sample_positives(column, per_finding)]
     stride = max(1, len(samples) // SANITY_IMAGES)
     sanity_samples = samples[::stride][:SANITY_IMAGES]
@@ -142,7 +142,7 @@ def shortcuts(explained: ExplainedImages) -> dict[str, float]:
     """Return, for each finding, the share of the hot regions' heat that lies outside the fundus or on its rim."""
     spec = explained.predictions.spec
     by_finding = {}
-    for column in spec.marked:
+    for column in spec.abnormal:
         rows = explained.sample_positives(column, SHORTCUT_IMAGES)
         shares = []
         for row, coarse in zip(rows, explained.heatmaps(rows, column), strict=True):

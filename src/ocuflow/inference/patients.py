@@ -62,7 +62,7 @@ def per_patient(table: pd.DataFrame, patients: pd.Series, spec: TaskSpec) -> pd.
     result["status"] = np.select([is_complete, result.graded > 0], ["ok", "incomplete"], "ungradable")
 
     probabilities, y_pred = _combine_images(table[table.status == "ok"], result.index, spec)
-    is_disease = np.isin(range(len(spec.findings)), spec.marked)
+    is_disease = np.isin(range(len(spec.findings)), spec.abnormal)
     y_pred[~is_complete] &= is_disease
     probabilities[~is_complete[:, None] & ~y_pred] = np.nan
 
@@ -123,8 +123,8 @@ def _highest_grade(probabilities: np.ndarray, y_pred: np.ndarray, spec: TaskSpec
 
 def _worse_eye(probabilities: np.ndarray, y_pred: np.ndarray, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
     """Return the prediction for the image most surely diseased. Another image's disease is named too."""
-    is_diseased = y_pred[:, spec.marked].any(axis=1)
-    risks = np.nansum(probabilities[:, spec.marked], axis=1)
+    is_diseased = y_pred[:, spec.abnormal].any(axis=1)
+    risks = np.nansum(probabilities[:, spec.abnormal], axis=1)
     worst = np.lexsort((risks, is_diseased))[-1]
     highest, patient_y_pred = _either_eye(probabilities, y_pred, spec)
     return np.where(patient_y_pred & ~y_pred[worst], highest, probabilities[worst]), patient_y_pred

@@ -23,7 +23,7 @@ def write_clinic_page(
     """Write a card for each row of `patients`, a per-patient table. `people` has each image's patient and eye."""
     card = explained.explainer.card
     spec = card.spec
-    diseases = [spec.findings[column] for column in spec.marked]
+    diseases = [spec.findings[column] for column in spec.abnormal]
     images = _images(table, people, diseases, explained)
 
     images_by_patient = defaultdict(list)

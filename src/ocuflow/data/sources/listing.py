@@ -56,7 +56,7 @@ def read_listing(file: str, sheet: pd.DataFrame, layout: Layout, pictures: Sourc
     titles |= {shared: f"columns {pair['left']!r} and {pair['right']!r}" for shared, pair in pairs.items()}
     if pairs:
         sheet = _by_eye(sheet, pairs, roles, pictures)
-    shared_names = {}
+    shared_names: dict[str, str] = {}
     for shared, pair in pairs.items():
         shared_names |= {column_key(name): shared for name in pair.values()}
     wanted = tuple(dict.fromkeys(shared_names.get(column_key(name), name) for name in layout.labels))

@@ -110,7 +110,7 @@ def _has_images(listing: Listing, pictures: SourceFiles) -> bool:
 
 def _role_doubts(listings: list[Listing]) -> list[str]:
     """Return the doubts about roles for which no table has a column."""
-    doubts = {}
+    doubts: dict[str, str] = {}
     stated = set()
     for listing in listings:
         doubts |= listing.doubts

@@ -107,7 +107,7 @@ def approve(
             f"names, such as {lost[0]}. Give a full export, old and new images together, or pass --replace to drop them"
         )
 
-    task_labels = set()
+    task_labels: set[str] = set()
     for task in update.workspace.config.tasks.values():
         if task.dataset == update.name:
             task_labels.update(filter(None, [*task.findings, task.against]))
