@@ -5,11 +5,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from cluster import COMMIT
 from ruamel.yaml import YAML
 from support import ocuflow, shell, wait_for
 
 from ocuflow.core.errors import OcuflowError, TransientError
-from ocuflow.pipeline.orchestration.clone import Clone
+from ocuflow.pipeline.orchestration.clone import Clone, open_clone
 from ocuflow.pipeline.orchestration.processes import run_dvc
 from ocuflow.pipeline.orchestration.stages import run_stage, stage_graph, stale_stages, wait_for_dvc
 from ocuflow.pipeline.workspace.dvc import COMMAND
@@ -135,3 +136,18 @@ def test_a_killed_repro_is_not_waited_for(root):
     assert subprocess.run([*COMMAND, "repro"], cwd=root).returncode == -9
     assert "out" in (root / ".dvc/tmp/rwlock").read_text()
     wait_for_dvc(root, pytest.fail)
+
+
+def test_a_worker_gets_the_datasets_and_weights_that_were_pushed(root, tmp_path_factory, monkeypatch):
+    for folder in "data/clinic", "weights/start":
+        (root / folder).mkdir(parents=True)
+        (root / folder / "file").write_text(folder)
+    remote = tmp_path_factory.mktemp("remote")
+    shell(f"dvc add data/clinic weights/start && dvc remote add --default store {remote} && dvc push && {COMMIT}", root)
+    monkeypatch.setenv("OCUFLOW_REPOSITORY", root.as_uri())  # a URL, so that the clone shares no cache
+    monkeypatch.setenv("OCUFLOW_WORKDIR", str(tmp_path_factory.mktemp("worker")))
+    with open_clone() as clone:
+        clone.check_out_latest()
+        clone.pull()
+        for folder in "data/clinic", "weights/start":
+            assert (clone.root / folder / "file").read_text() == folder
