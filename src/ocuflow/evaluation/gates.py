@@ -66,7 +66,7 @@ def refusals(predictions: Predictions, max_refused: float, share_left_out: float
 def external_checks(predictions: Predictions, dataset: str, gates: Gates, confidence: float) -> Iterator[Check]:
     """Yield the checks on one of the datasets in `gates.outside`: its size, its floors and its refusals."""
     wanted = gates.outside[dataset]
-    sides = set()
+    sides: set[tuple[int, int]] = set()
     for floor in wanted:
         targets = {"sensitivity": [1], "specificity": [0]}.get(floor.metric, [1, 0])
         for column in _columns(floor, predictions.spec):

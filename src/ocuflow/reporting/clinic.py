@@ -61,7 +61,7 @@ def _images(table: pd.DataFrame, people: pd.DataFrame, diseases: list[str], expl
     for name, answers in answers_by_image.items():
         if explained.explainer.card.spec.kind != "ordinal":
             answers.sort(key=lambda answer: -(answer["probability"] or 0))
-        findings = [answer["finding"] for answer in answers if (name, answer["finding"]) in explained.heatmaps]
+        findings = [str(answer["finding"]) for answer in answers if (name, answer["finding"]) in explained.heatmaps]
         images[name] = {
             "name": name,
             "status": answers[0]["status"],
