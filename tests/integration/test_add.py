@@ -291,6 +291,7 @@ def test_the_splits_of_a_workspace_without_a_record_are_kept(root):
     path = root / "work/datasets/clinic/manifest.parquet"
     manifest = pd.read_parquet(path).drop(columns="identifier")
     manifest["split"] = [split_of(patient, SplitRule()) for patient in manifest.patient]
+    manifest["group"] = manifest.patient
     manifest.to_parquet(path)
     shell("dvc commit --force validate@clinic", root)
     lock = root / "dvc.lock"
