@@ -90,8 +90,10 @@ def test_a_folder_that_dvc_does_not_have_loses_nothing(root):
 
 
 def test_a_clone_without_the_data_replaces_nothing_unasked(root):
+    add(root, FIRST, "--watch")
     shutil.rmtree(root / "data/clinic")
     assert "dvc pull" in add(root, FIRST[2:], code=1).err
+    assert "dvc pull" in ocuflow("step", "fetch", "clinic", cwd=root, code=1).err
 
 
 def test_a_file_of_the_same_size_and_time_is_copied(root):

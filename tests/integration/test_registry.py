@@ -215,7 +215,6 @@ def test_a_package_that_answers_differently_is_rejected(workspace):
     card = read_json(path)
     card["preprocessing"]["clahe"] = True
     path.write_text(json.dumps(card))
-    shutil.rmtree(workspace / "work/cache/scores")
     assert "packaged against evaluated probabilities is" in ocuflow("promote", "sample", 1, cwd=workspace, code=1).out
 
 
@@ -244,8 +243,9 @@ def test_with_the_server_down_the_model_is_kept_for_the_next_run(workspace, monk
 def registry(workspace):
     """With versions 1 to 5, of which 1 is champion."""
     registry = registry_of(workspace)
+    first = registry.version("sample", 1)
     for _ in range(4):
-        registry.client.create_model_version("sample", (workspace / "registry").as_uri())
+        registry.client.create_model_version("sample", first.source, tags=first.tags)
     return registry
 
 

@@ -73,7 +73,7 @@ def refresh_dataset(workspace: Workspace, name: str, root: Path) -> None:
         source = read_source(root, dataset.format, dataset.layout)
         update = plan_update(workspace, name, source)
         if not update.is_empty:
-            before = read_present_version(workspace, name, replace=False) if update.held else None
+            before = read_present_version(workspace, name, replace=False)
             identities = read_identities(workspace, name, dataset.split)
             pattern = dataset.layout.patient_pattern
             after = build_manifest(source, dataset.modality, pattern, identities, workspace.inspections(name))
