@@ -14,7 +14,9 @@ PYTEST = OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadgroup
 check: lint
 	$(PYTEST) tests/unit
 
+# Tests start hundreds of processes, which would each compile the package where Python may not write bytecode.
 test: lint
+	.venv/bin/python -m compileall -q src
 	$(PYTEST)
 
 lint: .venv/installed
