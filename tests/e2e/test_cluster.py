@@ -11,6 +11,7 @@ from cluster import Clinic, Cluster
 from ruamel.yaml import YAML
 from support import REPOSITORY, Service, ocuflow, shell, wait_for
 
+from ocuflow.data.sample import generate
 from ocuflow.registry.history import history
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -149,20 +150,23 @@ def test_a_run_survives_s3_and_mlflow_going_away_a_killed_worker_and_a_full_disk
 def test_a_bad_batch_of_data_fails_once_and_changes_nothing(cluster, clinic):
     prefect = cluster.prefect
     clinic.push_workspace(patients=60, epochs=1)
-    break_images(cluster, clinic, 20)
+    generate(clinic.folder / "export", 70)
+    for path in sorted((clinic.folder / "export/images").iterdir())[120:]:
+        path.write_bytes(b"broken")
+    cluster.s3.upload(clinic.folder / "export", clinic.incoming)
     clinic.start_worker("cpu", "cpu")
     clinic.wait_until_deployed()
 
     run = prefect.finished(prefect.start("retrain"))
     assert run["state_type"] == "FAILED"
-    assert all(text in run["state"]["message"] for text in ("at most 5% bad images", "found 20 of 120"))
+    assert all(text in run["state"]["message"] for text in ("at most 5% bad images", "found 20 of 140"))
     assert wait_for(lambda: prefect.tasks(run["id"]).get(f"validate@{clinic.task}"))["run_count"] == 1
     assert prefect.runs("train") == []
     assert clinic.registry.find(clinic.task) is None
     assert shell("git diff main ocuflow/retrain -- data", clinic.origin).out == ""
     assert wait_for(lambda: [event["event"] for event in clinic.webhook.events], 15) == ["failed"]
     worker_logs = "".join(path.read_text() for path in (clinic.folder / "cpu").glob("*/work/cache/logs/*"))
-    assert "S00000_left.jpg" in worker_logs
+    assert "S00060_left.jpg" in worker_logs
     clinic.assert_nothing_named_a_patient_or_left_this_machine()
 
 
