@@ -121,8 +121,8 @@ def test_numbers_that_may_count_images_or_visits_are_doubted():
 
 def test_what_was_understood_names_nobody():
     assert describe(people(["a/S1_left.jpg", "b/S1_right.jpg", "x.jpg"])) == [
-        "Patients: 2 from file names (a guess), none for 1 images.",
-        "1 identifiers are used at several sites, issuers or folders, by a patient at each.",
+        "Patients: 2 from file names (a guess), none for 1 image.",
+        "Used by a patient at each of several sites, issuers or folders: 1 identifier.",
         "Eyes: 1 left, 1 not known, 1 right.",
     ]
 

@@ -77,3 +77,8 @@ def parse_splits(cells: pd.Series) -> pd.Series:
     if len(invalid):
         raise OcuflowError(f"{invalid.index[0]}: expected a split of train, val or test, found {invalid.iloc[0]!r}")
     return splits
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, which is plural unless there is one."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

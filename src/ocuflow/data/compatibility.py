@@ -7,11 +7,12 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 from ocuflow.core.errors import OcuflowError
+from ocuflow.core.spellings import counted
 from ocuflow.data.changes import compare
 from ocuflow.data.ingestion import ANONYMOUS_PREFIX, IngestedDataset
 from ocuflow.data.manifest import indicators, usable
 from ocuflow.data.settings import Layout
-from ocuflow.data.sources.messages import NONE, counted, listed, option, single_option
+from ocuflow.data.sources.messages import NONE, listed, option, single_option
 from ocuflow.data.sources.tables import column_key
 
 

@@ -15,6 +15,7 @@ from posixpath import basename, dirname
 import pandas as pd
 
 from ocuflow.core import spellings as cells
+from ocuflow.core.spellings import counted
 from ocuflow.inference.file_names import is_generic, read_name
 
 TABLE = "the table"
@@ -84,13 +85,15 @@ def describe(people: pd.DataFrame) -> list[str]:
     counts = known.groupby("basis").patient.nunique()
     found = [f"{count:,} from {basis}" for basis, count in counts.items()]
     if len(known) < len(people):
-        found.append(f"none for {len(people) - len(known):,} images")
+        found.append(f"none for {counted(len(people) - len(known), 'image')}")
     lines = [f"Patients: {', '.join(found)}."]
 
     patients_by_identifier = known.groupby(known.identifier.map(patient_key)).patient.nunique()
     reused = (patients_by_identifier > 1).sum()
     if reused:
-        lines.append(f"{reused:,} identifiers are used at several sites, issuers or folders, by a patient at each.")
+        lines.append(
+            f"Used by a patient at each of several sites, issuers or folders: {counted(reused, 'identifier')}."
+        )
     eyes = people.eye.replace("", "not known").value_counts().sort_index()
     return [*lines, f"Eyes: {', '.join(f'{count:,} {eye}' for eye, count in eyes.items())}."]
 

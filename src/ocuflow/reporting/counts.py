@@ -1,5 +1,6 @@
 """An audit's counts as rows and sentences."""
 
+from ocuflow.core.spellings import counted
 from ocuflow.data.audit import Audit
 from ocuflow.data.manifest import MISSING, SPLITS
 
@@ -23,10 +24,10 @@ def findings_of(audit: Audit) -> list[str]:
     if audit.left_out:
         lines.append("Left out: " + ", ".join(f"{count:,} {cause}" for cause, count in audit.left_out.items()) + ".")
     if audit.unlisted:
-        lines.append(f"Not listed by the source, and so not used: {audit.unlisted:,} images.")
+        lines.append(f"Not listed by the source, and so not used: {counted(audit.unlisted, 'image')}.")
     if audit.copies:
         lines.append(
-            f"Copies: {audit.copies:,} pairs, {audit.copies_between_patients:,} of them between patients and "
+            f"Copies: {counted(audit.copies, 'pair')}, {audit.copies_between_patients:,} of them between patients and "
             f"{audit.copies_with_other_labels:,} with conflicting labels. None crosses splits."
         )
     for attribute, scores in audit.shortcuts.items():

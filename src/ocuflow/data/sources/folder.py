@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.spellings import SPLIT_NAMES
+from ocuflow.core.spellings import SPLIT_NAMES, counted
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.classes import healthy_candidates
 from ocuflow.data.sources.labels import read_labels
-from ocuflow.data.sources.messages import counted, describe_folder, describe_splits, describe_task, single_option
+from ocuflow.data.sources.messages import describe_folder, describe_splits, describe_task, single_option
 from ocuflow.data.sources.names import classify_files, split_in, words
 from ocuflow.data.sources.source import Source, to_manifest
 

@@ -8,12 +8,12 @@ from itertools import chain
 import pandas as pd
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.spellings import plain
+from ocuflow.core.spellings import counted, plain
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.manifest import OK, UNLABELLED, join
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.classes import healthy_candidates, near_duplicates
-from ocuflow.data.sources.messages import NONE, counted, describe_task, listed, option
+from ocuflow.data.sources.messages import NONE, describe_task, listed, option
 from ocuflow.data.sources.tasks import Classes, choose_healthy, choose_task
 
 YES = {"1", "yes", "y", "true", "positive", "pos", "present"}

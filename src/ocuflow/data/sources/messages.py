@@ -6,6 +6,7 @@ from posixpath import commonpath, dirname
 
 import pandas as pd
 
+from ocuflow.core.spellings import counted
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.manifest import SPLITS
 
@@ -25,10 +26,6 @@ def single_option(name: str, value: str) -> str:
 
 def listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_task(name: str, spec: TaskSpec) -> str:

@@ -9,14 +9,14 @@ from posixpath import commonpath, dirname
 import pandas as pd
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.spellings import parse_ages, parse_eyes, parse_patients, parse_sexes, parse_splits, plain
+from ocuflow.core.spellings import counted, parse_ages, parse_eyes, parse_patients, parse_sexes, parse_splits, plain
 from ocuflow.data.manifest import CONFLICT, MISSING
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.choosing import choose_labelled, find_listings, require_named_columns
 from ocuflow.data.sources.labels import read_labels
 from ocuflow.data.sources.listing import Listing
 from ocuflow.data.sources.matching import match_files, require_one_rendition
-from ocuflow.data.sources.messages import counted, describe_folder, describe_splits, option, single_option
+from ocuflow.data.sources.messages import describe_folder, describe_splits, option, single_option
 from ocuflow.data.sources.names import SourceFiles, classify_files, eye_in, split_in
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import TABLE_SUFFIXES, named_tables

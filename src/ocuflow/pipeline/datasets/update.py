@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError
+from ocuflow.core.spellings import counted
 from ocuflow.data.archives import file_of
 from ocuflow.data.changes import compare, kept_pictures
 from ocuflow.data.compatibility import require_compatible
@@ -103,8 +104,9 @@ def approve(
     lost = _lost_files(update, before, after)
     if lost and not replace:
         raise OcuflowError(
-            f"{after.source.root} lacks {len(lost):,} files that {update.name} has, or has other pictures under their "
-            f"names, such as {lost[0]}. Give a full export, old and new images together, or pass --replace to drop them"
+            f"{after.source.root} lacks {counted(len(lost), 'file')} that {update.name} has, such as {lost[0]}, "
+            "or has other pictures under their names. Give a full export, old and new images together, "
+            "or pass --replace to drop them"
         )
 
     task_labels: set[str] = set()
