@@ -214,6 +214,11 @@ def test_a_rejection_is_explained_by_the_kind_of_check_whatever_its_name():
     assert verdict.as_metrics() == {"version": 2, "failed checks": 1, "patients gain in share of": 0.1}
 
 
+def test_a_check_without_a_value_is_not_explained_as_the_models_fault():
+    verdict = rejected(at_least("shortcuts", "share of heat on the rim", np.nan, 0.5))
+    assert "rejected because some checks cannot be computed." in explain_verdict(verdict)
+
+
 def test_a_verdict_of_release_021_is_still_explained():
     summary = "version 2 (cnn) was rejected: auc is not computable, expected at least 0.8. Version 1 stays champion."
     stored = {"task": "eyes", "version": 2, "run": "cnn", "champion": 1, "outcome": "rejected", "consulted": 4}

@@ -1,6 +1,8 @@
 """Metrics and verdicts in plain words."""
 
-from ocuflow.evaluation.checks import CheckKind
+import math
+
+from ocuflow.evaluation.checks import Check, CheckKind
 from ocuflow.evaluation.verdict import Verdict
 
 METRIC_TITLES = {
@@ -32,9 +34,13 @@ def metric_title(name: str) -> str:
 
 def explain_verdict(verdict: Verdict) -> str:
     """Return a verdict's summary, with the reasons for a rejection in words that need no knowledge of the checks."""
-    kinds = dict.fromkeys(check.kind for check in verdict.failures)
-    if verdict.outcome != "rejected" or not kinds.keys() <= REASONS.keys():
+    if verdict.outcome != "rejected" or any(check.kind not in REASONS for check in verdict.failures):
         return verdict.summary
-    reasons = ", and ".join(REASONS[kind] for kind in kinds)
+    reasons = ", and ".join(dict.fromkeys(map(_reason, verdict.failures)))
     kept = f" Version {verdict.champion} was kept." if verdict.champion else ""
     return f"{verdict.name} was rejected because {reasons}.{kept}"
+
+
+def _reason(failure: Check) -> str:
+    """A check that has no value fails, but says nothing against the model."""
+    return "some checks cannot be computed" if math.isnan(failure.value) else REASONS[failure.kind]
