@@ -71,6 +71,6 @@ def test_the_version_and_whole_summaries_in_the_help():
 
 
 def test_pip_meets_aiobotocore_before_boto3():
-    """The other way round, `pip install` with the server's extra does not finish."""
-    required = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["optional-dependencies"]["server"]
+    """The other way round, `pip install` of the wheel does not finish."""
+    required = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
     assert required.index("aiobotocore") < required.index("boto3")
