@@ -10,7 +10,7 @@ from ocuflow.evaluation.checks import Check, holds
 from ocuflow.evaluation.operating_point import OperatingPoint
 from ocuflow.evaluation.verdict import Change, Outcome, Verdict
 from ocuflow.pipeline.gating import change_from, run_gates
-from ocuflow.pipeline.scoring import PackagedVersion, open_version, unseen_test
+from ocuflow.pipeline.scoring import PackagedVersion, open_version, validated_folder
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.history import ChampionChanged, move_champion, withdrawn
 from ocuflow.registry.store import Registry
@@ -61,8 +61,7 @@ def promote_best(
 def use_test_set(workspace: Workspace, registry: Registry, task: str) -> int:
     """Count one more use of a task's present test set, and return the total."""
     dataset = workspace.config.tasks[task].dataset
-    unseen_test(workspace, task, [])  # for its error, if there is no test set
-    lineage = {"dataset": dataset, **read_json(workspace.dataset(dataset) / "dataset.json")}
+    lineage = {"dataset": dataset, **read_json(validated_folder(workspace, dataset) / "dataset.json")}
     return count_test_set_use(registry, task, test_set(lineage))
 
 

@@ -127,14 +127,19 @@ def split_images(workspace: Workspace, data: TaskData, split: str) -> ImageSet:
     return ImageSet(workspace.root / workspace.config.datasets[data.info.dataset].path, data.split(split))
 
 
+def validated_folder(workspace: Workspace, dataset: str) -> Path:
+    """Return the folder that the validate stage has written for a dataset, or raise an error if it has not."""
+    folder = workspace.dataset(dataset)
+    if not (folder / "manifest.parquet").exists():
+        raise OcuflowError(f"{dataset} has not been validated here; run `dvc repro` or `dvc pull` first")
+    return folder
+
+
 def unseen_test(workspace: Workspace, task: str, versions: Sequence[PackagedVersion]) -> ImageSet:
     """Return today's test images of the patients whom none of `versions` has trained or validated on."""
     name = workspace.config.tasks[task].dataset
     dataset = workspace.config.datasets[name]
-    path = workspace.dataset(name) / "manifest.parquet"
-    if not path.exists():
-        raise OcuflowError(f"{name} has not been validated here; run `dvc repro` or `dvc pull` first")
-    manifest = pd.read_parquet(path)
+    manifest = pd.read_parquet(validated_folder(workspace, name) / "manifest.parquet")
     identities = read_identities(workspace, name, dataset.split)
     for version in versions:
         recorded = version.card.lineage["split"]
