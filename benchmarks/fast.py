@@ -21,8 +21,9 @@ from ocuflow.evaluation.calibration import calibrate, fit_calibration
 from ocuflow.evaluation.metrics import estimate
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.models.pretrained import create_pretrained, weights_file
+from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.jobs import create_job
-from ocuflow.pipeline.scoring import predict_images, split_images
+from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.studies.trained_model import TrainedModel
 

@@ -18,7 +18,8 @@ from ocuflow.explain.explained_images import ExplainedImages
 from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.heatmaps import peak_and_boxes
 from ocuflow.explain.scores import score_heatmaps
-from ocuflow.pipeline.scoring import predict_images, split_images
+from ocuflow.pipeline.image_sets import split_images
+from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.workspace import Workspace
 
 MAX_DISTANCE = 100  # in pixels, from a peak to a lesion's box

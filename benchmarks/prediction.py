@@ -32,9 +32,10 @@ from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.inference.quality import assess
 from ocuflow.packaging.assembly import write_and_open
 from ocuflow.packaging.graphs import export_onnx
+from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.orchestration.processes import stop_tree
 from ocuflow.pipeline.precision import quantisation_error
-from ocuflow.pipeline.scoring import predict_images, split_images
+from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.workspace import Workspace
 
 STOCK = Path(__file__).with_name("stock.py")

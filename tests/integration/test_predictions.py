@@ -16,8 +16,9 @@ from ocuflow.evaluation.metrics import estimate
 from ocuflow.inference.model import Model
 from ocuflow.models import restore_model
 from ocuflow.pipeline.external import external_images
+from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.jobs import create_job
-from ocuflow.pipeline.scoring import predict_images, split_images
+from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 from ocuflow.studies.trained_model import TrainedModel

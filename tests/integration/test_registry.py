@@ -14,8 +14,10 @@ from ocuflow.core.storage import read_json
 from ocuflow.data.sample import generate
 from ocuflow.data.task import TaskData
 from ocuflow.pipeline.external import external_images
+from ocuflow.pipeline.image_sets import split_images, unseen_test
 from ocuflow.pipeline.loading import open_registry
-from ocuflow.pipeline.scoring import open_version, predict_images, split_images, unseen_test
+from ocuflow.pipeline.scoring import predict_images
+from ocuflow.pipeline.versions import open_version
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 from ocuflow.registry import lock

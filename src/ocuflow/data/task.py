@@ -12,6 +12,7 @@ from ocuflow.core.frames import write_parquet
 from ocuflow.core.storage import write_json
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.settings import SplitRule
+from ocuflow.data.store import StoredImages, open_store
 from ocuflow.data.targets import targets_of
 from ocuflow.inference.preprocessing import Preprocessing
 
@@ -28,6 +29,12 @@ class TaskInfo:
     traits: tuple[str, ...]  # that an image needs to be graded
     caveats: tuple[str, ...]
     sample: bool  # whether the images are generated
+    auxiliary: tuple[str, ...] = ()  # further labels that networks learn, with a logit each after the task's own
+
+    @property
+    def outputs(self) -> int:
+        """The number of logits that a network of this task gives."""
+        return self.spec.outputs + len(self.auxiliary)
 
 
 @dataclass(frozen=True)
@@ -42,10 +49,18 @@ class TaskData:
         """Return 1, 0 or UNKNOWN for each image of a split and each finding."""
         return targets_of(self.split(split), self.info.spec)
 
+    def auxiliary_targets(self, split: str) -> np.ndarray:
+        """Return 1, 0 or UNKNOWN for each image of a split and each auxiliary label."""
+        return targets_of(self.split(split), TaskSpec("multilabel", self.info.auxiliary))
+
     @property
     def seen_digests(self) -> list[str]:
         """Return the digests of the training and validation images."""
         return self.images.digest[self.images.split != "test"].tolist()
+
+    def open_images(self, stores: Path, images: pd.DataFrame) -> StoredImages:
+        """Return the preprocessed pixels of some of the task's rows. `stores` has a folder for each dataset."""
+        return open_store(stores / self.info.dataset, self.info.store, images.digest)
 
     def write(self, folder: Path) -> None:
         write_json(folder / "task.json", self.info)

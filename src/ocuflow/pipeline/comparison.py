@@ -8,8 +8,10 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.evaluation.intervals import estimates, gain
 from ocuflow.evaluation.paired import delong, mcnemar
 from ocuflow.evaluation.summary import Evaluation
+from ocuflow.pipeline.image_sets import unseen_test
 from ocuflow.pipeline.promotion import use_test_set
-from ocuflow.pipeline.scoring import PackagedVersion, open_version, predict_images, unseen_test
+from ocuflow.pipeline.scoring import predict_images
+from ocuflow.pipeline.versions import PackagedVersion, open_version
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.history import history
 from ocuflow.registry.store import Registry

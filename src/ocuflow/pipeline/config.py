@@ -33,6 +33,8 @@ class Task(Section):
     findings: tuple[str, ...] = Field(min_length=1)
     against: str | None = None  # the label of healthy eyes; a binary task then learns from those and its finding's
     sensitivity: float | None = Field(None, gt=0, lt=1)  # each threshold is set to reach it on validation data
+    max_false_alarms: float = Field(0.1, gt=0, lt=1)  # the share of healthy eyes that may be referred
+    max_missed: float = Field(0.1, gt=0, lt=1)  # the share of diseased eyes that may be cleared
     int8: bool = True  # package networks in eight bits where validation data shows no loss
     gates: Gates = Gates()
 

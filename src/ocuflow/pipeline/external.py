@@ -7,7 +7,7 @@ from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.manifest import OK, UNGRADABLE, UNREADABLE, causes
 from ocuflow.data.targets import select
 from ocuflow.pipeline.datasets.records import read_dataset
-from ocuflow.pipeline.scoring import ImageSet
+from ocuflow.pipeline.image_sets import ImageSet
 from ocuflow.pipeline.workspace import Workspace
 
 

@@ -20,7 +20,9 @@ from ocuflow.evaluation.summary import Evaluation
 from ocuflow.evaluation.verdict import Change
 from ocuflow.inference.model import Model
 from ocuflow.pipeline.config import Task
-from ocuflow.pipeline.scoring import ImageSet, PackagedVersion, predict_images, unseen_test
+from ocuflow.pipeline.image_sets import ImageSet, unseen_test
+from ocuflow.pipeline.scoring import predict_images
+from ocuflow.pipeline.versions import PackagedVersion
 from ocuflow.pipeline.workspace import Workspace
 
 MAX_GAP = 0.001  # between a packaged model's probability and the evaluated one

@@ -10,7 +10,9 @@ from ocuflow.evaluation.predictions import Predictions
 from ocuflow.explain.overlays import encode_jpeg
 from ocuflow.inference.model import Model
 from ocuflow.inference.preprocessing import resize
-from ocuflow.pipeline.scoring import ImageSet, open_version, predict_images, unseen_test
+from ocuflow.pipeline.image_sets import ImageSet, unseen_test
+from ocuflow.pipeline.scoring import predict_images
+from ocuflow.pipeline.versions import open_version
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.store import Registry
 

@@ -12,7 +12,6 @@ from torch import nn
 from ocuflow.core.behaviour import behaviour
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.storage import file_digest, fingerprint
-from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import calibrate
 from ocuflow.evaluation.metrics import selection_score
@@ -33,7 +32,7 @@ from ocuflow.training.recipe import Recipe
 class Job:
     data: TaskData
     parameters: dict[str, Any]  # of the run and its recipe together
-    store: Path  # the folder of preprocessed images
+    stores: Path  # the folder with each dataset's preprocessed images
     cache: Path  # the folder for checkpoints and scratch files
     repository: Path  # whose DVC remote holds the checkpoints that workers share
 
@@ -56,7 +55,7 @@ class Job:
 
     def examples(self, split: str) -> ImageDataset:
         """Return a split's preprocessed images, with their targets."""
-        images = open_store(self.store, self.data.info.store, self.data.split(split).digest)
+        images = self.data.open_images(self.stores, self.data.split(split))
         return ImageDataset(images, self.data.targets(split), self.size)
 
     def network(self) -> nn.Module:
@@ -116,7 +115,7 @@ def create_job(workspace: Workspace, data: TaskData, config: Config, name: str) 
 
 def job_in(workspace: Workspace, data: TaskData, parameters: dict[str, Any]) -> Job:
     """Return a job that reads and writes in a workspace's folders."""
-    return Job(data, parameters, workspace.images(data.info.dataset), workspace.cache, workspace.root)
+    return Job(data, parameters, workspace.image_stores, workspace.cache, workspace.root)
 
 
 def _input_digests(root: Path, run: Run) -> dict[str, str]:

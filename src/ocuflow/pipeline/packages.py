@@ -10,7 +10,6 @@ from ocuflow.core.console import out
 from ocuflow.core.frames import write_csv
 from ocuflow.core.storage import read_json, write_json
 from ocuflow.data.lesions import annotations_for
-from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import fit_calibration
 from ocuflow.evaluation.predictions import Predictions
@@ -23,8 +22,9 @@ from ocuflow.explain.scores import score_heatmaps
 from ocuflow.inference.card import Card
 from ocuflow.packaging.assembly import write_and_open
 from ocuflow.packaging.seen_images import SeenImages
+from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.loading import user_networks
-from ocuflow.pipeline.scoring import predict_images, split_images
+from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.reporting.figures import write_figures
 from ocuflow.reporting.pages import render
@@ -60,7 +60,7 @@ def evaluate_package(
     SeenImages.from_test(seen, test).write(package)
 
     explainer = Explainer(model, user_networks=user_networks(workspace))
-    explained = _explain(explainer, test, workspace.images(info.dataset), info.store)
+    explained = _explain(explainer, test, data, workspace.image_stores)
     lesions = annotations_for(options["marks"], explained.predictions.images.digest)
     evaluation = summarise_run(val, test, info.metric, data.images, list(history), score_heatmaps(explained, lesions))
 
@@ -74,10 +74,10 @@ def evaluate_package(
     out.print(f"{name}: {info.metric} {evaluation.selection:.3f} on validation, {evaluation.test[info.metric]} on test")
 
 
-def _explain(explainer: Explainer, test: Predictions, store: Path, store_version: str) -> ExplainedImages:
+def _explain(explainer: Explainer, test: Predictions, data: TaskData, stores: Path) -> ExplainedImages:
     """Return the test images that the model grades, ready to have their heatmaps drawn."""
     graded = test[~test.refused]
-    return ExplainedImages(explainer, open_store(store, store_version, graded.images.digest), graded)
+    return ExplainedImages(explainer, data.open_images(stores, graded.images), graded)
 
 
 def _describe_package(card: Card, evaluation: Evaluation, package: Path) -> None:

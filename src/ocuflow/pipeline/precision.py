@@ -16,8 +16,9 @@ from ocuflow.inference.card import Card
 from ocuflow.inference.package import NETWORK
 from ocuflow.models.cost import count_parameters_and_macs
 from ocuflow.packaging.assembly import write_and_open
+from ocuflow.pipeline.image_sets import ImageSet
 from ocuflow.pipeline.jobs import Job
-from ocuflow.pipeline.scoring import ImageSet, predict_images
+from ocuflow.pipeline.scoring import predict_images
 
 MIN_MULTIPLY_ADDS = 4e8  # below this, reading an image takes as long as the network
 RANGE_IMAGES = 16  # from which the ranges of activations are taken

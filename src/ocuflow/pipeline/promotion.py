@@ -10,7 +10,8 @@ from ocuflow.evaluation.checks import Check, holds
 from ocuflow.evaluation.operating_point import OperatingPoint
 from ocuflow.evaluation.verdict import Change, Outcome, Verdict
 from ocuflow.pipeline.gating import change_from, run_gates
-from ocuflow.pipeline.scoring import PackagedVersion, open_version, validated_folder
+from ocuflow.pipeline.image_sets import validated_folder
+from ocuflow.pipeline.versions import PackagedVersion, open_version
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.history import ChampionChanged, move_champion, withdrawn
 from ocuflow.registry.store import Registry

@@ -20,8 +20,9 @@ from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.calibration import Calibration
 from ocuflow.pipeline.config import Config
 from ocuflow.pipeline.external import external_images
+from ocuflow.pipeline.image_sets import ImageSet, split_images
 from ocuflow.pipeline.jobs import Job, create_job
-from ocuflow.pipeline.scoring import ImageSet, predict_images, split_images
+from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.stages.label import require_two_classes, task_data
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.studies.settings import Study

@@ -13,9 +13,10 @@ from ocuflow.inference.model import Model
 from ocuflow.models import BLEND
 from ocuflow.packaging.assembly import blend_networks, uncalibrated_card, write_and_open
 from ocuflow.packaging.seen_images import SeenImages
+from ocuflow.pipeline.image_sets import ImageSet, split_images
 from ocuflow.pipeline.lineage import lineage
 from ocuflow.pipeline.packages import evaluate_package
-from ocuflow.pipeline.scoring import ImageSet, cache_logits, predict_images, split_images
+from ocuflow.pipeline.scoring import cache_logits, predict_images
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.gpus import claim_gpus
 

@@ -16,7 +16,7 @@ from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, Signal, detect_drift,
 from ocuflow.explain.cams import embeddings
 from ocuflow.explain.explainer import Explainer
 from ocuflow.pipeline.loading import open_registry, user_networks
-from ocuflow.pipeline.scoring import open_version
+from ocuflow.pipeline.versions import open_version
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.hardware import choose_hardware
 

@@ -9,10 +9,10 @@ from ocuflow.inference.package import NETWORK, WEIGHTS
 from ocuflow.models import restore_model
 from ocuflow.packaging.assembly import uncalibrated_card
 from ocuflow.packaging.graphs import export_onnx
+from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.jobs import job_in
 from ocuflow.pipeline.packages import evaluate_package
 from ocuflow.pipeline.precision import is_worth_quantising, try_int8
-from ocuflow.pipeline.scoring import split_images
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.fingerprints import write_package_digest
 from ocuflow.training.gpus import claim_gpus

@@ -31,7 +31,13 @@ def run(workspace: Workspace, name: str) -> None:
         for lesion in read_json(workspace.dataset(task.dataset) / "marks.json")
         if lesion["finding"] in task.findings and lesion["digest"] in test_digests
     ]
-    options = {"sensitivity": task.sensitivity, "int8": task.int8, "marks": lesions}
+    options = {
+        "sensitivity": task.sensitivity,
+        "max_false_alarms": task.max_false_alarms,
+        "max_missed": task.max_missed,
+        "int8": task.int8,
+        "marks": lesions,
+    }
     write_json(workspace.packaging_options(name), options)
 
     counts = ", ".join(f"{len(data.split(split)):,} {split}" for split in SPLITS)

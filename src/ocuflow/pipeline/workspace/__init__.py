@@ -92,8 +92,12 @@ class Workspace:
     def dataset(self, name: str) -> Path:
         return self.root / "work" / "datasets" / name
 
+    @property
+    def image_stores(self) -> Path:
+        return self.root / "work" / "images"
+
     def images(self, dataset: str) -> Path:
-        return self.root / "work" / "images" / dataset
+        return self.image_stores / dataset
 
     def task(self, name: str) -> Path:
         return self.root / "work" / "tasks" / name
