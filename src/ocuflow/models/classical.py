@@ -144,7 +144,11 @@ class Classical(nn.Module):
         x = self._standardise(flat).numpy()
         for scorer, y in zip(self.scorers, targets.T, strict=True):
             known = y != UNKNOWN
-            scorer.fit(x[known], y[known])  # type: ignore[operator]
+            if len(set(y[known])) == 2:
+                scorer.fit(x[known], y[known])  # type: ignore[operator]
+            else:
+                # An auxiliary label may lack a class. Two equal images of opposite classes give a constant logit.
+                scorer.fit(np.zeros_like(x[:2]), np.array([0, 1]))  # type: ignore[operator]
 
     def forward(self, x: Tensor) -> Tensor:
         features = self._standardise(self.features(x).flatten(1))

@@ -56,7 +56,8 @@ class Job:
     def examples(self, split: str) -> ImageDataset:
         """Return a split's preprocessed images, with their targets."""
         images = self.data.open_images(self.stores, self.data.split(split))
-        return ImageDataset(images, self.data.targets(split), self.size)
+        auxiliary = self.data.auxiliary_targets(split) if self.data.info.auxiliary else None
+        return ImageDataset(images, self.data.targets(split), self.size, auxiliary_targets=auxiliary)
 
     def network(self) -> nn.Module:
         """Return the network as it is when training starts."""
@@ -64,7 +65,7 @@ class Job:
         name = self.parameters["model"]
         options = self.parameters["options"]
         weights = self.parameters["weights"]
-        outputs = self.data.info.spec.outputs
+        outputs = self.data.info.outputs
         if weights:
             network = create_pretrained(name, outputs, self.size, options, weights_file(weights))
         else:
@@ -108,6 +109,7 @@ def create_job(workspace: Workspace, data: TaskData, config: Config, name: str) 
     parameters = run.model_dump(mode="json") | config.recipe_of(name).model_dump(mode="json")
     stored_size = data.info.preprocessing.size
     parameters["image_size"] = min(parameters["image_size"] or stored_size, stored_size)
+    parameters["auxiliary"] = list(data.info.auxiliary)
     if run.model in CLASSICAL:
         parameters |= {"weights": None, "processes": 1}
     return job_in(workspace, data, parameters | _input_digests(workspace.root, run))

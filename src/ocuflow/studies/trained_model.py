@@ -17,7 +17,8 @@ from ocuflow.training.hardware import choose_hardware
 class TorchNetwork(Network):
     """Runs a PyTorch module on one image at a time in fp32, as a package runs its ONNX graph."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, outputs: int) -> None:
+        self._outputs = outputs  # the logits after these are those of auxiliary labels
         self._device = choose_hardware(precision="fp32").device
         self._module = on_pixels(network).to(self._device).eval()
         self._lock = threading.Lock()  # PyTorch uses every core by itself
@@ -26,7 +27,7 @@ class TorchNetwork(Network):
         batch = torch.tensor(pixels[None], device=self._device)
         with self._lock, torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             logits = self._module(batch)
-        return logits[0].float().cpu().numpy(), ()
+        return logits[0, : self._outputs].float().cpu().numpy(), ()
 
 
 class TrainedModel(Model):
@@ -34,7 +35,7 @@ class TrainedModel(Model):
 
     def __init__(self, job: Job, network: nn.Module, name: str) -> None:
         self.name = name
-        self.network = TorchNetwork(network)
+        self.network = TorchNetwork(network, job.data.info.spec.outputs)
         self.card = uncalibrated_card(
             job.data.info,
             task=job.parameters["task"],

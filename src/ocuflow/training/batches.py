@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -35,9 +36,16 @@ class ImageDataset:
     image_size: int
     cached_inputs: Tensor | None = None  # every input in one tensor, so that a batch is one lookup
     is_encoded: bool = False  # the cached inputs are a frozen encoder's features, and not pixels
+    auxiliary_targets: np.ndarray | None = None  # which the loss learns too, and which nothing else looks at
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    @cached_property
+    def loss_targets(self) -> np.ndarray:
+        """Return all that the loss reads of each image: its findings' targets, and then the auxiliary ones."""
+        parts = [self.targets, self.auxiliary_targets]
+        return np.hstack([part[: len(self)] for part in parts if part is not None])
 
     def pixels(self, index: int) -> np.ndarray:
         return resize(self.images[index], self.image_size)
@@ -86,7 +94,7 @@ class Batches(Dataset[Batch]):
                 # Seeded by position, so that an image drawn twice is augmented in two ways.
                 image = self.augment(image, (*self.key, position))
             images.append(image)
-        return torch.from_numpy(np.stack(images)), torch.from_numpy(self.dataset.targets[rows])
+        return torch.from_numpy(np.stack(images)), torch.from_numpy(self.dataset.loss_targets[rows])
 
     def on(self, device: torch.device) -> Iterator[Batch]:
         """Yield each batch on `device`."""
@@ -102,7 +110,7 @@ class Batches(Dataset[Batch]):
 
     def _from_cache(self, cache: Tensor, device: torch.device) -> Iterator[Batch]:
         order = torch.from_numpy(self.order).to(cache.device)
-        all_targets = torch.from_numpy(self.dataset.targets).to(cache.device)
+        all_targets = torch.from_numpy(self.dataset.loss_targets).to(cache.device)
         shard = self.distributed.shard
         # Small images are looked up and augmented many batches at a time, as each call costs more than its work.
         batches_per_chunk = max(1, CHUNK_VALUES // (self.batch_size * cache[0].numel()))

@@ -38,7 +38,10 @@ def fit(
     distributed: DistributedContext = SINGLE_PROCESS,
     scratch: Path | None = None,
 ) -> list[EpochMetrics]:
-    """Train `network`, leave it with the weights whose validation logits `score` best, and return the history."""
+    """Train `network`, leave it with the weights whose validation logits `score` best, and return the history.
+
+    `score` is given the logits of the task's own findings, and none of the auxiliary labels.
+    """
     hardware = choose_hardware(recipe.device, recipe.precision)
     if isinstance(network, Classical):
         return [_fit_classical(network, spec, train, val, recipe, score)]
@@ -75,7 +78,7 @@ def fit(
         val_logits, val_loss = _validate(trainer, replace(val, image_size=image_size))
         if not math.isfinite(train_loss + val_loss):
             raise OcuflowError(f"{title}: the loss is not finite, so training stopped. Lower lr (now {recipe.lr})")
-        val_score = score(val_logits)
+        val_score = score(val_logits[:, : spec.outputs])
 
         metrics = {
             "epoch": epoch + 1,
@@ -133,7 +136,7 @@ def _validate(trainer: Trainer, val: ImageDataset) -> tuple[np.ndarray, float]:
     device = trainer.hardware.device
     logits = torch.from_numpy(predict_logits(trainer.network, val, trainer.hardware)).to(device)
     logits = trainer.distributed.broadcast(logits)
-    loss = trainer.criterion(logits, torch.from_numpy(val.targets).to(device))
+    loss = trainer.criterion.on_findings(logits, torch.from_numpy(val.targets).to(device))
     return logits.cpu().numpy(), loss.item()
 
 
@@ -153,14 +156,16 @@ def _fit_classical(
     has_both_classes = (targets == 1).any(axis=0) & (targets == 0).any(axis=0)
     if not has_both_classes.all():
         raise OcuflowError("a classical learner needs training images with and without every finding")
+    if train.auxiliary_targets is not None:
+        targets = np.hstack([targets, train.auxiliary_targets])
     network.fit(predict_logits(network.features, train, hardware), targets)
 
-    criterion = create_loss(spec, train.targets, recipe)
+    criterion = create_loss(spec, train, recipe).on_findings
     train_logits = predict_logits(network, train, hardware)
     val_logits = predict_logits(network, val, hardware)
     return {
         "epoch": 1,
         "train_loss": criterion(torch.from_numpy(train_logits), torch.from_numpy(train.targets)).item(),
         "val_loss": criterion(torch.from_numpy(val_logits), torch.from_numpy(val.targets)).item(),
-        "val_score": score(val_logits),
+        "val_score": score(val_logits[:, : spec.outputs]),
     }

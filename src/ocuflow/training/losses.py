@@ -56,7 +56,8 @@ class Loss(nn.Module):
             return F.pad(logits.mT, (1, 0)), targets.long()
         if self.kind == "binary":
             return logits, targets.long()
-        return logits, targets.argmax(dim=1, keepdim=True)
+        highest, classes = targets.max(dim=1, keepdim=True)
+        return logits, torch.where(highest == 1, classes, UNKNOWN)
 
     def _integrated(self, logits: Tensor, one_hot: Tensor) -> Tensor:
         plain = _cross_entropy(logits, one_hot)
@@ -69,6 +70,31 @@ class Loss(nn.Module):
         rarity = self.class_counts.amin(dim=1, keepdim=True) / self.class_counts
         margins = LDAM_MAX_MARGIN * rarity**0.25
         return _cross_entropy(logits - one_hot * margins, one_hot)
+
+
+class Objective(nn.Module):
+    """What training minimises: the loss on the task's findings, and a weighted one on the auxiliary labels.
+
+    The auxiliary labels come after the task's own, among the logits and among the targets.
+    """
+
+    def __init__(self, spec: TaskSpec, findings: Loss, auxiliary: Loss | None, auxiliary_weight: float) -> None:
+        super().__init__()
+        self.spec = spec
+        self.findings = findings
+        self.auxiliary = auxiliary
+        self.auxiliary_weight = auxiliary_weight
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        loss = self.on_findings(logits, targets)
+        if self.auxiliary is not None:
+            auxiliary_loss = self.auxiliary(logits[:, self.spec.outputs :], targets[:, len(self.spec.findings) :])
+            loss = loss + self.auxiliary_weight * auxiliary_loss
+        return loss
+
+    def on_findings(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Return the loss on the task's own findings alone."""
+        return self.findings(logits[:, : self.spec.outputs], targets[:, : len(self.spec.findings)])
 
 
 def _cross_entropy(logits: Tensor, one_hot: Tensor) -> Tensor:

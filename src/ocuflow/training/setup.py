@@ -14,7 +14,7 @@ from ocuflow.training.batches import Batches, ImageDataset, epoch_order
 from ocuflow.training.distributed import SINGLE_PROCESS, DistributedContext
 from ocuflow.training.hardware import Hardware
 from ocuflow.training.input_cache import cache_inputs
-from ocuflow.training.losses import Loss
+from ocuflow.training.losses import Loss, Objective
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.trainer import Trainer
 
@@ -49,13 +49,20 @@ def set_up_training(
     start = time.perf_counter()
     dataset = cache_inputs(network, dataset, augment, hardware, scratch)
     caching_seconds = time.perf_counter() - start
-    criterion = create_loss(spec, dataset.targets, recipe)
+    criterion = create_loss(spec, dataset, recipe)
     steps_per_epoch = len(Batches(dataset, np.arange(len(dataset)), recipe.batch_size))
     trainer = Trainer(network, criterion, recipe, hardware, steps_per_epoch, distributed, dataset.is_encoded)
     return TrainingSetup(recipe, dataset, augment, trainer, caching_seconds)
 
 
-def create_loss(spec: TaskSpec, targets: np.ndarray, recipe: Recipe) -> Loss:
+def create_loss(spec: TaskSpec, dataset: ImageDataset, recipe: Recipe) -> Objective:
     """Return the recipe's loss, with the class frequencies that its first epoch samples."""
-    order = epoch_order(targets, recipe.seed, 0, recipe.balance)
-    return Loss(spec, torch.from_numpy(targets[order]), recipe.loss, recipe.loss_lambda)
+    order = epoch_order(dataset.targets, recipe.seed, 0, recipe.balance)
+
+    def loss_for(labels: TaskSpec, targets: np.ndarray) -> Loss:
+        return Loss(labels, torch.from_numpy(targets[order]), recipe.loss, recipe.loss_lambda)
+
+    auxiliary = None
+    if dataset.auxiliary_targets is not None:
+        auxiliary = loss_for(TaskSpec("multilabel", ()), dataset.auxiliary_targets)
+    return Objective(spec, loss_for(spec, dataset.targets), auxiliary, recipe.auxiliary_weight)

@@ -12,6 +12,7 @@ from ocuflow.models.inputs import on_pixels
 from ocuflow.training.batches import Batch, Batches, ImageDataset
 from ocuflow.training.distributed import DistributedContext
 from ocuflow.training.hardware import Hardware
+from ocuflow.training.losses import Objective
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import lr_factor
 
@@ -27,7 +28,7 @@ class Trainer:
     def __init__(
         self,
         network: nn.Module,
-        criterion: nn.Module,
+        criterion: Objective,
         recipe: Recipe,
         hardware: Hardware,
         steps_per_epoch: int,
