@@ -106,6 +106,7 @@ recipes:
     schedule: paper
     weight_decay: 0.0001
     loss: integrated
+    ordinal_weight: 0
     loss_lambda: 0.5
     augment:
       HorizontalFlip: {p: 0.5}

@@ -42,3 +42,28 @@ def test_multilabel_by_hand_and_an_unknown_label_teaches_nothing():
     loss(logits, torch.tensor([[1, -1]])).backward()
     assert logits.grad[0, 0] < 0
     assert logits.grad[0, 1] == 0
+
+
+def test_ordinal_by_hand():
+    loss = Loss(TaskSpec("ordinal", ("a", "b", "c")), SAMPLED, "cross_entropy", ordinal_weight=0.5)
+    logits = torch.tensor([[1.0, 2, 3]]).log()
+    assert loss(logits, SAMPLED[:1]).item() == pytest.approx(PLAIN - 0.5 * (log(1 / 6) + log(3 / 6)))
+    assert loss(logits, SAMPLED[16:17]).item() == pytest.approx(-log(2 / 6) - 0.5 * (log(5 / 6) + log(3 / 6)))
+
+
+@pytest.mark.parametrize("name", ["integrated", "cross_entropy", "balanced_softmax", "focal", "ldam"])
+def test_a_far_grade_costs_more_than_a_near_one_only_in_an_ordinal_task(name):
+    def costs(kind):
+        loss = Loss(TaskSpec(kind, ("a", "b", "c")), torch.eye(3), name)
+        return [loss(torch.tensor([logits]), SAMPLED[:1]).item() for logits in ([0, 200.0, 0], [0, 0, 200.0])]
+
+    near, far = costs("ordinal")
+    assert near < far < float("inf")
+    near, far = costs("multiclass")
+    assert near == far
+
+
+def test_an_image_without_a_class_teaches_no_class():
+    logits = torch.zeros(1, 3, requires_grad=True)
+    Loss(TaskSpec("ordinal", ("a", "b", "c")), SAMPLED)(logits, torch.full((1, 3), -1)).backward()
+    assert not logits.grad.any()

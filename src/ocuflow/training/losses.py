@@ -2,6 +2,9 @@
 
 The paper defines them for one class per image. We extend them to multi-label tasks by treating each finding as a
 two-class problem of its own. LDAM works on plain logits, without its normalised classifier and scale.
+
+An ordinal task adds the all-threshold loss: a binary cross-entropy at each cut between two grades. We take the
+probability of each side from the softmax, so a network keeps one logit a grade, and the sum is still a proper score.
 """
 
 import torch
@@ -20,18 +23,25 @@ class Loss(nn.Module):
     """The mean loss over images and problems. An unknown label adds nothing.
 
     Class frequencies come from `sampled_targets`, which are the targets as an epoch draws them. `balanced_weight`
-    is the paper's lambda: the share of balanced softmax in the Integrated Loss.
+    is the paper's lambda: the share of balanced softmax in the Integrated Loss. `ordinal_weight` is that of the
+    all-threshold loss, which only an ordinal task has.
     """
 
     class_counts: Tensor  # problems x classes
 
     def __init__(
-        self, spec: TaskSpec, sampled_targets: Tensor, name: str = "integrated", balanced_weight: float = 0.5
+        self,
+        spec: TaskSpec,
+        sampled_targets: Tensor,
+        name: str = "integrated",
+        balanced_weight: float = 0.5,
+        ordinal_weight: float = 1.0,
     ) -> None:
         super().__init__()
         self.kind = spec.kind
         self.name = name
         self.balanced_weight = FIXED_BALANCED_WEIGHTS.get(name, balanced_weight)
+        self.ordinal_weight = ordinal_weight if spec.kind == "ordinal" else 0
         positives = (sampled_targets == 1).sum(dim=0)
         negatives = (sampled_targets == 0).sum(dim=0)
         counts = positives[None] if spec.exclusive else torch.stack([negatives, positives], dim=1)
@@ -41,7 +51,7 @@ class Loss(nn.Module):
         logits, classes = self._as_problems(logits, targets)
         one_hot = F.one_hot(classes.clamp(min=0), logits.shape[2])
         if self.name == "focal":
-            losses = _focal(logits, one_hot)
+            losses = self._focal(logits, one_hot)
         elif self.name == "ldam":
             losses = self._ldam(logits, one_hot)
         else:
@@ -60,16 +70,26 @@ class Loss(nn.Module):
         return logits, torch.where(highest == 1, classes, UNKNOWN)
 
     def _integrated(self, logits: Tensor, one_hot: Tensor) -> Tensor:
-        plain = _cross_entropy(logits, one_hot)
+        plain = self._log_loss(logits, one_hot)
         if self.balanced_weight == 0:
             return plain
-        balanced = _cross_entropy(logits + self.class_counts.log(), one_hot)
+        balanced = self._log_loss(logits + self.class_counts.log(), one_hot)
         return (1 - self.balanced_weight) * plain + self.balanced_weight * balanced
 
     def _ldam(self, logits: Tensor, one_hot: Tensor) -> Tensor:
         rarity = self.class_counts.amin(dim=1, keepdim=True) / self.class_counts
         margins = LDAM_MAX_MARGIN * rarity**0.25
-        return _cross_entropy(logits - one_hot * margins, one_hot)
+        return self._log_loss(logits - one_hot * margins, one_hot)
+
+    def _focal(self, logits: Tensor, one_hot: Tensor) -> Tensor:
+        true_class_probability = (-_cross_entropy(logits, one_hot)).exp()
+        return (1 - true_class_probability) ** FOCAL_GAMMA * self._log_loss(logits, one_hot)
+
+    def _log_loss(self, logits: Tensor, one_hot: Tensor) -> Tensor:
+        loss = _cross_entropy(logits, one_hot)
+        if self.ordinal_weight == 0:
+            return loss
+        return loss + self.ordinal_weight * _all_threshold(logits, one_hot)
 
 
 class Objective(nn.Module):
@@ -101,6 +121,11 @@ def _cross_entropy(logits: Tensor, one_hot: Tensor) -> Tensor:
     return -(logits.log_softmax(dim=2) * one_hot).sum(dim=2)
 
 
-def _focal(logits: Tensor, one_hot: Tensor) -> Tensor:
-    true_class_probability = (-_cross_entropy(logits, one_hot)).exp()
-    return (1 - true_class_probability) ** FOCAL_GAMMA * _cross_entropy(logits, one_hot)
+def _all_threshold(logits: Tensor, one_hot: Tensor) -> Tensor:
+    """Return the negative log-probability of the true grade's side of a cut, summed over the cuts."""
+    grades = torch.arange(logits.shape[2], device=logits.device)
+    is_above = grades > grades[:-1, None]  # cuts x grades
+    truth_is_above = one_hot.cumsum(dim=2)[..., :-1] == 0  # images x problems x cuts
+    on_true_side = is_above == truth_is_above[..., None]
+    log_probabilities = logits.log_softmax(dim=2)[:, :, None]
+    return -torch.where(on_true_side, log_probabilities, -torch.inf).logsumexp(dim=3).sum(dim=2)

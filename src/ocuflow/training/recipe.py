@@ -16,6 +16,7 @@ class Recipe(Section):
     schedule: Literal["cosine", "constant", "paper"] = "cosine"
     loss: Literal["integrated", "cross_entropy", "balanced_softmax", "focal", "ldam"] = "integrated"
     loss_lambda: float = Field(0.5, ge=0, le=1)  # Integrated Loss: 0 is cross-entropy, 1 balanced softmax
+    ordinal_weight: float = Field(1.0, ge=0)  # of the loss at the cuts between grades, in an ordinal task
     auxiliary_weight: float = Field(1.0, ge=0)  # of the mean loss on auxiliary labels, beside that on the findings
     balance: bool = False  # draw every class equally often
     freeze: tuple[str, ...] = ()  # submodules that keep their starting weights

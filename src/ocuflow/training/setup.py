@@ -60,7 +60,7 @@ def create_loss(spec: TaskSpec, dataset: ImageDataset, recipe: Recipe) -> Object
     order = epoch_order(dataset.targets, recipe.seed, 0, recipe.balance)
 
     def loss_for(labels: TaskSpec, targets: np.ndarray) -> Loss:
-        return Loss(labels, torch.from_numpy(targets[order]), recipe.loss, recipe.loss_lambda)
+        return Loss(labels, torch.from_numpy(targets[order]), recipe.loss, recipe.loss_lambda, recipe.ordinal_weight)
 
     auxiliary = None
     if dataset.auxiliary_targets is not None:
