@@ -76,7 +76,7 @@ def test_from_export_to_prediction(tmp_path, write):
     assert (list(config.datasets), config.samples) == (["eyes"], {})
     assert (config.tasks["eyes"].kind, config.datasets["eyes"].modality) == (kind, modality)
     if write is odir:
-        assert list(config.tasks) == ["eyes", "eyes-amd", "eyes-cataract", "eyes-glaucoma", "eyes-myopia"]
+        assert list(config.tasks) == ["eyes", "eyes-amd", "eyes-cataract", "eyes-dr", "eyes-glaucoma", "eyes-myopia"]
     if write is folder:
         assert "CNV-60-2.jpeg: would leak" in checked.err
 

@@ -10,7 +10,7 @@ from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
 from ocuflow.data.sources.classes import near_duplicates
 from ocuflow.data.sources.names import ImageIndex
-from ocuflow.data.sources.odir import findings_of
+from ocuflow.data.sources.odir_keywords import findings_of
 from ocuflow.data.targets import select, targets_of
 
 ODIR_HEADER = "ID,Left-Fundus,Right-Fundus,Left-Diagnostic Keywords,Right-Diagnostic Keywords,N,C\n"

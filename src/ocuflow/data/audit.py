@@ -26,6 +26,8 @@ class Audit:
     copies_between_patients: int
     copies_with_other_labels: int
     shortcuts: dict[str, dict[str, float]]  # by attribute, then by the finding that it predicts
+    # Whether each attribute could be judged at all. The audits of release 0.2.1 do not say.
+    shortcuts_checked: dict[str, bool] | None = None
 
 
 def audit(ingested: IngestedDataset) -> Audit:
@@ -36,6 +38,7 @@ def audit(ingested: IngestedDataset) -> Audit:
     present = manifest[causes(manifest) != MISSING]
     label_counts = indicators(present.labels).groupby(present.split.replace("", "left_out")).sum()
     pairs = copy_pairs(ingested)
+    judged = _judged_findings(used)
     return Audit(
         images=used.split.value_counts().reindex(SPLITS, fill_value=0).to_dict(),
         patients=used.groupby("split").patient.nunique().reindex(SPLITS, fill_value=0).to_dict(),
@@ -46,6 +49,9 @@ def audit(ingested: IngestedDataset) -> Audit:
         copies_between_patients=int((pairs.patient != pairs.other_patient).sum()),
         copies_with_other_labels=int((pairs.labels != pairs.other_labels).sum()),
         shortcuts=shortcuts(used),
+        shortcuts_checked={
+            name: values.nunique() > 1 and not judged.empty for name, values in _attributes(used).items()
+        },
     )
 
 
@@ -61,12 +67,10 @@ def copy_pairs(ingested: IngestedDataset) -> pd.DataFrame:
 
 def shortcuts(images: pd.DataFrame) -> dict[str, dict[str, float]]:
     """Return the cross-validated AUC with which size, site or camera alone predicts a finding, where it is high."""
-    attributes = {"image size": images.width + "x" + images.height, "site": images.site, "camera": images.camera}
-    y_true = indicators(images.labels)
-    y_true = y_true.loc[:, y_true.sum().between(SHORTCUT_CASES, len(y_true) - SHORTCUT_CASES)]
+    y_true = _judged_findings(images)
     folds = pd.factorize(images.group, sort=True)[0] % FOLDS
     found = {}
-    for attribute, values in attributes.items():
+    for attribute, values in _attributes(images).items():
         if values.nunique() < 2:
             continue
         y_score = _excess_prevalence(y_true, values, folds)
@@ -78,6 +82,16 @@ def shortcuts(images: pd.DataFrame) -> dict[str, dict[str, float]]:
         if len(high):
             found[attribute] = high.round(3).to_dict()
     return found
+
+
+def _attributes(images: pd.DataFrame) -> dict[str, pd.Series]:
+    return {"image size": images.width + "x" + images.height, "site": images.site, "camera": images.camera}
+
+
+def _judged_findings(images: pd.DataFrame) -> pd.DataFrame:
+    """Return the indicators of the findings that enough images have, and enough lack."""
+    y_true = indicators(images.labels)
+    return y_true.loc[:, y_true.sum().between(SHORTCUT_CASES, len(y_true) - SHORTCUT_CASES)]
 
 
 def _excess_prevalence(y_true: pd.DataFrame, values: pd.Series, folds: np.ndarray) -> pd.DataFrame:

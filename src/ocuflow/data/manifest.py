@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 SPLITS = ("train", "val", "test")
+# Labels that tasks may use, but that count for nothing in a dataset's audit, splits and checks.
+EXTRA_COLUMNS = ["extra_labels", "extra_unknown"]
 COLUMNS = [
     "image",
     "patient",
@@ -22,6 +25,7 @@ COLUMNS = [
     "digest",  # of the file
     "group",  # the patient, with any others who may be the same person
     "identifier",  # the patient without a site
+    *EXTRA_COLUMNS,
 ]
 
 OK = "ok"
@@ -64,3 +68,10 @@ def indicators(cells: pd.Series, findings: Iterable[str] | None = None) -> pd.Da
     for labels in label_sets:
         rows.append([finding in labels for finding in columns])
     return pd.DataFrame(rows, columns=columns, dtype=bool).iloc[codes].set_axis(cells.index)
+
+
+def join_indicators(flags: pd.DataFrame) -> pd.Series:
+    """Return a cell of joined findings for each row, from a boolean column per finding."""
+    distinct_rows, codes = np.unique(flags.to_numpy(bool), axis=0, return_inverse=True)
+    cells = pd.Series([join(flags.columns[row]) for row in distinct_rows], dtype=str)
+    return cells.iloc[codes].set_axis(flags.index)

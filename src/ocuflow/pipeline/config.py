@@ -32,6 +32,7 @@ class Task(Section):
     kind: Kind
     findings: tuple[str, ...] = Field(min_length=1)
     against: str | None = None  # the label of healthy eyes; a binary task then learns from those and its finding's
+    auxiliary: tuple[str, ...] = ()  # labels that networks also learn, but that are never answered or gated
     sensitivity: float | None = Field(None, gt=0, lt=1)  # each threshold is set to reach it on validation data
     max_false_alarms: float = Field(0.1, gt=0, lt=1)  # the share of healthy eyes that may be referred
     max_missed: float = Field(0.1, gt=0, lt=1)  # the share of diseased eyes that may be cleared
@@ -41,6 +42,10 @@ class Task(Section):
     @property
     def spec(self) -> TaskSpec:
         return TaskSpec(self.kind, self.findings, self.against)
+
+    def has_logit_for(self, label: str) -> bool:
+        """Return whether the task's networks learn a label by itself, and not as one class among others."""
+        return label in self.auxiliary or (self.kind == "multilabel" and label in self.findings)
 
     @model_validator(mode="after")
     def _check_findings(self) -> Self:
@@ -54,6 +59,13 @@ class Task(Section):
             _expect("against", self.against, self.findings)
         if self.spec.exclusive and self.sensitivity:
             raise ValueError(f"sensitivity: a {self.kind} task predicts one class, and has no threshold to set")
+        return self
+
+    @model_validator(mode="after")
+    def _check_auxiliary(self) -> Self:
+        for label in self.auxiliary:
+            if label in self.findings or self.auxiliary.count(label) > 1:
+                raise ValueError(f"auxiliary: expected each once, and none of the findings, found {label!r}")
         return self
 
     @model_validator(mode="after")
@@ -90,7 +102,7 @@ class Blend(Section):
 
 
 class Share(Section):
-    """A share answers a binary task with the best model of a multi-label task on the same dataset."""
+    """A share answers a binary task with the best model of a task on the same dataset that has learned it too."""
 
     task: str
     source: str
@@ -174,7 +186,7 @@ class Config(Section):
         return [
             key
             for key, task in self.tasks.items()
-            if task.kind == "multilabel" and task.dataset == wanted.dataset and wanted.findings[0] in task.findings
+            if task.dataset == wanted.dataset and task.has_logit_for(wanted.findings[0])
         ]
 
     def recipe_of(self, name: str) -> Recipe:

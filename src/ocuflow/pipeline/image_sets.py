@@ -9,7 +9,7 @@ import pandas as pd
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data.manifest import usable
 from ocuflow.data.settings import SplitRule
-from ocuflow.data.targets import select
+from ocuflow.data.targets import task_rows
 from ocuflow.data.task import TaskData
 from ocuflow.pipeline.datasets.records import read_identities
 from ocuflow.pipeline.versions import PackagedVersion
@@ -47,5 +47,5 @@ def unseen_test(workspace: Workspace, task: str, versions: Sequence[PackagedVers
         recorded = version.card.lineage["split"]
         rule = SplitRule(**recorded) if recorded else None
         manifest = manifest[~version.seen_images.seen_patients(manifest, identities, rule)]
-    images = select(usable(manifest[manifest.split == "test"]), workspace.config.tasks[task].spec)
+    images = task_rows(usable(manifest[manifest.split == "test"]), workspace.config.tasks[task].spec)
     return ImageSet(workspace.root / dataset.path, images)

@@ -4,7 +4,8 @@ The columns N to O describe the patient and `labels` keeps one finding of severa
 come from its diagnostic keywords.
 """
 
-import re
+from collections import defaultdict
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from posixpath import basename, dirname
@@ -18,53 +19,16 @@ from ocuflow.data.manifest import MISSING, OK, UNLABELLED, join
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources.messages import describe_folder, describe_task
 from ocuflow.data.sources.names import ImageIndex, classify_files
+from ocuflow.data.sources.odir_keywords import EXTRA_LABELS, extra_labels_of, findings_of
 from ocuflow.data.sources.rows import ENCODINGS
 from ocuflow.data.sources.source import Source, to_manifest
 from ocuflow.data.sources.tables import find_column, named_tables, search_tables
 
-KEYWORDS = {
-    "normal fundus": "normal",
-    "proliferative retinopathy": "diabetes",
-    "diabetic retinopathy": "diabetes",
-    "glaucoma": "glaucoma",
-    "cataract": "cataract",
-    "age-related macular": "amd",
-    "hypertensive": "hypertension",
-    "myopia": "myopia",
-    "myopic": "myopia",
-}
-QUALITY_TERMS = (
-    "lens dust",
-    "low image quality",
-    "optic disk photographically invisible",
-    "image offset",
-    "anterior segment image",
-    "no fundus image",
-)
 TASKS = {"": TaskSpec("multilabel", ODIR_FINDINGS, "normal")} | {
     disease: TaskSpec("binary", (disease,), "normal") for disease in ("amd", "cataract", "glaucoma", "myopia")
 }
+TASKS["dr"] = TaskSpec("binary", ("referable_dr",))
 REQUIRED = ("ID", "Left-Fundus", "Right-Fundus", "Left-Diagnostic Keywords", "Right-Diagnostic Keywords")
-# The full-width comma is the only character beyond ASCII and dashes here, whatever an encoding has made of it.
-TERM_SEPARATOR = re.compile(r"[,;?]|[^\x00-\x7f\u2010-\u2014]+")
-DASH = re.compile(r"[\u2010-\u2014]")
-
-
-def findings_of(keywords: str) -> list[str]:
-    """Return the findings that an eye's diagnostic keywords name. An eye is normal only if it has no other."""
-    found: set[str] = set()
-    for term in TERM_SEPARATOR.split(plain(keywords)):
-        term = DASH.sub("-", plain(term))
-        named = {finding for keyword, finding in KEYWORDS.items() if re.search(f"(?<!ab){keyword}", term)}
-        has_word = re.search("[a-z]{3}", term)
-        is_about_quality = any(quality in term for quality in QUALITY_TERMS)
-        if named:
-            found |= named
-        elif has_word and not is_about_quality:
-            found.add("other")
-    if len(found) > 1:
-        found.discard("normal")
-    return [finding for finding in ODIR_FINDINGS if finding in found]
 
 
 def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
@@ -79,7 +43,7 @@ def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
     if eyes.empty:
         raise OcuflowError(f"{root}: {table_names} has no rows")
     _check_agreement(eyes)
-    eyes = eyes.drop_duplicates("key")
+    eyes = _with_extra_labels(eyes)
 
     pictures = classify_files(root, files, layout)
     images = _without_test_folders(pictures.images)
@@ -95,7 +59,7 @@ def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
     understood = [f"Table: {table_names}. Each eye's findings come from its diagnostic keywords."]
     understood += describe_folder(originals.dropna())
     understood += [describe_task(name, spec) for name, spec in TASKS.items()]
-    return Source(root, to_manifest(eyes), TASKS, tuple(tables), unlisted, tuple(understood))
+    return Source(root, to_manifest(eyes), TASKS, tuple(tables), unlisted, tuple(understood), extra_labels=EXTRA_LABELS)
 
 
 def _without_test_folders(files: list[str]) -> list[str]:
@@ -115,12 +79,14 @@ def _read_eyes(sheet: pd.DataFrame, eye: str) -> pd.DataFrame:
         found = find_column(sheet, [name])
         return pd.Series("", sheet.index, dtype=str) if found is None else found
 
-    labels = column(f"{eye} diagnostic keywords").map(lambda keywords: join(findings_of(keywords)))
+    keywords = column(f"{eye} diagnostic keywords")
+    labels = keywords.map({cell: join(findings_of(cell)) for cell in keywords.unique()})
     eyes = pd.DataFrame(
         {
             "image": column(f"{eye} fundus"),
             "key": column(f"{eye} fundus").map(plain),
             "patient": parse_patients(column("id")),
+            "keywords": keywords,
             "labels": labels,
             "status": labels.map(lambda found: OK if found else f"{UNLABELLED}: no finding among its keywords"),
             "eye": eye,
@@ -129,6 +95,20 @@ def _read_eyes(sheet: pd.DataFrame, eye: str) -> pd.DataFrame:
         }
     )
     return eyes[eyes.key != ""].rename_axis("row").reset_index()
+
+
+def _with_extra_labels(eyes: pd.DataFrame) -> pd.DataFrame:
+    """Return one row for each photograph, with the extra labels that all its rows give it."""
+    statements: dict[str, set[str]] = defaultdict(set)
+    for key, keywords in zip(eyes.key.tolist(), eyes.keywords.tolist(), strict=True):
+        statements[key].add(keywords)
+    read = cache(extra_labels_of)  # few eyes differ in their keywords
+    eyes = eyes.drop_duplicates("key")
+    found = [read(frozenset(statements[key])) for key in eyes.key.tolist()]
+    return eyes.assign(
+        extra_labels=[join(present) for present, _ in found],
+        extra_unknown=[join(unknown) for _, unknown in found],
+    )
 
 
 def _check_agreement(eyes: pd.DataFrame) -> None:

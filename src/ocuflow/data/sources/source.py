@@ -20,11 +20,12 @@ class Source:
     doubts: tuple[str, ...] = ()  # where it could be read in two ways; each names the option that settles it
     role_doubts: tuple[str, ...] = ()  # those doubts that are about patients, splits or images, and so outlast a task
     label_columns: tuple[str, ...] = ()  # where a table's labels were taken from
+    extra_labels: tuple[str, ...] = ()  # those that the manifest's extra columns may hold
 
     @property
     def labels(self) -> set[str]:
-        """Every label that the source's default tasks know."""
-        labels: set[str] = set()
+        """Every label that the source's default tasks know, and its extra ones."""
+        labels = set(self.extra_labels)
         for spec in self.specs.values():
             labels.update(spec.findings)
             if spec.against:

@@ -33,7 +33,14 @@ def default_entries(name: str, ingested: IngestedDataset, format: str, size: int
         if spec.against:
             entries["tasks"][task]["against"] = spec.against
 
-        if format == "odir" and suffix:  # the ODIR paper's classifiers
+        extra_labels = ingested.source.extra_labels
+        if extra_labels and not suffix:
+            entries["tasks"][task]["auxiliary"] = list(extra_labels)
+
+        runs: dict[str, dict[str, Any]] = {}
+        if spec.findings[0] in extra_labels:  # the main task's networks learn it
+            entries["shares"][f"{task}-shared"] = {"task": task, "source": name}
+        elif format == "odir" and suffix:  # the ODIR paper's classifiers
             run = {"model": "standard_cnn", "recipe": "standard", "image_size": min(size, STANDARD_SIZE)}
             runs = {"standard_cnn": run | {"epochs": 8, "lr": 0.0003}}
             entries["shares"][f"{task}-shared"] = {"task": task, "source": name}

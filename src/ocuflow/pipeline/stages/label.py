@@ -8,7 +8,7 @@ from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.storage import fingerprint, read_json, write_json
 from ocuflow.data.manifest import SPLITS, indicators, usable
 from ocuflow.data.store import store_version
-from ocuflow.data.targets import ANY_DISEASE, select
+from ocuflow.data.targets import ANY_DISEASE, task_labels, task_rows
 from ocuflow.data.task import TaskData, TaskInfo
 from ocuflow.evaluation.calibration import uncalibrated
 from ocuflow.evaluation.gates import enough_patients
@@ -64,12 +64,13 @@ def task_data(workspace: Workspace, name: str, task: Task) -> TaskData:
     """Return the usable images of a validated dataset that are labelled for a task."""
     folder = workspace.dataset(task.dataset)
     manifest = usable(pd.read_parquet(folder / "manifest.parquet"))
-    _require_labels(manifest, name, task)
+    known = read_json(folder / "labels.json")
     facts = read_json(folder / "dataset.json")
     if facts["sample"] != name.startswith("sample"):
         raise OcuflowError(f"tasks.{name}: tasks on generated images, and only those, start with 'sample'")
 
-    images = select(manifest, task.spec)
+    images = task_rows(manifest, task.spec, task.auxiliary, known)
+    _require_labels(images, known, name, task)
     preprocessing = workspace.config.datasets[task.dataset].preprocessing
     info = TaskInfo(
         dataset=task.dataset,
@@ -78,19 +79,21 @@ def task_data(workspace: Workspace, name: str, task: Task) -> TaskData:
         preprocessing=preprocessing,
         store=store_version(preprocessing),
         data_hash=fingerprint(sorted(images[["digest", "split", "labels", "unknown"]].to_numpy().tolist())),
+        auxiliary=task.auxiliary,
         **facts,
     )
     return TaskData(info, images)
 
 
-def _require_labels(manifest: pd.DataFrame, name: str, task: Task) -> None:
-    present = indicators(manifest.labels).columns
-    wanted = list(task.findings)
-    if task.against:
-        wanted = [label for label in (*wanted, task.against) if label != ANY_DISEASE]
-    for label in wanted:
+def _require_labels(images: pd.DataFrame, known: list[str], name: str, task: Task) -> None:
+    """Raise an error unless some image has each finding. An auxiliary label may be one that no image has yet."""
+    for label in task_labels(task.spec, task.auxiliary):
+        if label not in known and not (label == ANY_DISEASE and task.against):
+            raise OcuflowError(f"tasks.{name}: no usable image is labelled {label!r}; {suggest(label, known)}")
+    present = indicators(images.labels).columns
+    for label in task_labels(task.spec):
         if label not in present:
-            raise OcuflowError(f"tasks.{name}: no usable image is labelled {label!r}; {suggest(label, present)}")
+            raise OcuflowError(f"tasks.{name}: no usable image is labelled {label!r}")
 
 
 def require_two_classes(data: TaskData, name: str) -> None:

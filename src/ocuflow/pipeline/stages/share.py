@@ -1,7 +1,8 @@
-"""Package a multi-label task's best model as the answer to a binary task."""
+"""Package a task's best model as the answer to a binary task whose finding it has learned too."""
 
 import numpy as np
 
+from ocuflow.core.errors import OcuflowError
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import Readout
@@ -35,17 +36,29 @@ def run(workspace: Workspace, name: str) -> None:
         image_size=source_card.image_size,
         lineage=lineage(workspace.root, data, parameters, source_card.lineage["hardware"]),
         precision=source_card.precision,
-        readout=binary_readout(source_card.spec, data.info.spec),
+        readout=binary_readout(source_card, data.info.spec),
     )
 
     copy_network(source, workspace.model(name) / "package")
     evaluate_package(workspace, name, data, card, SeenImages.read(source).seen_digests)
 
 
-def binary_readout(source: TaskSpec, binary: TaskSpec) -> Readout:
-    """Return the matrix from the source's logits to the binary task's two: without its finding, and with it."""
-    matrix = np.zeros((source.outputs, 2))
-    matrix[source.findings.index(binary.findings[0]), 1] = 1
-    if binary.against in source.findings:
-        matrix[source.findings.index(binary.against), 0] = HEALTHY_WEIGHT
-    return tuple(matrix.tolist())
+def binary_readout(source: Card, binary: TaskSpec) -> Readout:
+    """Return the matrix from the source network's logits to the binary task's two: without its finding, and with it."""
+    weights = _weights_by_label(source)
+    [finding] = binary.findings
+    if finding not in weights:
+        raise OcuflowError(f"{source.task}@{source.run} has not learned {finding!r}; run `dvc repro`")
+    healthy = weights[binary.against] if binary.against in weights else np.zeros(source.outputs)
+    return tuple(np.column_stack([HEALTHY_WEIGHT * healthy, weights[finding]]).tolist())
+
+
+def _weights_by_label(card: Card) -> dict[str, np.ndarray]:
+    """Return, for each label that a network has learned by itself, the weights of the logits that give its score."""
+    identity = np.eye(card.outputs)
+    auxiliary = card.lineage["parameters"].get("auxiliary", [])
+    weights = dict(zip(auxiliary, identity[card.outputs - len(auxiliary) :], strict=True))
+    if card.spec.kind == "multilabel":
+        readout = np.array(card.calibration.readout) if card.calibration.readout else identity
+        weights.update(zip(card.spec.findings, readout.T, strict=True))
+    return weights

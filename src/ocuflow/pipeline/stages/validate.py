@@ -30,6 +30,7 @@ def run(workspace: Workspace, name: str) -> None:
     write_parquet(ingested.manifest, folder / "manifest.parquet")
     lesions = read_lesion_annotations(ingested.source, usable(ingested.manifest), dataset.preprocessing)
     write_json(folder / "marks.json", lesions)
+    write_json(folder / "labels.json", sorted(ingested.source.labels))
     description = {
         "traits": ingested.traits,
         "caveats": ingested.caveats,
