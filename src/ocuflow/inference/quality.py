@@ -31,6 +31,7 @@ LACKING = {
     "grey": "not an OCT scan: in colour",
     "layered": "not an OCT scan: no layers",
 }
+TRAITS = (*LACKING, "colour")  # a photograph that lacks colour is poor, but is not refused
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Quality:
 
     def refusal(self, required: Collection[str]) -> str:
         """Return why a model that requires these traits may not grade the picture, or "" if it may."""
-        return self.fault or next((LACKING[trait] for trait in required if trait not in self.traits), "")
+        lacking = [LACKING[trait] for trait in required if trait in LACKING and trait not in self.traits]
+        return self.fault or next(iter(lacking), "")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,196 @@
+"""How well a photograph shows the retina, and what the photographer can do about it.
+
+The score rests on the contrast of fine dark lines, the vessels, in the poorer tiles of the field, and on how evenly
+the field is lit. That contrast is in grey levels, not relative to brightness, because dim light does hide the retina.
+Whether a picture is a fundus photograph at all is for `ocuflow.inference.quality` to say.
+
+Each check gives a margin: what it measures over its limit, so that 1 is just good enough.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ocuflow.inference.preprocessing import Framed, brightest_channel, resize
+
+TOO_DARK = "too dark"
+OVER_EXPOSED = "over-exposed"
+BLURRED = "blurred"
+HIDDEN = "part of the field hidden"
+NO_COLOUR = "no colour"
+TOO_FEW_PIXELS = "too few pixels for this model"
+
+GOOD = 0.5  # the score at a margin of 1
+USABLE = 0.25
+FAILED = 0.3  # what is left of a margin once a limit is broken outright, which puts the score below `USABLE`
+
+SIDE = 224  # at which a photograph is measured, if it is stored as large
+TILES = 14  # across the picture
+SMALLEST_WITH_VESSELS = 80  # pixels across
+UNLIT = 6  # the grey level up to which a pixel lies outside the field
+CLIPPED = 250
+
+MIN_VISIBILITY = 0.045
+MIN_LEVEL = 45
+MAX_CLIPPED = 0.6
+MIN_SATURATION = 0.04
+MAX_LOPSIDEDNESS = 0.15
+MIN_SHARE_OF_PIXELS = 0.4  # of the network's input, along a side
+MIN_SCAN_CONTRAST = 40
+
+# These only choose the reason for too little visibility.
+DIM = 75
+BRIGHT = 215
+SHADOWED = 0.55
+SHARP = 0.0015
+
+
+@dataclass(frozen=True)
+class PhotoQuality:
+    score: float  # from 0 to 1
+    reasons: tuple[str, ...] = ()  # empty exactly if the photograph is good
+    may_be_opaque_lens: bool = False  # it is poor, and a cataract would explain that
+
+    @property
+    def is_good(self) -> bool:
+        """Return whether enough can be seen to say that nothing is there."""
+        return self.score >= GOOD
+
+    @property
+    def is_usable(self) -> bool:
+        """Return whether enough can be seen to trust a finding."""
+        return self.score >= USABLE
+
+
+@dataclass(frozen=True)
+class FieldMeasures:
+    """What is measured inside a fundus camera's field of view."""
+
+    level: float  # the median brightness
+    clipped: float  # the share that is at the top of the sensor's range
+    saturation: float
+    evenness: float  # red light in the darkest tiles over that in the median tile
+    lopsidedness: float  # how far the lit part's centre is from its circle's, in radii
+    vessels: float  # their contrast in the lower quartile of tiles, in grey levels
+    best_vessels: float  # the same in the upper quartile
+
+
+def assess_photo(framed: Framed, modality: str, image_size: int, traits: Collection[str] = ("colour",)) -> PhotoQuality:
+    """Return the quality of a picture for a model whose input is `image_size` across and whose data had `traits`."""
+    needed = MIN_SHARE_OF_PIXELS * min(image_size, len(framed.pixels))
+    pixel_margin = max(framed.box[2:]) / needed
+    if modality == "oct":
+        return _assess_scan(framed.pixels, pixel_margin)
+    field = measure_field(framed.pixels)
+    if field is None:
+        return PhotoQuality(0.0, (TOO_DARK,))
+
+    margins = {
+        TOO_DARK: field.level / MIN_LEVEL,
+        OVER_EXPOSED: (1 - field.clipped) / (1 - MAX_CLIPPED),
+        HIDDEN: MAX_LOPSIDEDNESS / max(field.lopsidedness, 0.01),
+        TOO_FEW_PIXELS: pixel_margin,
+    }
+    if "colour" in traits:
+        margins[NO_COLOUR] = field.saturation / MIN_SATURATION
+    broken = {reason: margin for reason, margin in margins.items() if margin < 1}
+
+    if len(framed.pixels) >= SMALLEST_WITH_VESSELS:
+        visibility = field.vessels * field.evenness / MIN_VISIBILITY
+    else:
+        visibility = min(margins.values())
+    if broken:
+        score = _score(min(visibility, FAILED * min(broken.values())))
+        is_hazy = visibility < 1 and set(broken) == {OVER_EXPOSED}  # a white cataract throws the flash back
+        return PhotoQuality(score, tuple(broken), is_hazy)
+    if visibility < 1:
+        return PhotoQuality(_score(visibility), _reasons_for_poor_view(field), may_be_opaque_lens=True)
+    return PhotoQuality(_score(visibility))
+
+
+def _score(margin: float) -> float:
+    return margin / (1 + margin)
+
+
+def _reasons_for_poor_view(field: FieldMeasures) -> tuple[str, ...]:
+    """Return what explains that too little of the retina can be seen, although no limit is broken outright."""
+    causes = {
+        TOO_DARK: field.level < DIM,
+        OVER_EXPOSED: field.level > BRIGHT,
+        HIDDEN: field.evenness < SHADOWED,
+        BLURRED: field.best_vessels < SHARP * field.level,
+    }
+    return tuple(reason for reason, applies in causes.items() if applies) or (BLURRED,)
+
+
+def _assess_scan(pixels: np.ndarray, pixel_margin: float) -> PhotoQuality:
+    """Return the quality of an OCT scan, from how far its layers stand out of the ground."""
+    ground, layers = np.percentile(resize(brightest_channel(pixels), 32), [5, 98])
+    margin = float(layers - ground) / MIN_SCAN_CONTRAST
+    if pixel_margin < 1:
+        return PhotoQuality(_score(min(margin, FAILED * pixel_margin)), (TOO_FEW_PIXELS,))
+    if margin < 1:
+        return PhotoQuality(_score(margin), (TOO_DARK if ground < 128 else OVER_EXPOSED,))
+    return PhotoQuality(_score(margin))
+
+
+def measure_field(framed: np.ndarray) -> FieldMeasures | None:
+    """Return the measures of a framed fundus photograph, or None if next to nothing of it is lit."""
+    pixels = resize(framed, min(SIDE, max(len(framed), 2 * TILES)))
+    red, green, blue = cv2.split(pixels)
+    value = cv2.max(cv2.max(red, green), blue)
+    contours, _ = cv2.findContours((value > UNLIT).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    if not contours:
+        return None
+    outline = cv2.convexHull(max(contours, key=cv2.contourArea))
+    inside = _inside(outline, len(pixels))
+    coverage = resize(inside.astype(np.float32), TILES)
+    counted = coverage > 0.5
+    if np.count_nonzero(counted) < TILES:
+        return None
+
+    def by_tile(image: np.ndarray) -> np.ndarray:
+        return np.sort(resize(np.multiply(image, inside, dtype=np.float32), TILES)[counted] / coverage[counted])
+
+    level = _quantile(by_tile(value), 0.5)
+    reds = by_tile(red) + 1
+    vessels = by_tile(_dark_lines(green)).clip(0)
+    chroma = value - cv2.min(cv2.min(red, green), blue)
+    return FieldMeasures(
+        level=level,
+        clipped=cv2.mean((value >= CLIPPED).view(np.uint8), inside)[0],
+        saturation=cv2.mean(chroma, inside)[0] / (level + 1),
+        evenness=_quantile(reds, 0.03) / _quantile(reds, 0.5),
+        lopsidedness=_lopsidedness(outline),
+        vessels=_quantile(vessels, 0.25),
+        best_vessels=_quantile(vessels, 0.75),
+    )
+
+
+def _inside(outline: np.ndarray, side: int) -> np.ndarray:
+    """Return a mask of the field without its rim, whose edge and glare say nothing of the retina."""
+    mask = np.zeros((side, side), np.uint8)
+    centre = (outline.min(axis=0) + outline.max(axis=0)) / 2
+    return cv2.fillConvexPoly(mask, np.rint(centre + 0.91 * (outline - centre)).astype(np.int32), 1)
+
+
+def _dark_lines(green: np.ndarray) -> np.ndarray:
+    """Return the depth of thin dark lines, less some of the height of light ones, of which noise makes as many."""
+    smooth = cv2.GaussianBlur(green.astype(np.float32), (5, 5), 0.7)
+    kernel = np.ones((3, 3), np.uint8)
+    dark = cv2.morphologyEx(smooth, cv2.MORPH_BLACKHAT, kernel)
+    light = cv2.morphologyEx(smooth, cv2.MORPH_TOPHAT, kernel)
+    return dark - 0.5 * light
+
+
+def _lopsidedness(outline: np.ndarray) -> float:
+    """Return about 0 for a field that the frame cuts on opposite sides, and 0.42 for one with a half covered."""
+    (x, y), radius = cv2.minEnclosingCircle(outline)
+    moments = cv2.moments(outline)
+    return float(np.hypot(moments["m10"] / moments["m00"] - x, moments["m01"] / moments["m00"] - y) / radius)
+
+
+def _quantile(ordered: np.ndarray, share: float) -> float:
+    return float(ordered[int(share * len(ordered))])
