@@ -18,13 +18,13 @@ class Network:
         content = read_file(path, MAX_NETWORK_BYTES)
         self.path = path
         self.digest = network_digest(content)
-        self._session = _open_session(path, content)
+        self._session = open_session(path, content)
         self._sides = {entry.name: _input_side(path, entry) for entry in self._session.get_inputs()}
         self.has_activation_maps = len(self._session.get_outputs()) > 1
 
     def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         """Return the logits and any class activation maps. A blend takes an input and gives maps for each member."""
-        feed = {name: resize(pixels, side)[None] for name, side in self._sides.items()}
+        feed = self._feed(pixels)
         try:
             logits, *activation_maps = (batch[0] for batch in self._session.run(None, feed))
         except Exception as error:  # ONNX Runtime's errors share no other base class
@@ -35,8 +35,11 @@ class Network:
             raise InvalidPackage(self.path, "expected each further output to hold a map for each logit")
         return logits, tuple(activation_maps)
 
+    def _feed(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: resize(pixels, side)[None] for name, side in self._sides.items()}
 
-def _open_session(path: Path, content: bytes) -> onnxruntime.InferenceSession:
+
+def open_session(path: Path, content: bytes) -> onnxruntime.InferenceSession:
     """Return a session that reads nothing but `content`. No library of custom operators is ever registered."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

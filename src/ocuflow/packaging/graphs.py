@@ -1,7 +1,5 @@
 """A network as an ONNX file."""
 
-import logging
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -13,7 +11,10 @@ from onnx import compose, helper
 from torch import Tensor, nn
 
 from ocuflow.explain.layers import TargetLayer, constant_cam_weights
+from ocuflow.features.graphs import FEATURES, PIXELS, GraphEncoder
+from ocuflow.models.foundation import Foundation
 from ocuflow.models.inputs import on_pixels
+from ocuflow.models.onnx_export import to_onnx
 
 MAPS_OUTPUT = "evidence"  # the documented name of the class activation maps
 
@@ -41,23 +42,30 @@ class WithActivationMaps(nn.Module):
 
 def export_onnx(network: nn.Module, image_size: int, path: Path) -> None:
     """Write a graph from `pixels`, N x size x size x 3 bytes, to `logits` and, if it can, a map for each logit."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     example = torch.zeros(2, image_size, image_size, 3, dtype=torch.uint8)  # one image would freeze the batch size
     model = on_pixels(network).to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-    cam_weights = constant_cam_weights(network, image_size)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        program = torch.onnx.export(
-            WithActivationMaps(model, cam_weights).eval(),
-            (example,),
-            input_names=["pixels"],
-            output_names=["logits", *(MAPS_OUTPUT for _ in cam_weights)],
-            dynamic_shapes=({0: "images"},),
-            verbose=False,
-        )
-    assert program is not None
-    for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
-    program.save(path, external_data=False)
+    onnx.save(_with_maps(model, constant_cam_weights(network, image_size), example, PIXELS), path, format="protobuf")
+
+
+def export_foundation(network: Foundation, encoder: GraphEncoder, path: Path) -> None:
+    """Write the graph of `encoder` and the network's head. The features between them keep their name."""
+    frozen = network.frozen
+    example = torch.zeros(1, frozen.cells.numel(), frozen.vit.embed_dim, dtype=torch.int8)
+    head = _with_maps(network.tuned, constant_cam_weights(network, frozen.image_size), example, FEATURES)
+    body = compose.add_prefix(encoder.graph, "encoder.", rename_inputs=False, rename_outputs=False)
+
+    joined = helper.make_graph([], "foundation", body.graph.input, head.graph.output, value_info=head.graph.input)
+    for part in body, head:
+        joined.node.extend(part.graph.node)
+        joined.initializer.extend(part.graph.initializer)
+    _save(joined, [body, head], path)
+
+
+def _with_maps(
+    model: nn.Module, cam_weights: list[tuple[TargetLayer, Tensor]], example: Tensor, input_name: str
+) -> onnx.ModelProto:
+    outputs = ["logits", *(MAPS_OUTPUT for _ in cam_weights)]
+    return to_onnx(WithActivationMaps(model, cam_weights), example, input_name, outputs)
 
 
 def average_onnx(members: Sequence[Path], path: Path) -> None:
@@ -76,8 +84,13 @@ def average_onnx(members: Sequence[Path], path: Path) -> None:
         if all_have_maps:
             blend.output.extend(graph.output[1:])
     blend.node.append(helper.make_node("Mean", [graph.output[0].name for graph in graphs], ["logits"]))
+    _save(blend, models, path)
 
+
+def _save(graph: onnx.GraphProto, sources: Sequence[onnx.ModelProto], path: Path) -> None:
+    """Write a graph that is made of the nodes of `sources`."""
     opsets = {}
-    for model in models:
+    for model in sources:
         opsets.update({opset.domain: opset for opset in model.opset_import})
-    onnx.save(helper.make_model(blend, opset_imports=opsets.values(), ir_version=models[0].ir_version), path)
+    joined = helper.make_model(graph, opset_imports=opsets.values(), ir_version=sources[0].ir_version)
+    onnx.save(joined, path, format="protobuf")

@@ -4,20 +4,18 @@ import math
 import shutil
 import tempfile
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ocuflow.core.console import progress
 from ocuflow.models.foundation import Foundation
 from ocuflow.models.resnet import SMALL_IMAGE
 from ocuflow.training.augmentation import Augmentation
 from ocuflow.training.batches import ImageDataset
+from ocuflow.training.cached_features import cache_features
 from ocuflow.training.hardware import Hardware
-from ocuflow.training.trainer import predict_batches
 
 MAX_FREE_SHARE = 0.4  # of a GPU's memory or a disk, that a cache may take
 CHUNK_IMAGES = 256  # how many are copied into the cache at a time
@@ -27,8 +25,8 @@ def cache_inputs(
     network: nn.Module, dataset: ImageDataset, augment: Augmentation | None, hardware: Hardware, scratch: Path | None
 ) -> ImageDataset:
     """Return `dataset` with its inputs cached, or unchanged if a cache would gain nothing or does not fit."""
-    if isinstance(network, Foundation) and not augment:
-        return _cache_features(network.frozen, dataset, hardware, scratch)
+    if isinstance(network, Foundation) and not augment and scratch:
+        return cache_features(network.frozen, dataset, hardware, scratch)
     loading_is_bottleneck = hardware.device.type == "cuda" or dataset.image_size <= SMALL_IMAGE
     if loading_is_bottleneck and (augment is None or augment.supports_batches):
         return _cache_pixels(dataset, hardware.device, scratch)
@@ -44,21 +42,6 @@ def _cache_pixels(dataset: ImageDataset, device: torch.device, scratch: Path | N
         pixels = np.stack([dataset.pixels(row) for row in range(start, stop)])
         cache[start:stop] = torch.from_numpy(pixels)
     return replace(dataset, cached_inputs=cache)
-
-
-def _cache_features(
-    encoder: nn.Module, dataset: ImageDataset, hardware: Hardware, scratch: Path | None
-) -> ImageDataset:
-    features = chain.from_iterable(predict_batches(encoder, dataset, hardware))
-    first = next(features)
-    cache = _allocate((len(dataset), *first.shape), hardware.dtype, hardware.device, scratch)
-    if cache is None:
-        return dataset
-    cache[0] = first
-    remaining = progress(features, "Running the frozen layers", len(dataset) - 1)
-    for row, image_features in enumerate(remaining, start=1):
-        cache[row] = image_features
-    return replace(dataset, cached_inputs=cache, is_encoded=True)
 
 
 def _allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, scratch: Path | None) -> Tensor | None:

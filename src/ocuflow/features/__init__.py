@@ -1,0 +1,1 @@
+"""The output of frozen encoders, which is computed once for each picture."""
