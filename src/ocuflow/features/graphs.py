@@ -77,6 +77,11 @@ class CachedNetwork(Network):
             feed[features] = cache.features(feed.pop(name)[0], self._save)[None]
         return feed
 
+    def embedding(self, pixels: np.ndarray) -> np.ndarray:
+        """Return the mean of an image's features over its patches."""
+        feed = self._feed(pixels)
+        return np.hstack([feed[features][0].mean(axis=0) for features, _ in self._caches.values()])
+
 
 def with_feature_cache(model: Model, cache: Path, save: bool = True) -> Model:
     """Return a model that gives the same answers, and runs a frozen encoder only on pictures that `cache` lacks."""

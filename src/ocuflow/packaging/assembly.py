@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors.torch import load_file, save_file
 
 from ocuflow.data.task import TaskInfo
@@ -28,6 +29,8 @@ def uncalibrated_card(
     readout: Readout | None = None,
 ) -> Card:
     """Return the card of a model that reads images as the finished one will, but judges no finding yet."""
+    if info.auxiliary and not readout:  # their logits come last, and are not answered
+        readout = tuple(np.eye(info.outputs, info.spec.outputs).tolist())
     return Card(
         task=task,
         run=run,

@@ -31,6 +31,7 @@ def run(workspace: Workspace, name: str) -> None:
     members = [workspace.model(run) / "package" for run in blend.runs]
     cards = [Card.read(member) for member in members]
     parameters = {card.run: card.lineage["parameters"] for card in cards}
+    parameters["auxiliary"] = list(data.info.auxiliary)
     card = uncalibrated_card(
         data.info,
         task=blend.task,

@@ -5,14 +5,12 @@ import shutil
 from ocuflow.core.console import out
 from ocuflow.core.storage import read_json
 from ocuflow.data.task import TaskData
-from ocuflow.inference.package import NETWORK, WEIGHTS
-from ocuflow.models import restore_model
+from ocuflow.inference.package import WEIGHTS
 from ocuflow.packaging.assembly import uncalibrated_card
-from ocuflow.packaging.graphs import export_onnx
 from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.jobs import job_in
 from ocuflow.pipeline.packages import evaluate_package
-from ocuflow.pipeline.precision import is_worth_quantising, try_int8
+from ocuflow.pipeline.precision import package_network
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.fingerprints import write_package_digest
 from ocuflow.training.gpus import claim_gpus
@@ -37,11 +35,8 @@ def run(workspace: Workspace, name: str) -> None:
     package = workspace.model(name) / "package"
     package.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(workspace.weights(name) / WEIGHTS, package / WEIGHTS)
-    network = restore_model(card.architecture, card.outputs, card.image_size, card.options, package / WEIGHTS)
-    export_onnx(network, card.image_size, package / NETWORK)
-
-    if read_json(workspace.packaging_options(task))["int8"] and is_worth_quantising(network, card.image_size):
-        card = try_int8(job, card, package, split_images(workspace, data, "val"))
+    int8 = read_json(workspace.packaging_options(task))["int8"]
+    card = package_network(job, card, package, split_images(workspace, data, "val"), int8)
     out.print(f"The network is packaged in {card.precision}.")
 
     evaluate_package(workspace, name, data, card, data.seen_digests, training["history"])
