@@ -24,27 +24,32 @@ TOO_FEW_PIXELS = "too few pixels for this model"
 
 GOOD = 0.5  # the score at a margin of 1
 USABLE = 0.25
-FAILED = 0.3  # what is left of a margin once a limit is broken outright, which puts the score below `USABLE`
+BROKEN = 0.3  # scales the margin of a limit that is broken outright, so that the score falls below `USABLE`
 
-SIDE = 224  # at which a photograph is measured, if it is stored as large
-TILES = 14  # across the picture
-SMALLEST_WITH_VESSELS = 80  # pixels across
+TILES = 16  # across the picture
+SMALL_VESSELS_FROM = 200  # pixels across the field
+LARGE_VESSELS_FROM = 80
 UNLIT = 6  # the grey level up to which a pixel lies outside the field
+WITHIN_RIM = 0.91  # of the field's radius
 CLIPPED = 250
+USUAL_NOISE = 0.5  # grey levels in the thumbnail
+LINES_PER_NOISE = 0.45  # what normal noise adds to `_dark_lines`, for each grey level of its standard deviation
 
-MIN_VISIBILITY = 0.045
+MIN_VISIBILITY = 0.078
 MIN_LEVEL = 45
 MAX_CLIPPED = 0.6
 MIN_SATURATION = 0.04
-MAX_LOPSIDEDNESS = 0.15
-MIN_SHARE_OF_PIXELS = 0.4  # of the network's input, along a side
+MAX_LOPSIDEDNESS = 0.12
+MIN_SHARE_OF_PIXELS = 0.375  # of the network's input, along a side
 MIN_SCAN_CONTRAST = 40
 
-# These only choose the reason for too little visibility.
+# These do not change the score. They say why visibility is poor.
 DIM = 75
 BRIGHT = 215
 SHADOWED = 0.55
-SHARP = 0.0015
+CLEAR_VESSELS = 0.7  # in grey levels
+FAINT_VESSELS = 0.006  # of the brightness, so fainter than dim light alone makes them
+SHARP_RIM = 0.5  # the share of the step from black to the field that one pixel of the thumbnail takes
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,8 @@ def assess_photo(framed: Framed, modality: str, image_size: int, traits: Collect
     needed = MIN_SHARE_OF_PIXELS * min(image_size, len(framed.pixels))
     pixel_margin = max(framed.box[2:]) / needed
     if modality == "oct":
-        return _assess_scan(framed.pixels, pixel_margin)
-    field = measure_field(framed.pixels)
+        return _assess_scan(framed.thumbnail, pixel_margin)
+    field = measure_field(framed)
     if field is None:
         return PhotoQuality(0.0, (TOO_DARK,))
 
@@ -97,21 +102,28 @@ def assess_photo(framed: Framed, modality: str, image_size: int, traits: Collect
         margins[NO_COLOUR] = field.saturation / MIN_SATURATION
     broken = {reason: margin for reason, margin in margins.items() if margin < 1}
 
-    if len(framed.pixels) >= SMALLEST_WITH_VESSELS:
-        visibility = field.vessels * field.evenness / MIN_VISIBILITY
-    else:
-        visibility = min(margins.values())
-    if broken:
-        score = _score(min(visibility, FAILED * min(broken.values())))
-        is_hazy = visibility < 1 and set(broken) == {OVER_EXPOSED}  # a white cataract throws the flash back
-        return PhotoQuality(score, tuple(broken), is_hazy)
-    if visibility < 1:
-        return PhotoQuality(_score(visibility), _reasons_for_poor_view(field), may_be_opaque_lens=True)
-    return PhotoQuality(_score(visibility))
+    visibility = _visibility(field, side=min(len(framed.pixels), max(framed.box[2:])))
+    if visibility >= 1 and not broken:
+        return PhotoQuality(_score(visibility))
+
+    score = _score(min([visibility, *(BROKEN * margin for margin in broken.values())]))
+    reasons = tuple(broken) or _reasons_for_poor_view(field)
+    is_hazy = visibility < 1 and field.best_vessels < CLEAR_VESSELS and not _has_soft_rim(framed.thumbnail)
+    has_other_fault = bool(broken.keys() - {OVER_EXPOSED})  # a white cataract throws the flash back
+    return PhotoQuality(score, reasons, may_be_opaque_lens=is_hazy and not has_other_fault)
 
 
 def _score(margin: float) -> float:
     return margin / (1 + margin)
+
+
+def _visibility(field: FieldMeasures, side: float) -> float:
+    """Return the margin by which the retina can be seen, judged by the vessels that `side` pixels can show."""
+    if side >= SMALL_VESSELS_FROM:
+        return field.vessels * field.evenness / MIN_VISIBILITY
+    if side >= LARGE_VESSELS_FROM:  # they cross only some of the tiles
+        return field.best_vessels * field.evenness / (2 * MIN_VISIBILITY)
+    return field.level / MIN_LEVEL
 
 
 def _reasons_for_poor_view(field: FieldMeasures) -> tuple[str, ...]:
@@ -120,9 +132,20 @@ def _reasons_for_poor_view(field: FieldMeasures) -> tuple[str, ...]:
         TOO_DARK: field.level < DIM,
         OVER_EXPOSED: field.level > BRIGHT,
         HIDDEN: field.evenness < SHADOWED,
-        BLURRED: field.best_vessels < SHARP * field.level,
+        BLURRED: field.best_vessels < FAINT_VESSELS * field.level,
     }
-    return tuple(reason for reason, applies in causes.items() if applies) or (BLURRED,)
+    reasons = tuple(reason for reason, applies in causes.items() if applies)
+    return reasons or (HIDDEN,)  # part of the field is sharp, and the rest shows nothing
+
+
+def _has_soft_rim(pixels: np.ndarray) -> bool:
+    """Return whether even the field's rim is blurred. The camera draws that, so nothing in the eye can blur it."""
+    value = brightest_channel(pixels)
+    if np.count_nonzero(value <= UNLIT) < 0.05 * value.size:  # too little of a rim to tell
+        return False
+    step = cv2.morphologyEx(value, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
+    height = cv2.dilate(value, np.ones((7, 7), np.uint8)) + 10.0
+    return bool(np.percentile(step / height, 99) < SHARP_RIM)
 
 
 def _assess_scan(pixels: np.ndarray, pixel_margin: float) -> PhotoQuality:
@@ -130,15 +153,15 @@ def _assess_scan(pixels: np.ndarray, pixel_margin: float) -> PhotoQuality:
     ground, layers = np.percentile(resize(brightest_channel(pixels), 32), [5, 98])
     margin = float(layers - ground) / MIN_SCAN_CONTRAST
     if pixel_margin < 1:
-        return PhotoQuality(_score(min(margin, FAILED * pixel_margin)), (TOO_FEW_PIXELS,))
+        return PhotoQuality(_score(min(margin, BROKEN * pixel_margin)), (TOO_FEW_PIXELS,))
     if margin < 1:
         return PhotoQuality(_score(margin), (TOO_DARK if ground < 128 else OVER_EXPOSED,))
     return PhotoQuality(_score(margin))
 
 
-def measure_field(framed: np.ndarray) -> FieldMeasures | None:
+def measure_field(framed: Framed) -> FieldMeasures | None:
     """Return the measures of a framed fundus photograph, or None if next to nothing of it is lit."""
-    pixels = resize(framed, min(SIDE, max(len(framed), 2 * TILES)))
+    pixels = resize(framed.thumbnail, max(len(framed.thumbnail), 2 * TILES))
     red, green, blue = cv2.split(pixels)
     value = cv2.max(cv2.max(red, green), blue)
     contours, _ = cv2.findContours((value > UNLIT).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
@@ -156,7 +179,7 @@ def measure_field(framed: np.ndarray) -> FieldMeasures | None:
 
     level = _quantile(by_tile(value), 0.5)
     reds = by_tile(red) + 1
-    vessels = by_tile(_dark_lines(green)).clip(0)
+    vessels = (by_tile(_dark_lines(green)) - _noise_floor(framed)).clip(0)
     chroma = value - cv2.min(cv2.min(red, green), blue)
     return FieldMeasures(
         level=level,
@@ -173,16 +196,31 @@ def _inside(outline: np.ndarray, side: int) -> np.ndarray:
     """Return a mask of the field without its rim, whose edge and glare say nothing of the retina."""
     mask = np.zeros((side, side), np.uint8)
     centre = (outline.min(axis=0) + outline.max(axis=0)) / 2
-    return cv2.fillConvexPoly(mask, np.rint(centre + 0.91 * (outline - centre)).astype(np.int32), 1)
+    return cv2.fillConvexPoly(mask, np.rint(centre + WITHIN_RIM * (outline - centre)).astype(np.int32), 1)
 
 
 def _dark_lines(green: np.ndarray) -> np.ndarray:
     """Return the depth of thin dark lines, less some of the height of light ones, of which noise makes as many."""
-    smooth = cv2.GaussianBlur(green.astype(np.float32), (5, 5), 0.7)
     kernel = np.ones((3, 3), np.uint8)
-    dark = cv2.morphologyEx(smooth, cv2.MORPH_BLACKHAT, kernel)
-    light = cv2.morphologyEx(smooth, cv2.MORPH_TOPHAT, kernel)
-    return dark - 0.5 * light
+    dark = cv2.morphologyEx(green, cv2.MORPH_BLACKHAT, kernel)
+    light = cv2.morphologyEx(green, cv2.MORPH_TOPHAT, kernel)
+    return cv2.addWeighted(dark, 1, light, -0.5, 0, dtype=cv2.CV_32F)
+
+
+def _noise_floor(framed: Framed) -> float:
+    """Return how much of `_dark_lines` is owed to more noise than photographs usually have.
+
+    The noise is estimated from diagonal differences, which a retina hardly has at a scale finer than the thumbnail's.
+    """
+    side = len(framed.pixels)
+    reduction = side / len(framed.thumbnail)
+    if reduction < 3:
+        return 0.0
+    green = framed.pixels[side // 4 : -side // 4, side // 4 : -side // 4, 1]
+    upper = green[:-1:8].astype(np.int16)
+    differences = np.abs(np.diff(upper - green[1::8]))
+    deviation = 0.63 * differences.mean() / reduction  # for normal noise, as it is left in the thumbnail
+    return LINES_PER_NOISE * max(float(deviation) - USUAL_NOISE, 0)
 
 
 def _lopsidedness(outline: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """The one preprocessing path, shared by training and prediction."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ocuflow.inference.decoding.images import ImageSource, decode
 
 GRID = 128  # cells across a framed picture, on which heatmaps and lesions are compared
+THUMBNAIL = 128  # the side at which pictures are checked
 MARGIN_TOLERANCE = 10  # grey levels by which JPEG noise lifts a flat margin
 DARK_MARGIN = 40
 SLIGHT_REDUCTION = 1.2  # up to this, interpolating a square is all but averaging, and four times as quick
@@ -22,6 +24,14 @@ class Framed:
     pixels: np.ndarray
     box: tuple[float, float, float, float]  # left, top, width, height; may reach past the original's edges
     size: tuple[int, int]  # the original's width and height
+
+    @cached_property
+    def thumbnail(self) -> np.ndarray:
+        """Return the picture reduced to `THUMBNAIL` pixels across, or as it is if it is no larger."""
+        pixels = self.pixels
+        if len(pixels) > 3 * THUMBNAIL and len(pixels) % 2 == 0:  # halving is many times quicker than other ratios
+            pixels = resize(pixels, len(pixels) // 2)
+        return resize(pixels, min(THUMBNAIL, len(pixels)))
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ocuflow.inference.preprocessing import brightest_channel, resize
+from ocuflow.inference.preprocessing import THUMBNAIL, brightest_channel, resize
 
-SIDE = 128
+SIDE = THUMBNAIL
 RADIUS = np.hypot(*np.mgrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j])
 CENTRE = (RADIUS < 0.6).astype(np.uint8)
 CORE = RADIUS < 0.4
