@@ -23,6 +23,7 @@ from ocuflow.cli import main
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.sample import draw_eye
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.inference.decisions import CLEAR, GOOD, REFER, RETAKE, is_disease
 from ocuflow.pipeline.workspace.dvc import environment
 from ocuflow.pipeline.workspace.params import editing
 
@@ -163,7 +164,25 @@ def make_predictions(truth, probabilities, patients=None, spec=BINARY, threshold
     images = pd.DataFrame({"patient": patients, "group": patients} | blank | columns)
     status = np.where(np.isnan(probabilities).all(axis=1), "ungradable", "ok")
     logits = np.zeros((len(y_true), spec.outputs))
-    return Predictions(spec, images, status, logits, y_true, probabilities, probabilities >= threshold)
+    y_pred = probabilities >= threshold
+    positive = y_pred & is_disease(spec)
+    decision = np.select([status != "ok", positive.any(axis=1)], [RETAKE, REFER], CLEAR)
+    return Predictions(
+        spec=spec,
+        images=images,
+        status=status,
+        logits=logits,
+        quality=np.ones(len(y_true)),
+        photos=np.full(len(y_true), GOOD),
+        decision=decision,
+        decision_if_good=decision,
+        y_true=y_true,
+        probabilities=probabilities,
+        patient_probabilities=probabilities,
+        positive=positive,
+        y_pred=y_pred,
+        withheld=np.zeros_like(y_pred),
+    )
 
 
 def free_port():

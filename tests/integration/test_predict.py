@@ -8,13 +8,11 @@ from support import fundus, oct_scan, read_csv, save, save_dicom, shell
 from support import ocuflow as cli
 
 import ocuflow
-from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.sample import draw_eye
 from ocuflow.data.store import open_store
 from ocuflow.data.task import TaskData
 from ocuflow.explain.overlays import encode_jpeg
 from ocuflow.inference.files import HEATMAP_MARK
-from ocuflow.inference.patients import per_patient
 from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
 
@@ -68,25 +66,6 @@ def test_a_batch_with_nothing_gradable(trained, tmp_path):
     cli("predict", "sample", image, *options, cwd=trained)
     assert read_csv(tmp_path / "r.csv")[["status", "peak_x"]].to_numpy().tolist() == [["ungradable", ""]]
     assert read_csv(tmp_path / "p.csv").status.tolist() == ["ungradable"]
-
-
-def test_a_patient_is_healthy_only_if_every_image_is():
-    rows = [
-        (image, "ok", finding, p, p > 0.5)
-        for image, normal in [("a1", 0.9), ("a2", 0.8), ("b1", 0.9), ("b2", 0.3), ("c1", 0.9)]
-        for finding, p in [("normal", normal), ("amd", round(1 - normal, 1))]
-    ]
-    table = pd.DataFrame(
-        [*rows, ("c2", "ungradable", None, None, None)],
-        columns=["image", "status", "finding", "probability", "positive"],
-    )
-    table = table.assign(model="m", caveat="")
-    result = per_patient(table, table.image.str[0], TaskSpec("multilabel", ("normal", "amd"), "normal"))
-    assert result[["status", "positive", "normal", "amd"]].fillna(-1).to_numpy().tolist() == [
-        ["ok", "normal", 0.8, 0.2],
-        ["ok", "amd", 0.3, 0.7],
-        ["incomplete", "", -1, -1],
-    ]
 
 
 def test_prediction_sees_exactly_what_training_saw(model, trained):

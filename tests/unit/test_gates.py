@@ -2,6 +2,7 @@ from dataclasses import replace
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,11 +14,14 @@ from ocuflow.evaluation import gates
 from ocuflow.evaluation.checks import CheckKind, at_least, holds
 from ocuflow.evaluation.gate_settings import Floor, Gates
 from ocuflow.evaluation.operating_point import OperatingPoint
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.summary import slice_results
 from ocuflow.evaluation.verdict import Verdict
+from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.reporting.wording import REASONS, explain_verdict
 
 TWO = TaskSpec("multilabel", ("a", "b"))
+PROMISING = Calibration((1,), (0,), (0.8,), promises=Promises(), clear_below=0.2)
 
 
 def outcomes(checks):
@@ -196,11 +200,58 @@ def test_an_operating_point_must_not_fall_clearly_short(hits, outcome):
 
 
 def test_operating_points_are_told_apart_by_what_was_wanted_or_else_by_their_thresholds():
-    point = OperatingPoint((0.97, 1.0), 0.9, recorded=True)
+    point = OperatingPoint((0.97, 1.0), Promises(sensitivity=0.9))
     assert point.matches(replace(point, thresholds=(0.9, 1.0)))
-    assert not point.matches(replace(point, sensitivity=None))
-    assert point.matches(OperatingPoint((0.9701, 1.0), None, recorded=False))
-    assert not point.matches(OperatingPoint((0.98, 1.0), None, recorded=False))
+    for other in Promises(), Promises(sensitivity=0.9, max_missed=0.05), None:
+        assert not point.matches(replace(point, promises=other))
+    old = OperatingPoint((0.97, 1.0), None)
+    assert old.matches(OperatingPoint((0.9701, 1.0), None))
+    assert not old.matches(OperatingPoint((0.98, 1.0), None))
+
+
+def screened(false_alarms=0, missed=0, review=0, retakes=0):
+    """Return the decisions on 500 healthy and 500 diseased patients, with so many of each kind of outcome."""
+    healthy = np.repeat([5, 0, -5], [false_alarms, review, 500 - false_alarms - review])
+    diseased = np.repeat([-5, 0, 5], [missed, review, 500 - missed - review])
+    logits = np.column_stack([np.zeros(1000), np.r_[healthy, diseased]])
+    photos = np.where(np.arange(1000) < retakes, "poor", "good")
+    y_true = np.repeat([[0], [1]], 500, axis=0)
+    return Predictions.from_logits(
+        BINARY, PROMISING, pd.DataFrame({"group": range(1000)}), y_true, logits, photos=photos
+    )
+
+
+@pytest.mark.parametrize(
+    ("counts", "rules", "failed"),
+    [
+        ({"false_alarms": 65, "missed": 65, "review": 300, "retakes": 300}, {}, []),
+        ({"false_alarms": 80}, {}, ["share of healthy eyes referred"]),
+        ({"false_alarms": 80, "retakes": 80}, {}, ["share of healthy eyes referred"]),
+        ({"missed": 80}, {}, ["share of diseased eyes cleared"]),
+        ({"review": 330}, {}, ["share of images left for review"]),
+        ({"review": 330}, {"floors": ()}, []),
+        ({"review": 100}, {"floors": (), "max_review": 0.1}, ["share of images left for review"]),
+        ({"retakes": 350}, {}, ["share of images sent for a retake"]),
+    ],
+)
+def test_promises_and_the_shares_for_review_and_retake_are_gated(counts, rules, failed):
+    checks = list(gates.decision_checks(screened(**counts), PROMISING, Gates(**rules)))
+    assert len(checks) == 4
+    assert [check.name.removesuffix(", lower bound") for check in checks if check.outcome == "fail"] == failed
+
+
+def test_a_model_is_not_held_to_what_it_could_not_promise():
+    cautious = replace(PROMISING, clear_below=0.0, promises=Promises(sensitivity=0.9))
+    checks = gates.decision_checks(screened(false_alarms=100, review=400), cautious, Gates())
+    assert [check.outcome for check in checks] == ["pass", "too small", "pass"]
+
+
+@pytest.mark.parametrize(("auc", "promoted"), [(0.88, True), (0.8, False)])
+def test_a_champion_without_promises_gives_way_to_a_challenger_that_ranks_as_well(auc, promoted):
+    challenger, champion = models(np.random.default_rng(0), [auc, 0.88], patients=1000)
+    checks = list(gates.ranks_as_well(challenger, champion, Gates()))
+    assert all(check.outcome != "fail" for check in checks) == promoted
+    assert {check.kind for check in checks} == {"gain", "regression"}
 
 
 def test_a_rejection_is_explained_by_the_kind_of_check_whatever_its_name():

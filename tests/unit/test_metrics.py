@@ -11,7 +11,8 @@ from ocuflow.evaluation.calibration import calibrate
 from ocuflow.evaluation.intervals import estimates, intervals
 from ocuflow.evaluation.metrics import estimate, measure, selection_score
 from ocuflow.evaluation.paired import delong, mcnemar
-from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.calibration import Promises
+from ocuflow.inference.decisions import decide
 
 ODIR = TaskSpec("multilabel", ODIR_FINDINGS, "normal")
 seeds = st.integers(0, 10_000)
@@ -123,7 +124,6 @@ def test_calibration_undoes_balanced_training():
     fitted = calibrate(BINARY, logits, truth)
     assert fitted.slopes[0] == pytest.approx(1 / 3, abs=0.02)
     assert fitted.offsets[0] == pytest.approx(special.logit(0.05), abs=0.12)
-    assert fitted.thresholds[0] == pytest.approx(truth.mean(), abs=1e-3)
 
 
 def test_multiclass_calibration_restores_the_frequencies():
@@ -139,8 +139,8 @@ def test_a_wanted_sensitivity_is_reached_on_validation_data(seed, wanted):
     rng = np.random.default_rng(seed)
     truth = np.r_[1, 0, rng.random(100) < 0.3].astype(np.int8)[:, None]
     logits = np.c_[np.zeros(102), rng.normal(truth)]
-    fitted = calibrate(BINARY, logits, truth, wanted)
-    y_pred = fitted.predicted_labels(BINARY, fitted.probabilities(BINARY, logits))
+    fitted = calibrate(BINARY, logits, truth, Promises(sensitivity=wanted))
+    y_pred = decide(BINARY, fitted, fitted.probabilities(BINARY, logits)).positive
     assert wanted <= y_pred[truth == 1].mean() <= wanted + 1 / truth.sum() + 0.15
 
 
@@ -156,12 +156,12 @@ def test_a_finding_with_one_sided_validation_data_is_never_predicted(label, sens
     common = rng.random(200) < 0.3
     targets = np.c_[~common, common, np.full(200, label)].astype(np.int8)
     logits = rng.normal(8 * targets)
-    fitted = calibrate(spec, logits, targets, sensitivity)
+    fitted = calibrate(spec, logits, targets, Promises(sensitivity=sensitivity))
     assert fitted.unjudged == ("rare",)
     assert np.isfinite([fitted.slopes, fitted.offsets, fitted.thresholds]).all()
-    y_pred = fitted.predicted_labels(spec, fitted.probabilities(spec, logits + np.array([0, 0, 1e6])))
-    assert not y_pred[:, 2].any()
-    assert y_pred[~common, 0].all()
+    decisions = decide(spec, fitted, fitted.probabilities(spec, logits + np.array([0, 0, 1e6])))
+    assert not decisions.predicted[:, 2].any()
+    assert not decisions.positive[~common].any()
 
 
 @pytest.mark.parametrize("kind", ["multiclass", "ordinal"])
@@ -171,20 +171,15 @@ def test_a_class_that_validation_lacks_is_never_predicted(kind):
     logits = rng.normal(8 * targets)
     fitted = calibrate(spec, logits, targets)
     assert fitted.unjudged == ("c",)
-    assert np.array_equal(
-        fitted.predicted_labels(spec, fitted.probabilities(spec, logits + np.array([0, 0, 50]))), targets
-    )
+    decisions = decide(spec, fitted, fitted.probabilities(spec, logits + np.array([0, 0, 50])))
+    assert not decisions.predicted[:, 2].any()
+    assert set(decisions.decision) == {"review"}
 
 
 def test_a_binary_model_without_validation_positives_predicts_nothing():
     logits = np.random.default_rng(0).normal(size=(50, 2))
     fitted = calibrate(BINARY, logits, np.zeros((50, 1), np.int8))
-    assert not fitted.predicted_labels(BINARY, fitted.probabilities(BINARY, logits)).any()
-
-
-def test_an_eye_is_never_both_normal_and_diseased():
-    spec, halves = TaskSpec("multilabel", ("normal", "a"), "normal"), Calibration((1, 1), (0, 0), (0.5, 0.5))
-    assert halves.predicted_labels(spec, np.array([[0.9, 0.6], [0.9, 0.1]])).tolist() == [[False, True], [True, False]]
+    assert not decide(BINARY, fitted, fitted.probabilities(BINARY, logits)).positive.any()
 
 
 def test_mcnemar_by_hand():

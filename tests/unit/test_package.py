@@ -22,7 +22,7 @@ import ocuflow
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.explain.explainer import Explainer
-from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.inference.card import Card
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.models import create_model
@@ -36,7 +36,7 @@ CARD = Card(
     preprocessing=Preprocessing("fundus", SIDE),
     image_size=SIDE,
     traits=("round",),
-    calibration=Calibration((1.0,), (0.0,), (0.5,)),
+    calibration=Calibration((1.0,), (0.0,), (0.5,), promises=Promises(), clear_below=0.2),
     architecture="standard_cnn",
     options={},
     caveats=(),
@@ -163,6 +163,11 @@ def test_a_file_must_be_a_file_in_the_package(package, tmp_path, name):
         ("question.findings", ["a", "b"], "under `question.findings`"),
         ("calibration.slopes", [], "under `calibration.slopes`"),
         ("calibration.thresholds", [float("nan")], "under `calibration.thresholds`"),
+        ("calibration.clear_below", "low", "under `calibration.clear_below`"),
+        ("calibration.promises", 0.1, "JSON object for the Promises"),
+        ("calibration.promises.max_missed", 10, "under `calibration.promises`"),
+        ("calibration.grade_cuts", [0.5], "under `calibration.grade_cuts`"),
+        ("calibration.both_eyes", [[1, 0]], "under `calibration.both_eyes`"),
         ("calibration.readout", [[1, 0]] * 3, "expected 3 logits"),
     ],
 )

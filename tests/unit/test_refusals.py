@@ -104,7 +104,7 @@ def test_calibration_is_fitted_on_graded_images_only():
     graded = np.arange(100) < 80
     status = np.where(graded, "ok", "ungradable")
     val = Predictions.from_logits(BINARY, uncalibrated(BINARY), images(100), y_true, logits, status)
-    assert fit_calibration(val, 0.9) == calibrate(BINARY, logits[graded], y_true[graded], 0.9)
+    assert fit_calibration(val) == calibrate(BINARY, logits[graded], y_true[graded])
 
 
 def test_the_csv_leaves_missing_answers_and_unknown_truths_empty():

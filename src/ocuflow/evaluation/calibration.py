@@ -9,11 +9,18 @@ from dataclasses import replace
 import numpy as np
 
 from ocuflow.core.task_spec import UNKNOWN, TaskSpec
+from ocuflow.evaluation.both_eyes import fit_both_eyes
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.inference.calibration import Calibration
+from ocuflow.evaluation.thresholds import with_thresholds
+from ocuflow.inference.calibration import Calibration, Promises
+from ocuflow.inference.decisions import GOOD
 
 MIN_SLOPE = 0.01  # a negative slope would let validation labels turn a model around
-THRESHOLD_MARGIN = 1e-4  # or rounding in another runtime could lose the image that sets a threshold
+MIN_GOOD_PHOTOS = 0.5  # graders could label these images, so if most fail it is the quality score that is wrong
+QUALITY_UNCHECKED = (
+    "This model asks for no retake of a poor photograph, since the quality score fails most of its own validation "
+    "images."
+)
 
 Readout = tuple[list[float], ...]  # as `Calibration.readout`
 
@@ -24,11 +31,17 @@ def uncalibrated(spec: TaskSpec, readout: Readout | None = None) -> Calibration:
     return Calibration((1.0,) * count, (0.0,) * count, (1.0,) * count, readout, unjudged=spec.findings)
 
 
-def fit_calibration(val: Predictions, sensitivity: float | None = None, readout: Readout | None = None) -> Calibration:
+def fit_calibration(val: Predictions, promises: Promises | None = None, readout: Readout | None = None) -> Calibration:
     """Return the calibration that fits the graded images of a table. Refused images never meet it in use."""
-    graded = ~val.refused
-    logits = apply_readout(val.logits[graded], readout)
-    return replace(calibrate(val.spec, logits, val.y_true[graded], sensitivity), readout=readout)
+    graded = val[~val.refused]
+    checks_quality = np.count_nonzero(graded.photos == GOOD) >= MIN_GOOD_PHOTOS * len(graded)
+    photos = graded.photos if checks_quality else None
+    logits = apply_readout(graded.logits, readout)
+    calibration = calibrate(val.spec, logits, graded.y_true, promises, graded.patients, photos)
+    calibration = replace(calibration, readout=readout)
+    if not checks_quality:
+        calibration = replace(calibration, checks_quality=False, notes=(*calibration.notes, QUALITY_UNCHECKED))
+    return replace(calibration, both_eyes=fit_both_eyes(graded.with_calibration(calibration)))
 
 
 def apply_readout(logits: np.ndarray, readout: Readout | None) -> np.ndarray:
@@ -36,13 +49,18 @@ def apply_readout(logits: np.ndarray, readout: Readout | None) -> np.ndarray:
     return logits @ np.array(readout) if readout else logits
 
 
-def calibrate(spec: TaskSpec, logits: np.ndarray, y_true: np.ndarray, sensitivity: float | None = None) -> Calibration:
+def calibrate(
+    spec: TaskSpec,
+    logits: np.ndarray,
+    y_true: np.ndarray,
+    promises: Promises | None = None,
+    patients: np.ndarray | None = None,
+    photos: np.ndarray | None = None,
+) -> Calibration:
     """Return Platt's scaling of each finding, or one temperature for exclusive classes, with thresholds.
 
-    Thresholds reach `sensitivity` if one is wanted. Otherwise they are the findings' frequencies: for calibrated
-    probabilities that is where balanced accuracy is best, and it is steadier than a curve's best point.
-
     A finding without both positives and negatives has no threshold to find, and is marked as unjudged.
+    By default the promises are a task's usual ones, and each image is a good photograph of another patient.
     """
     scores = spec.scores(logits)
     positives = (y_true == 1).sum(axis=0)
@@ -55,18 +73,19 @@ def calibrate(spec: TaskSpec, logits: np.ndarray, y_true: np.ndarray, sensitivit
         soft_targets = np.where(y_true == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
     slopes, offsets = _fit_scaling(spec, scores, soft_targets, y_true != UNKNOWN)
 
-    thresholds = (positives + 0.5) / (positives + negatives + 1)
-    if sensitivity is not None:
-        probabilities = spec.probabilities(scores * slopes + offsets)
-        for column in spec.diseases:
-            diseased = probabilities[y_true[:, column] == 1, column]
-            if diseased.size:
-                thresholds[column] = np.quantile(diseased, 1 - sensitivity, method="lower") * (1 - THRESHOLD_MARGIN)
-
     one_sided = (positives == 0) | (negatives == 0)
-    thresholds[one_sided] = 1  # out of reach, for those who apply the thresholds themselves
-    unjudged = tuple(spec.findings[column] for column in np.flatnonzero(one_sided))
-    return Calibration(tuple(slopes.tolist()), tuple(offsets.tolist()), tuple(thresholds.tolist()), unjudged=unjudged)
+    scaled = Calibration(
+        slopes=tuple(slopes.tolist()),
+        offsets=tuple(offsets.tolist()),
+        thresholds=uncalibrated(spec).thresholds,
+        unjudged=tuple(spec.findings[column] for column in np.flatnonzero(one_sided)),
+        promises=promises or Promises(),
+    )
+    if patients is None:
+        patients = np.arange(len(y_true))
+    if photos is None:
+        photos = np.full(len(y_true), GOOD)
+    return with_thresholds(spec, scaled, scaled.probabilities(spec, logits), y_true, patients, photos)
 
 
 def _fit_scaling(

@@ -9,6 +9,7 @@ from ocuflow.core.task_spec import TaskSpec
 from ocuflow.evaluation.names import main_metric
 
 EACH = "each"
+MAX_REVIEW = 0.6  # at the usual promises, about what a model that only just meets the default floors leaves
 
 
 class Floor(Section):
@@ -34,6 +35,8 @@ class Gates(Section):
     confidence: float = Field(0.95, ge=0.5, lt=1)  # of two-sided intervals
     margin: float = Field(0.02, ge=0)  # a finding or slice is clearly worse if its whole interval is below this loss
     max_refused: float = Field(0.02, ge=0, le=1)
+    max_review: float | None = Field(None, ge=0, le=1)  # by default as in `review_limit`
+    max_retakes: float = Field(0.3, ge=0, le=1)  # refused images included
     max_shortcuts: float | None = Field(0.5, ge=0, le=1)  # a finding's heat on the rim or outside the fundus
     max_latency_ms: PositiveFloat | None = None
     outside: dict[str, tuple[Floor, ...]] = {}  # floors on external datasets, by name
@@ -44,13 +47,19 @@ class Gates(Section):
     def floors_for(self, spec: TaskSpec) -> tuple[Floor, ...]:
         return default_floors(spec) if self.floors is None else self.floors
 
+    @property
+    def review_limit(self) -> float:
+        """The share of images that may be left for review. The default goes with the default floors."""
+        if self.max_review is not None:
+            return self.max_review
+        return MAX_REVIEW if self.floors is None else 1
+
 
 def default_floors(spec: TaskSpec) -> tuple[Floor, ...]:
     """Return floors for a model that ranks well, is useful at its thresholds, and beats chance on every disease."""
     auc = "auc_vs_normal" if main_metric(spec) == "auc_vs_normal" else "auc"
     many_classes = spec.exclusive and len(spec.findings) >= 3
-    return (
-        Floor(metric=auc, min=0.8),
-        Floor(metric="balanced_accuracy", min=0.6 if many_classes else 0.7),
-        Floor(metric=auc, finding=EACH, min=0.5, on="bound"),
-    )
+    useful = Floor(metric="balanced_accuracy", min=0.6 if many_classes else 0.7)
+    if spec.kind == "ordinal":  # a neighbouring grade is a small mistake, which accuracy takes for a whole one
+        useful = Floor(metric="quadratic_kappa", min=0.6)
+    return (Floor(metric=auc, min=0.8), useful, Floor(metric=auc, finding=EACH, min=0.5, on="bound"))

@@ -9,12 +9,16 @@ from ocuflow.core.task_spec import TaskSpec
 from ocuflow.evaluation.bootstrap import RESAMPLES
 from ocuflow.evaluation.checks import Check, CheckKind, above, at_least, at_most, holds
 from ocuflow.evaluation.gate_settings import EACH, Floor, Gates
+from ocuflow.evaluation.health import can_be_healthy
 from ocuflow.evaluation.intervals import Interval, estimates, gain
 from ocuflow.evaluation.metrics import estimate
+from ocuflow.evaluation.names import DECISION_RATES
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.slices import finding_metric, slice_estimates, slices
+from ocuflow.inference.calibration import Calibration
 
 NOT_COMPUTABLE = Interval(np.nan, np.nan, np.nan)
+ONE_SIDED_GAINS = ("gain in sensitivity", "gain in specificity")  # how `_slice_checks` names those at thresholds
 
 
 def confidence_for(attempt: int, confidence: float) -> float:
@@ -61,6 +65,30 @@ def refusals(predictions: Predictions, max_refused: float, share_left_out: float
     if share_left_out:
         detail += f", after {share_left_out:.1%} of the dataset was left out as ungradable"
     return at_most("refusals", "share of images refused", share, max_refused, detail)
+
+
+def decision_checks(predictions: Predictions, calibration: Calibration, gates: Gates) -> Iterator[Check]:
+    """Yield the checks that a model does not clearly break a promise, or leave too much to graders and photographers.
+
+    A model that keeps a promise exactly is over it on half of all test sets, so it is the lower bound that is held.
+    """
+    found = estimates(predictions, DECISION_RATES, gates.confidence, resamples=0)
+    rates = {name: found[name].interval if name in found else NOT_COMPUTABLE for name in DECISION_RATES}
+
+    def not_clearly_above(kind: CheckKind, name: str, limit: float) -> Check:
+        title = f"share of {DECISION_RATES[name].lower()}, lower bound"
+        return at_most(kind, title, rates[name].low, limit, str(rates[name]))
+
+    if calibration.promises and can_be_healthy(predictions.spec):
+        for name, promised in calibration.promises.limits.items():
+            yield not_clearly_above("promise", name, promised + gates.margin)
+
+    review = not_clearly_above("review", "review", gates.review_limit)
+    clears_none = calibration.promises is not None and calibration.clear_below == 0
+    if review.outcome == "fail" and clears_none and gates.max_review is None:
+        review = replace(review, outcome="too small")  # no model could do better on so few validation patients
+    yield review
+    yield not_clearly_above("retakes", "retake", gates.max_retakes)
 
 
 def external_checks(predictions: Predictions, dataset: str, gates: Gates, confidence: float) -> Iterator[Check]:
@@ -114,6 +142,19 @@ def compare_to_champion(
             yield _no_regression(name, by_finding[name], gates.margin, _mistakes(challenger, champion, [column]))
     for part in slices(challenger.images):
         yield from _slice_checks(part.name, challenger[part.rows], champion[part.rows], gates, resamples)
+
+
+def ranks_as_well(challenger: Predictions, champion: Predictions, gates: Gates) -> Iterator[Check]:
+    """Yield the checks on a challenger whose gain is that it makes promises, which the champion does not.
+
+    Their thresholds cannot be compared, so it is their ranking that must be no worse: overall, and clearly nowhere.
+    """
+    yield replace(same_ranking(challenger, champion, gates.margin), kind="gain", name="change in auc")
+    if not len(challenger):
+        return
+    for check in compare_to_champion(challenger, champion, gates.model_copy(update={"metric": "auc"})):
+        if check.kind == "regression" and not check.name.startswith(ONE_SIDED_GAINS):
+            yield check
 
 
 def same_ranking(challenger: Predictions, champion: Predictions, margin: float) -> Check:

@@ -16,7 +16,10 @@ from scipy.special import betaincinv
 from ocuflow.core.schema import MetricValue
 from ocuflow.core.task_spec import UNKNOWN
 from ocuflow.evaluation.bootstrap import RESAMPLES, percentiles, resample
+from ocuflow.evaluation.decision_rates import decision_counts
+from ocuflow.evaluation.health import effective_count
 from ocuflow.evaluation.metrics import ACROSS_CLASSES
+from ocuflow.evaluation.names import DECISION_RATES
 from ocuflow.evaluation.predictions import Predictions
 
 PROPORTIONS = ("accuracy", "precision", "sensitivity", "specificity", "jaccard")
@@ -66,7 +69,9 @@ def estimates(
     for metric, values in resampled.items():
         if metric in found:
             continue
-        if metric == "challenge_score" or (spec.exclusive and metric in ACROSS_CLASSES):
+        if metric in DECISION_RATES:
+            found[metric] = _of_decisions(predictions, patients, metric, values, confidence)
+        elif metric == "challenge_score" or (spec.exclusive and metric in ACROSS_CLASSES):
             found[metric] = _across_classes(predictions, patients, metric, values, confidence)
         else:
             found[metric] = mean([found[f"{metric}/{spec.findings[column]}"] for column in spec.diseases], confidence)
@@ -138,7 +143,7 @@ def _of_finding(
     if metric == "balanced_accuracy":
         return _mean_recall([positive, negative], correct, patients, values, confidence)
     if metric in ("auc", "kappa"):
-        count = min(_effective_count(patients[positive]), _effective_count(patients[negative]))
+        count = min(effective_count(patients[positive]), effective_count(patients[negative]))
         # A patient on whom a model is blind is still ranked correctly half of the time.
         at_stake = 0.5 if metric == "auc" else 1
         return _bootstrapped(values, at_stake * _unseen_share(count, confidence), confidence)
@@ -150,7 +155,7 @@ def _of_finding(
         "jaccard": positive | false_alarm,
         "f1": positive | false_alarm,
     }
-    count = _effective_count(patients[denominators.get(metric, positive | negative)])
+    count = effective_count(patients[denominators.get(metric, positive | negative)])
     unseen_share = _unseen_share(count, confidence)
     if metric in PROPORTIONS:
         return Estimate(exact_interval(values[0], count, confidence), values, unseen_share)
@@ -160,6 +165,14 @@ def _of_finding(
         high = 2 * jaccard.high / (1 + jaccard.high)
         return Estimate(Interval(float(values[0]), low, high), values, unseen_share)
     return _bootstrapped(values, unseen_share, confidence)
+
+
+def _of_decisions(
+    predictions: Predictions, patients: np.ndarray, metric: str, values: np.ndarray, confidence: float
+) -> Estimate:
+    _, among = decision_counts(predictions, metric)
+    count = effective_count(patients[among])
+    return Estimate(exact_interval(values[0], count, confidence), values, _unseen_share(count, confidence))
 
 
 def _across_classes(
@@ -174,7 +187,7 @@ def _across_classes(
     counted = (predictions.y_true != UNKNOWN).any(axis=1)
     if metric in ("kappa", "quadratic_kappa"):  # agreement beyond chance is earned outside the commonest class
         counted = ~in_class[:, in_class.sum(axis=0).argmax()]
-    count = _effective_count(patients[counted])
+    count = effective_count(patients[counted])
     unseen_share = _unseen_share(count, confidence)
     if metric == "accuracy":
         return Estimate(exact_interval(values[0], count, confidence), values, unseen_share)
@@ -185,7 +198,7 @@ def _mean_recall(
     classes: list[np.ndarray], correct: np.ndarray, patients: np.ndarray, values: np.ndarray, confidence: float
 ) -> Estimate:
     """Return the estimate of a balanced accuracy. `classes` has a mask of the images for each class."""
-    counts = [_effective_count(patients[rows]) for rows in classes]
+    counts = [effective_count(patients[rows]) for rows in classes]
     recalls = []
     for rows, count in zip(classes, counts, strict=True):
         recall = correct[rows].mean() if count else np.nan
@@ -217,17 +230,6 @@ def _widened(interval: Interval, values: np.ndarray, confidence: float) -> Inter
     if np.isnan(low):
         return interval
     return Interval(interval.value, float(np.minimum(interval.low, low)), float(np.maximum(interval.high, high)))
-
-
-def _effective_count(patient_of_image: np.ndarray) -> float:
-    """Return how many patients some images are worth if each patient's images always agree.
-
-    That is the number of patients if all have equally many images, and less if a few have most (Kish's formula).
-    """
-    if not len(patient_of_image):
-        return 0
-    images = np.bincount(patient_of_image).astype(float)
-    return float(images.sum() ** 2 / (images**2).sum())
 
 
 def _unseen_share(patients: float, confidence: float) -> float:

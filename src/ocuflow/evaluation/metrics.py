@@ -6,7 +6,8 @@ import numpy as np
 
 from ocuflow.core.task_spec import UNKNOWN
 from ocuflow.evaluation import rates
-from ocuflow.evaluation.names import LOWER_IS_BETTER, RATES, metric_names
+from ocuflow.evaluation.decision_rates import decision_rate
+from ocuflow.evaluation.names import CALIBRATION_ERRORS, DECISION_RATES, RATES, metric_names
 from ocuflow.evaluation.odir import challenge_score
 from ocuflow.evaluation.predictions import Predictions
 
@@ -32,6 +33,8 @@ def measure(predictions: Predictions, weights: np.ndarray, only: Collection[str]
         overall |= _multiclass_metrics(predictions, weights)
     if "challenge_score" in names:
         overall["challenge_score"] = challenge_score(predictions, weights)
+    for name in DECISION_RATES.keys() & names:
+        overall[name] = decision_rate(predictions, name, weights)
 
     metrics = {name: overall[name] for name in names}
     for name in names:
@@ -108,7 +111,7 @@ def _binary_metrics(
     if "auc" in names:
         metrics["auc"] = rates.auc(y_true, y_score, weights)
     if any(name in names for name in RATES):
-        metrics |= rates.rates(rates.confusion(y_true, y_pred, answered, 2, weights))
-    if any(name in names for name in LOWER_IS_BETTER):
+        metrics |= rates.rates(rates.confusion(y_true, y_pred, predictions.decided[rows, column], 2, weights))
+    if any(name in names for name in CALIBRATION_ERRORS):
         metrics |= rates.calibration(y_true, y_score, answered, weights)
     return metrics

@@ -19,13 +19,14 @@ def by_patient(values: np.ndarray, codes: np.ndarray, healthy: int | None) -> np
 def challenge_score(predictions: Predictions, weights: np.ndarray) -> np.ndarray:
     """Return the mean of kappa, micro-F1 and AUC over the flattened matrix, with a threshold of 0.5.
 
-    A patient has an answer only if each of their images has one.
+    The probabilities are those of `--odir-submission`. A patient has an answer only if each of their images has one.
     """
     healthy = predictions.spec.healthy
     _, first_rows, codes = np.unique(predictions.patients, return_index=True, return_inverse=True)
     y_true = by_patient(predictions.y_true == 1, codes, healthy).ravel()
     answered = ~by_patient(~predictions.answered, codes, None).ravel()
-    y_score = np.where(answered, by_patient(predictions.y_score, codes, healthy).ravel(), ~y_true)
+    probabilities = by_patient(np.nan_to_num(predictions.patient_probabilities), codes, healthy).ravel()
+    y_score = np.where(answered, probabilities, ~y_true)
 
     weights = weights[:, first_rows].repeat(len(predictions.spec.findings), axis=1)
     counts = rates.confusion(y_true, y_score > 0.5, answered, 2, weights)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import logit
 
+from ocuflow.inference.calibration import Promises
 from ocuflow.inference.card import Card
 
 TOLERANCE = 0.05  # in log odds; packaging the same weights again may move a threshold a little
@@ -14,17 +15,16 @@ TOLERANCE = 0.05  # in log odds; packaging the same weights again may move a thr
 @dataclass(frozen=True)
 class OperatingPoint:
     thresholds: tuple[float, ...]
-    sensitivity: float | None  # as wanted in params.yaml
-    recorded: bool  # packages of release 0.2.1 do not say what was wanted
+    promises: Promises | None  # packages of release 0.2.1 have none
 
     @classmethod
     def of(cls, card: Card) -> Self:
-        return cls(card.calibration.thresholds, card.lineage.get("sensitivity"), "sensitivity" in card.lineage)
+        return cls(card.calibration.thresholds, card.calibration.promises)
 
     def matches(self, other: Self) -> bool:
-        """Return whether both were set for the same sensitivity or, if that is not known, have the same thresholds."""
-        if self.recorded and other.recorded:
-            return self.sensitivity == other.sensitivity
+        """Return whether both were set for the same promises or, if neither has any, have the same thresholds."""
+        if self.promises or other.promises:
+            return self.promises == other.promises
         if len(self.thresholds) != len(other.thresholds):
             return False
         return np.allclose(logit(self.thresholds), logit(other.thresholds), rtol=0, atol=TOLERANCE)

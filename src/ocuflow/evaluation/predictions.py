@@ -5,10 +5,13 @@ Every metric, calibration, gate, comparison and study is computed from it.
 `predict` gives no answer for an image that it refuses or cannot read, nor for a finding that the model cannot judge.
 Such a cell stays in the table, with NaN as its probability and False as its prediction, and metrics count it as the
 worst answer that could have been given. So no metric can be raised by refusing hard images.
+
+A poor photograph keeps its probabilities. A prediction that is withheld because of it counts as wrong, whether or not
+it would have been, so no metric can be raised by asking for retakes either.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
 
@@ -17,20 +20,29 @@ import pandas as pd
 
 from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 from ocuflow.data.manifest import OK
+from ocuflow.inference.both_eyes import combine_eyes
 from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.decisions import GOOD, RETAKE, decide
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Every field but `spec` has a row per image. The last three have a column per finding."""
+    """Every field but `spec` has a row per image. Those from `y_true` on have a column per finding."""
 
     spec: TaskSpec
     images: pd.DataFrame  # rows of a manifest: image, digest, patient, group, split, site, eye, age, sex and so on
     status: np.ndarray  # as `predict` gives it: ok, ungradable or unreadable
     logits: np.ndarray  # a column per output of the network; NaN if the image was refused
+    quality: np.ndarray  # the photograph's, from 0 to 1; NaN if it is not known
+    photos: np.ndarray  # what the photograph is good for, as `decide` takes it
+    decision: np.ndarray
+    decision_if_good: np.ndarray  # had the photograph been good; a refused image is a retake all the same
     y_true: np.ndarray  # 1, 0 or UNKNOWN
     probabilities: np.ndarray  # calibrated; NaN if there is no answer
-    y_pred: np.ndarray  # true only where `predict` says positive
+    patient_probabilities: np.ndarray  # the same, but from both eyes where both were graded
+    positive: np.ndarray  # true only where `predict` says positive
+    y_pred: np.ndarray  # true only where `predict` says predicted
+    withheld: np.ndarray  # true where it would have, had the photograph been good
 
     @classmethod
     def from_logits(
@@ -41,52 +53,69 @@ class Predictions:
         y_true: np.ndarray,
         logits: np.ndarray,
         status: np.ndarray | None = None,
+        quality: np.ndarray | None = None,
+        photos: np.ndarray | None = None,
     ) -> Self:
-        """Return the answers that `predict` makes of these logits. Without `status`, every image was graded."""
+        """Return the answers that `predict` makes of these logits. By default, every image is graded and good."""
         if status is None:
             status = np.full(len(images), OK)
+        if quality is None:
+            quality = np.full(len(images), np.nan)
+        if photos is None:
+            photos = np.full(len(images), GOOD)
         graded = status == OK
+        has_row = graded[:, None]
 
-        probabilities = np.full(y_true.shape, np.nan)
-        probabilities[graded] = calibration.probabilities(spec, logits[graded])
-        y_pred = np.zeros(y_true.shape, bool)
-        y_pred[graded] = calibration.predicted_labels(spec, probabilities[graded])
-        probabilities[:, np.isin(spec.findings, calibration.unjudged)] = np.nan
+        probabilities = calibration.probabilities(spec, np.where(has_row, logits, 0))
+        decisions = decide(spec, calibration, probabilities, photos)
+        if_good = decide(spec, calibration, probabilities)
+        probabilities = np.where(has_row & calibration.judged(spec), probabilities, np.nan)
+        patient_probabilities = probabilities
+        if calibration.both_eyes:
+            owners = images.patient.to_numpy()
+            eyes = images.eye.to_numpy()
+            patient_probabilities = combine_eyes(spec, calibration.both_eyes, probabilities, owners, eyes)
 
-        logits = np.where(graded[:, None], logits, np.nan)
-        return cls(spec, images.reset_index(drop=True), status, logits, y_true, probabilities, y_pred)
+        return cls(
+            spec=spec,
+            images=images.reset_index(drop=True),
+            status=status,
+            logits=np.where(has_row, logits, np.nan),
+            quality=quality,
+            photos=photos,
+            decision=np.where(graded, decisions.decision, RETAKE),
+            decision_if_good=np.where(graded, if_good.decision, RETAKE),
+            y_true=y_true,
+            probabilities=probabilities,
+            patient_probabilities=patient_probabilities,
+            positive=decisions.positive & has_row,
+            y_pred=decisions.predicted & has_row,
+            withheld=if_good.predicted & ~decisions.predicted & has_row,
+        )
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Return one table with the rows of all the parts, in order."""
-        return cls(
-            spec=parts[0].spec,
-            images=pd.concat([part.images for part in parts], ignore_index=True),
-            status=np.concatenate([part.status for part in parts]),
-            logits=np.concatenate([part.logits for part in parts]),
-            y_true=np.concatenate([part.y_true for part in parts]),
-            probabilities=np.concatenate([part.probabilities for part in parts]),
-            y_pred=np.concatenate([part.y_pred for part in parts]),
-        )
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in cls._array_names()}
+        return cls(parts[0].spec, pd.concat([part.images for part in parts], ignore_index=True), **arrays)
+
+    @classmethod
+    def _array_names(cls) -> list[str]:
+        return [field.name for field in fields(cls) if field.name not in ("spec", "images")]
 
     def with_calibration(self, calibration: Calibration) -> Self:
         """Return the answers that the same logits give under another calibration."""
-        return self.from_logits(self.spec, calibration, self.images, self.y_true, self.logits, self.status)
+        return self.from_logits(
+            self.spec, calibration, self.images, self.y_true, self.logits, self.status, self.quality, self.photos
+        )
 
     def __len__(self) -> int:
         return len(self.y_true)
 
     def __getitem__(self, rows: np.ndarray) -> "Predictions":
         """Return the rows that a boolean mask or an array of positions selects."""
-        return Predictions(
-            spec=self.spec,
-            images=self.images.iloc[rows].reset_index(drop=True),
-            status=self.status[rows],
-            logits=self.logits[rows],
-            y_true=self.y_true[rows],
-            probabilities=self.probabilities[rows],
-            y_pred=self.y_pred[rows],
-        )
+        arrays = {name: getattr(self, name)[rows] for name in self._array_names()}
+        return Predictions(self.spec, self.images.iloc[rows].reset_index(drop=True), **arrays)
 
     @cached_property
     def patients(self) -> np.ndarray:
@@ -108,9 +137,14 @@ class Predictions:
         return ~np.isnan(self.probabilities)
 
     @cached_property
+    def decided(self) -> np.ndarray:
+        """Return, for each image and finding, whether there is an answer and its prediction is not withheld."""
+        return self.answered & ~self.withheld
+
+    @cached_property
     def correct(self) -> np.ndarray:
         """Return, for each image and finding, whether the truth is known and `predict` gives it as its answer."""
-        return self.answered & (self.y_true != UNKNOWN) & (self.y_pred == (self.y_true == 1))
+        return self.decided & (self.y_true != UNKNOWN) & (self.y_pred == (self.y_true == 1))
 
     @cached_property
     def y_score(self) -> np.ndarray:

@@ -20,10 +20,12 @@ class Slice:
 
 
 def slices(images: pd.DataFrame) -> list[Slice]:
-    """Return the groups by sex, age band, site and eye. A group that holds every image is left out."""
+    """Return the groups by sex, age band, site, eye and dataset. A group that holds every image is left out."""
     ages = pd.to_numeric(images.age, errors="coerce")
     bands = pd.cut(ages, [*AGE_BANDS.values(), np.inf], right=False, labels=list(AGE_BANDS))
     attributes = {"sex": images.sex, "age": bands, "site": images.site, "eye": images.eye}
+    if "dataset" in images:
+        attributes["dataset"] = images.dataset
     found = []
     for attribute, values in attributes.items():
         for value, rows in values.groupby(values, observed=True).indices.items():

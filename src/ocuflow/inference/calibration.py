@@ -1,4 +1,4 @@
-"""How a model's logits become probabilities and predicted labels."""
+"""All that is fitted on validation data: how logits become probabilities, and where decisions change."""
 
 from dataclasses import dataclass
 
@@ -6,26 +6,60 @@ import numpy as np
 
 from ocuflow.core.task_spec import TaskSpec
 
+NO_PROMISES = (
+    "This model was packaged before thresholds came from promised error rates, so its decisions promise none. "
+    "Run `dvc repro` for one that does."
+)
+
+
+@dataclass(frozen=True)
+class Promises:
+    """What a task asks of its thresholds. The fields are its keys in params.yaml."""
+
+    max_false_alarms: float = 0.1  # the share of healthy eyes that may be referred
+    max_missed: float = 0.1  # the share of diseased eyes that may be cleared
+    sensitivity: float | None = None  # of each finding; it takes the place of `max_false_alarms`
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Return the promised error rates, by the names of their metrics."""
+        if self.sensitivity:
+            return {"missed": self.max_missed}
+        return {"false_alarms": self.max_false_alarms, "missed": self.max_missed}
+
 
 @dataclass(frozen=True)
 class Calibration:
-    """A slope, an offset and a threshold per finding, all fitted on validation data."""
+    """A slope, an offset and a threshold for each finding, and the rest of what `decisions.decide` needs."""
 
     slopes: tuple[float, ...]
     offsets: tuple[float, ...]
-    thresholds: tuple[float, ...]
-    readout: tuple[list[float], ...] | None = None  # a matrix from another task's logits to this one's
+    thresholds: tuple[float, ...]  # the probability at which a finding alone refers an eye
+    readout: tuple[list[float], ...] | None = None  # a matrix from the network's logits to this task's
     unjudged: tuple[str, ...] = ()  # findings without validation positives or negatives; none is ever positive
+    promises: Promises | None = None  # packages of release 0.2.1 have none, nor any of the fields below
+    clear_below: float = 0.0  # the probability of any disease under which an eye that is not referred is cleared
+    grade_cuts: tuple[float, ...] = ()  # the expected grades at which an ordinal task's grade goes up by one
+    both_eyes: tuple[list[float], ...] = ()  # for each finding, the weights that `both_eyes.combine_eyes` applies
+    checks_quality: bool = True  # false where the quality score does not suit the model's own photographs
+    notes: tuple[str, ...] = ()  # on what the validation data could not establish
 
     @property
     def caveats(self) -> tuple[str, ...]:
+        """Return what every user of the model's answers must know of its calibration."""
+        caveats = self.notes if self.promises else (NO_PROMISES,)
         if not self.unjudged:
-            return ()
+            return caveats
         names = ", ".join(self.unjudged)
-        return (
+        cannot_judge = (
             f"This model cannot judge {names}: its validation data had no positives, or no negatives. "
-            f"No answer, not even a healthy one, says anything about {names}.",
+            f"No answer, not even a healthy one, says anything about {names}."
         )
+        return (cannot_judge, *caveats)
+
+    def judged(self, spec: TaskSpec) -> np.ndarray:
+        """Return, for each finding, whether the model can judge it."""
+        return np.array([finding not in self.unjudged for finding in spec.findings])
 
     def probabilities(self, spec: TaskSpec, logits: np.ndarray) -> np.ndarray:
         """Return the calibrated probability of each finding, with a row for each row of `logits`."""
@@ -34,12 +68,5 @@ class Calibration:
         return spec.probabilities(spec.scores(logits) * self.slopes + self.offsets)
 
     def predicted_labels(self, spec: TaskSpec, probabilities: np.ndarray) -> np.ndarray:
-        """Return which findings are positive. Of exclusive classes, that is the one furthest above its threshold."""
-        judged = np.array([finding not in self.unjudged for finding in spec.findings])
-        if spec.exclusive:
-            margins = np.where(judged, probabilities / self.thresholds, -np.inf)
-            return np.eye(len(judged), dtype=bool)[margins.argmax(axis=1)] & judged
-        y_pred = (probabilities >= self.thresholds) & judged
-        if spec.healthy is not None:  # an eye is never both healthy and diseased
-            y_pred[:, spec.healthy] &= ~y_pred[:, spec.diseases].any(axis=1)
-        return y_pred
+        """Return which findings reach their own thresholds."""
+        return (probabilities >= self.thresholds) & self.judged(spec)

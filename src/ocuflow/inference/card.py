@@ -2,16 +2,17 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self, get_args
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.task_spec import Kind, TaskSpec
-from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.both_eyes import WORSE_EYE_ALONE
+from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.inference.package import CARD, MAX_SIDE, InvalidPackage, folder_checksum, printable, read_json_object
 from ocuflow.inference.preprocessing import Preprocessing
-from ocuflow.inference.quality import LACKING
+from ocuflow.inference.quality import TRAITS
 
 FORMAT = 3
 OLDEST_FORMAT = 2
@@ -58,7 +59,7 @@ class Card:
             values = {field.name: _cleaned(content[field.name]) for field in fields(cls) if field.name in content}
             values["spec"] = _section(TaskSpec, content[SPEC_KEY])
             values["preprocessing"] = _section(Preprocessing, content["preprocessing"])
-            values["calibration"] = _section(Calibration, content["calibration"])
+            values["calibration"] = _calibration(content["calibration"])
             card = cls(**values)
             _check(card)
         except KeyError as error:
@@ -84,6 +85,13 @@ def _section(kind: type, values: object) -> Any:
     return kind(**{name: _cleaned(value) for name, value in values.items()})
 
 
+def _calibration(values: object) -> Calibration:
+    calibration = _section(Calibration, values)
+    if calibration.promises is None:
+        return calibration
+    return replace(calibration, promises=_section(Promises, calibration.promises))
+
+
 def _cleaned(value: Any) -> Any:
     """Return a list as a tuple, and text as it may be printed."""
     if isinstance(value, str):
@@ -100,12 +108,13 @@ def _check(card: Card) -> None:
     for key in "options", "lineage":
         _require(isinstance(getattr(card, key), dict), key, "a JSON object")
     _require(_are_texts(card.caveats), "caveats", "a list of texts")
-    _require(_are_texts(card.traits) and set(card.traits) <= set(LACKING), "traits", f"some of {', '.join(LACKING)}")
+    _require(_are_texts(card.traits) and set(card.traits) <= set(TRAITS), "traits", f"some of {', '.join(TRAITS)}")
     _require(card.preprocessing.modality in ("fundus", "oct"), "preprocessing.modality", "fundus or oct")
     for key, side in ("image_size", card.image_size), ("preprocessing.size", card.preprocessing.size):
         _require(type(side) is int and 1 <= side <= MAX_SIDE, key, f"a whole number from 1 to {MAX_SIDE}")
     _check_spec(card.spec)
     _check_calibration(card.calibration, card.spec)
+    _check_decisions(card.calibration, card.spec)
 
 
 def _check_spec(spec: TaskSpec) -> None:
@@ -121,8 +130,7 @@ def _check_calibration(calibration: Calibration, spec: TaskSpec) -> None:
     for key in "slopes", "offsets", "thresholds":
         values = getattr(calibration, key)
         _require(_are_numbers(values, len(spec.findings)), f"calibration.{key}", "a number for each finding")
-    are_probabilities = all(0 <= threshold <= 1 for threshold in calibration.thresholds)
-    _require(are_probabilities, "calibration.thresholds", "numbers from 0 to 1")
+    _require(all(map(_is_share, calibration.thresholds)), "calibration.thresholds", "numbers from 0 to 1")
     _require(_are_texts(calibration.unjudged), "calibration.unjudged", "a list of findings")
     if calibration.readout is not None:
         is_matrix = all(_are_numbers(row, spec.outputs) for row in calibration.readout)
@@ -130,9 +138,33 @@ def _check_calibration(calibration: Calibration, spec: TaskSpec) -> None:
         _require(fits, "calibration.readout", f"at most {MAX_OUTPUTS} rows of {spec.outputs} numbers")
 
 
+def _check_decisions(calibration: Calibration, spec: TaskSpec) -> None:
+    _require(_is_share(calibration.clear_below), "calibration.clear_below", "a number from 0 to 1")
+    _require(isinstance(calibration.checks_quality, bool), "calibration.checks_quality", "true or false")
+    _require(_are_texts(calibration.notes), "calibration.notes", "a list of texts")
+    if calibration.promises:
+        promises = calibration.promises
+        shares = promises.max_false_alarms, promises.max_missed, promises.sensitivity or 0
+        _require(all(map(_is_share, shares)), "calibration.promises", "numbers from 0 to 1")
+
+    cuts = calibration.grade_cuts
+    if cuts != ():
+        fits = spec.kind == "ordinal" and _are_numbers(cuts, len(spec.findings) - 1) and list(cuts) == sorted(cuts)
+        _require(fits, "calibration.grade_cuts", "a rising number for each grade but the first")
+    weights = calibration.both_eyes
+    if weights != ():
+        is_matrix = all(_are_numbers(row, len(WORSE_EYE_ALONE)) for row in weights)
+        fits = not spec.exclusive and is_matrix and len(weights) == len(spec.findings)
+        _require(fits, "calibration.both_eyes", f"{len(WORSE_EYE_ALONE)} numbers for each finding")
+
+
 def _require(holds: bool, key: str, expected: str) -> None:
     if not holds:
         raise ValueError(f"expected {expected} under `{key}`")
+
+
+def _is_share(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value <= 1
 
 
 def _are_texts(values: object) -> bool:

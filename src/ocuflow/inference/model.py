@@ -1,4 +1,4 @@
-"""A packaged model: images in, a table of findings out."""
+"""A packaged model: images in, a table of findings and decisions out."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +9,12 @@ import pandas as pd
 
 from ocuflow.core.parallel import parallel_map
 from ocuflow.inference.card import Card
+from ocuflow.inference.decisions import BEHIND_LENS, RETAKE, decide, photo_grade
 from ocuflow.inference.decoding.images import ImageSource, UnreadableImage
 from ocuflow.inference.listing import Images, find_images
 from ocuflow.inference.network import Network
 from ocuflow.inference.package import CARD, NETWORK, InvalidPackage, Registration, is_edited
+from ocuflow.inference.photo_quality import PhotoQuality, assess_photo
 from ocuflow.inference.preprocessing import Framed, resize
 from ocuflow.inference.quality import assess
 
@@ -26,6 +28,10 @@ COLUMNS = {
     "threshold": "float64",
     "reason": "string",
     "caveat": "string",
+    "decision": "string",
+    "quality": "float64",
+    "risk": "float64",
+    "predicted": "boolean",
 }
 UNJUDGED = "the model cannot judge this finding"
 EDITED = "Edited: this model's settings or network have been changed, so its test results do not apply."
@@ -40,6 +46,7 @@ class ImageResult:
     logits: np.ndarray | None = None
     activation_maps: tuple[np.ndarray, ...] = ()
     framed: Framed | None = None
+    quality: PhotoQuality | None = None
 
 
 class Model:
@@ -72,18 +79,21 @@ class Model:
         return resize(self.card.preprocessing.enhance(framed.pixels), self.card.image_size)
 
     def read(self, source: ImageSource) -> ImageResult:
-        """Return the status of one image, and the network's output for it."""
+        """Return the status and quality of one image, and the network's output for it."""
         try:
             framed = self.frame(source)
         except UnreadableImage as error:
             return ImageResult("unreadable", str(error))
-        refusal = assess(framed.pixels, self.card.preprocessing.modality).refusal(self.card.traits)
+        card = self.card
         logits, activation_maps = self.network(self.network_input(framed))
-        if logits.shape != (self.card.outputs,):
-            problem = f"expected {self.card.outputs} logits, as {CARD} says, found {logits.size}"
+        if logits.shape != (card.outputs,):
+            problem = f"expected {card.outputs} logits, as {CARD} says, found {logits.size}"
             raise InvalidPackage(self.network.path, problem)
-        status = "ungradable" if refusal else "ok"
-        return ImageResult(status, refusal, logits, activation_maps, framed)
+        refusal = assess(framed.pixels, card.preprocessing.modality).refusal(card.traits)
+        if refusal:
+            return ImageResult("ungradable", refusal, logits, activation_maps, framed, PhotoQuality(0.0, (refusal,)))
+        quality = assess_photo(framed, card.preprocessing.modality, card.image_size, card.traits)
+        return ImageResult("ok", "", logits, activation_maps, framed, quality)
 
     def read_all(self, sources: Iterable[ImageSource]) -> Iterator[ImageResult]:
         return parallel_map(self.read, sources)
@@ -91,32 +101,48 @@ class Model:
     def table(self, names: Sequence[str], results: Iterable[ImageResult]) -> pd.DataFrame:
         """Return the rows of results.csv for the images with these names."""
         caveat = " ".join((*self.card.caveats, *self.card.calibration.caveats))
-        rows: list[dict[str, object]] = []
+        images = []
         for name, result in zip(names, results, strict=True):
-            row = {"image": name, "status": result.status, "model": self.name, "caveat": caveat}
-            if result.status != "ok" or result.logits is None:
-                rows.append({**row, "reason": result.reason})
-            else:
-                rows += [{**row, **cells} for cells in self._cells_by_finding(result.logits)]
-        return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+            quality = result.quality
+            images.append(
+                {
+                    "image": name,
+                    "status": result.status,
+                    "reason": ", ".join(quality.reasons) if quality else result.reason,
+                    "quality": quality.score if quality else np.nan,
+                    "photo": photo_grade(quality) if quality else "",
+                    "logits": result.logits,
+                }
+            )
+        by_image = pd.DataFrame(images, columns=["image", "status", "reason", "quality", "photo", "logits"])
+        is_graded = by_image.status == "ok"
+        parts = [by_image[~is_graded].assign(decision=RETAKE), self._rows_by_finding(by_image[is_graded])]
+        table = pd.concat(parts).sort_index(kind="stable", ignore_index=True).assign(model=self.name, caveat=caveat)
+        return table[list(COLUMNS)].astype(COLUMNS)
 
-    def _cells_by_finding(self, logits: np.ndarray) -> Iterator[dict[str, object]]:
-        """Yield an image's cells for each finding. One that the model cannot judge is neither positive nor negative."""
+    def _rows_by_finding(self, images: pd.DataFrame) -> pd.DataFrame:
+        """Return each graded image's row once for each finding, with the answers.
+
+        A finding that the model cannot judge, or that an opaque lens hides, is neither positive nor negative.
+        """
         spec = self.card.spec
         calibration = self.card.calibration
-        probabilities = calibration.probabilities(spec, logits[None])
-        y_pred = calibration.predicted_labels(spec, probabilities)
-        for column, finding in enumerate(spec.findings):
-            if finding in calibration.unjudged:
-                yield {"finding": finding, "reason": UNJUDGED}
-                continue
-            yield {
-                "finding": finding,
-                "probability": probabilities[0, column],
-                "positive": y_pred[0, column],
-                "threshold": calibration.thresholds[column],
-                "reason": "",
-            }
+        logits = np.array(images.logits.tolist()).reshape(-1, self.card.outputs)
+        probabilities = calibration.probabilities(spec, logits)
+        decisions = decide(spec, calibration, probabilities, images.photo.to_numpy())
+
+        width = len(spec.findings)
+        rows = images.assign(decision=decisions.decision, risk=decisions.risk).loc[images.index.repeat(width)]
+        unjudged = np.tile(~calibration.judged(spec), len(images))
+        hidden = decisions.hidden.ravel()
+        return rows.assign(
+            finding=np.tile(spec.findings, len(images)),
+            probability=np.where(unjudged, np.nan, probabilities.ravel()),
+            threshold=np.where(unjudged, np.nan, np.tile(calibration.thresholds, len(images))),
+            positive=pd.arrays.BooleanArray(decisions.positive.ravel(), mask=unjudged | hidden),
+            predicted=pd.arrays.BooleanArray(decisions.predicted.ravel(), mask=unjudged | hidden),
+            reason=np.select([rows.decision == RETAKE, unjudged, hidden], [rows.reason, UNJUDGED, BEHIND_LENS], ""),
+        )
 
 
 def _own_name(folder: Path, card: Card) -> str:

@@ -1,7 +1,7 @@
 """From a row per image and finding to a row per patient."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from posixpath import dirname
 
 import numpy as np
@@ -9,17 +9,24 @@ import pandas as pd
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
+from ocuflow.inference.both_eyes import combine_eyes
+from ocuflow.inference.decisions import DECISIONS, RETAKE, is_disease
 from ocuflow.inference.headers import Header
 from ocuflow.inference.people import identify
 
 PATIENTS_START = ["patient", "status", "images", "graded", "positive"]  # a column for each finding follows
-PATIENTS_END = ["model", "caveat", "reason"]
+PATIENTS_END = ["model", "caveat", "reason", "decision", "risk", "predicted", "missing_eye"]
 SUBMISSION = ["ID", *"NDGCAHMO"]
 
 UNKNOWN_PATIENT = "The patient of this file cannot be told, so it stands alone."
 PERHAPS_INCOMPLETE = (
     "Only one image is known to be this patient's, and a file beside it, perhaps theirs, was not graded."
 )
+MISSING_EYE = {
+    "left": "there is no image of the left eye",
+    "right": "there is no image of the right eye",
+    "one": "there is an image of only one eye",
+}
 
 
 def find_people(
@@ -49,30 +56,42 @@ def group_names(images: pd.Series, patients: pd.Series) -> pd.Series:
     return patients.mask(patients == "", own_names)
 
 
-def per_patient(table: pd.DataFrame, patients: pd.Series, spec: TaskSpec) -> pd.DataFrame:
+def per_patient(
+    table: pd.DataFrame,
+    patients: pd.Series,
+    spec: TaskSpec,
+    eyes: pd.Series | None = None,
+    both_eyes: Sequence[Sequence[float]] = (),
+) -> pd.DataFrame:
     """Return a row for each of `patients`, which names the patient of each row in `table` or is empty.
 
-    A patient with an image that was not graded is `incomplete`, and keeps only the diseases found: the missing eye
-    could hold any of the others, so neither they nor health get a probability.
+    `eyes` likewise has each row's side, and `both_eyes` is `Calibration.both_eyes`. A patient's decision is the most
+    urgent of their images'. A patient with an image that was not graded is `incomplete`, and keeps only the diseases
+    found: the missing eye could hold any of the others, so neither they nor health get a probability.
     """
-    table = table.assign(patient=group_names(table.image, patients), known=patients != "")
+    table = _with_people(table, patients, eyes)
     images = table.drop_duplicates("image").assign(graded=lambda rows: rows.status == "ok")
-    result = images.groupby("patient").agg(images=("image", "size"), graded=("graded", "sum"))
+    by_patient = images.groupby("patient")
+    result = by_patient.agg(images=("image", "size"), graded=("graded", "sum"), model=("model", "first"))
     is_complete = (result.graded == result.images).to_numpy()
     result["status"] = np.select([is_complete, result.graded > 0], ["ok", "incomplete"], "ungradable")
+    urgency = images.decision.map(DECISIONS.index).groupby(images.patient).min()
+    result["decision"] = [DECISIONS[rank] for rank in urgency]
 
-    probabilities, y_pred = _combine_images(table[table.status == "ok"], result.index, spec)
-    is_disease = np.isin(range(len(spec.findings)), spec.abnormal)
-    y_pred[~is_complete] &= is_disease
-    probabilities[~is_complete[:, None] & ~y_pred] = np.nan
+    graded = table[table.status == "ok"]
+    probabilities, predicted = _combine_images(graded, result.index, spec, both_eyes)
+    needs_retake = result.index.isin(images.patient[images.decision == RETAKE])
+    predicted[needs_retake] &= is_disease(spec)
+    probabilities[~is_complete[:, None] & ~predicted] = np.nan
 
-    findings = np.array(spec.findings)
-    result["positive"] = [";".join(findings[positive]) for positive in y_pred]
     columns = probability_columns(spec)
     result[columns] = probabilities
-    result["model"] = images.groupby("patient").model.first()
+    result["positive"] = _joined(_positive(graded, result.index, spec), spec)
+    result["predicted"] = _joined(predicted, spec)
+    result["risk"] = by_patient.risk.max()
+    result["missing_eye"] = _missing_eyes(images)
     result["caveat"] = _caveats(images)
-    result["reason"] = _reasons(images[~images.graded]).reindex(result.index, fill_value="")
+    result["reason"] = _reasons(images, result.missing_eye)
     return result.reset_index()[[*PATIENTS_START, *columns, *PATIENTS_END]]
 
 
@@ -88,13 +107,40 @@ def probability_columns(spec: TaskSpec) -> list[str]:
     return columns
 
 
-def _combine_images(graded: pd.DataFrame, patients: pd.Index, spec: TaskSpec) -> tuple[np.ndarray, np.ndarray]:
+def _with_people(table: pd.DataFrame, patients: pd.Series, eyes: pd.Series | None) -> pd.DataFrame:
+    names = group_names(table.image, patients)
+    return table.assign(patient=names, known=patients != "", eye="" if eyes is None else eyes)
+
+
+def _joined(chosen: np.ndarray, spec: TaskSpec) -> list[str]:
+    findings = np.array(spec.findings)
+    return [";".join(findings[row]) for row in chosen]
+
+
+def _positive(graded: pd.DataFrame, patients: pd.Index, spec: TaskSpec) -> np.ndarray:
+    """Return the diseases that any of a patient's images is referred for. Of grades, only the highest is named."""
+    width = len(spec.findings)
+    positive = np.zeros((len(patients), width), bool)
+    by_image = graded.positive.to_numpy(bool, na_value=False).reshape(-1, width)
+    np.logical_or.at(positive, patients.get_indexer(graded.patient.iloc[::width]), by_image)
+    if spec.kind == "ordinal":
+        positive &= positive.cumsum(axis=1) == positive.sum(axis=1, keepdims=True)
+    return positive
+
+
+def _combine_images(
+    graded: pd.DataFrame, patients: pd.Index, spec: TaskSpec, both_eyes: Sequence[Sequence[float]]
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each patient's probabilities and labels. `graded` has a row for every finding of each image, in order."""
     width = len(spec.findings)
-    image_probabilities = graded.probability.to_numpy(float, na_value=np.nan).reshape(-1, width)
-    image_y_pred = graded.positive.to_numpy(bool, na_value=False).reshape(-1, width)
+    images = graded.iloc[::width]
+    own_probabilities = graded.probability.to_numpy(float, na_value=np.nan).reshape(-1, width)
+    image_probabilities = combine_eyes(
+        spec, both_eyes, own_probabilities, images.patient.to_numpy(), images.eye.to_numpy()
+    )
+    image_y_pred = graded.predicted.to_numpy(bool, na_value=False).reshape(-1, width)
     rows_by_patient = defaultdict(list)
-    for row, patient in enumerate(patients.get_indexer(graded.patient.iloc[::width])):
+    for row, patient in enumerate(patients.get_indexer(images.patient)):
         rows_by_patient[patient].append(row)
 
     combine = {"ordinal": _highest_grade, "multiclass": _worse_eye}.get(spec.kind, _either_eye)
@@ -141,11 +187,22 @@ def _caveats(images: pd.DataFrame) -> pd.Series:
     return caveats.groupby(images.patient.to_numpy()).first()
 
 
-def _reasons(ungraded: pd.DataFrame) -> pd.Series:
+def _missing_eyes(images: pd.DataFrame) -> pd.Series:
+    """Return, by patient, a key of MISSING_EYE if the images surely show one eye only, and else an empty text."""
+    by_patient = images.assign(left=images.eye == "left", right=images.eye == "right").groupby("patient")
+    count = by_patient.size()
+    only = [by_patient.right.all(), by_patient.left.all(), (count == 1) & by_patient.known.all()]
+    return pd.Series(np.select(only, ["left", "right", "one"], ""), count.index)
+
+
+def _reasons(images: pd.DataFrame, missing_eyes: pd.Series) -> list[str]:
+    """Return, for each patient in `missing_eyes`, why each image must be taken again, and which eye has none."""
     reasons = defaultdict(list)
-    for image in ungraded.to_dict("records"):
-        reasons[image["patient"]].append(f"{image['image']}: {image.get('reason') or image['status']}")
-    return pd.Series({patient: "; ".join(texts) for patient, texts in reasons.items()}, dtype=str)
+    for image in images[images.decision == RETAKE].to_dict("records"):
+        reasons[image["patient"]].append(f"{image['image']}: {image['reason']}")
+    for patient, eye in missing_eyes[missing_eyes != ""].items():
+        reasons[patient].append(MISSING_EYE[eye])
+    return ["; ".join(reasons[patient]) for patient in missing_eyes.index]
 
 
 def require_odir(spec: TaskSpec) -> None:
@@ -154,16 +211,22 @@ def require_odir(spec: TaskSpec) -> None:
         raise OcuflowError(f"an ODIR submission needs all eight findings, and this model lacks {', '.join(lacking)}")
 
 
-def odir_submission(table: pd.DataFrame, patients: pd.Series, spec: TaskSpec) -> pd.DataFrame:
+def odir_submission(
+    table: pd.DataFrame,
+    patients: pd.Series,
+    spec: TaskSpec,
+    eyes: pd.Series | None = None,
+    both_eyes: Sequence[Sequence[float]] = (),
+) -> pd.DataFrame:
     """Return the ODIR-2019 challenge's file, from the arguments of `per_patient`.
 
     It has no column for a status and wants a number in every cell. So an incomplete patient gets the graded images'
     probabilities of disease, and 0 for normal. A patient with no graded image gets none.
     """
-    table = table.assign(patient=group_names(table.image, patients))
+    table = _with_people(table, patients, eyes)
     names = pd.Index(sorted(set(table.patient), key=lambda name: name.zfill(20)), name="ID")
     is_graded = table.status == "ok"
-    probabilities, _ = _combine_images(table[is_graded], names, spec)
+    probabilities, _ = _combine_images(table[is_graded], names, spec, both_eyes)
     rows = pd.DataFrame(probabilities, names, spec.findings)[list(ODIR_FINDINGS)]
     rows.loc[names.isin(table.patient[is_graded]) & names.isin(table.patient[~is_graded]), "normal"] = 0.0
     return rows.reset_index().set_axis(SUBMISSION, axis=1)

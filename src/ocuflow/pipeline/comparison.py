@@ -108,7 +108,10 @@ def _settings(version: PackagedVersion) -> dict[str, str]:
     """Return what went into a version and where its thresholds lie, as text under dotted names."""
     card = version.card
     thresholds = [f"{threshold:.4g}" for threshold in card.calibration.thresholds]
+    promises = card.calibration.promises
     nested = card.lineage | {
+        **(vars(promises) if promises else {}),
+        "clear_below": f"{card.calibration.clear_below:.4g}",
         "preprocess": vars(card.preprocessing),
         "images": Evaluation.read(version.package).images,
         "precision": card.precision,

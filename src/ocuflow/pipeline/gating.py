@@ -66,6 +66,7 @@ def run_gates(
             )
     left_out = _share_ungradable(workspace.dataset(task.dataset) / "manifest.parquet", task.spec)
     yield gates.refusals(predictions, task.gates.max_refused, left_out)
+    yield from gates.decision_checks(predictions, challenger.card.calibration, task.gates)
     if task.gates.max_latency_ms:
         latency = _median_latency_ms(challenger.model, test_set)
         yield at_most("latency", "milliseconds an image", latency, task.gates.max_latency_ms)
@@ -110,14 +111,17 @@ def _champion_checks(
     if len(new) < len(predictions):
         for check in gates.enough_patients(new, task.gates.min_patients):
             yield replace(check, name=f"{check.name}, unseen by both")
+    promises = challenger.card.calibration.promises
     if change == "weights":
-        yield from gates.compare_to_champion(new, old, task.gates, attempt)
+        if promises and not champion.card.calibration.promises:
+            yield from gates.ranks_as_well(new, old, task.gates)
+        else:
+            yield from gates.compare_to_champion(new, old, task.gates, attempt)
         return
 
     # The same weights rank images alike, so no gain can be asked of them.
     yield gates.same_ranking(new, old, task.gates.margin)
-    point = OperatingPoint.of(challenger.card)
-    wanted = point.sensitivity if point.recorded else task.sensitivity
+    wanted = promises.sensitivity if promises else task.sensitivity
     if change == "operating point" and wanted:
         yield from gates.reaches_sensitivity(predictions, wanted, task.gates)
 

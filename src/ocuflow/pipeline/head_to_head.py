@@ -7,9 +7,8 @@ import numpy as np
 from ocuflow.data.archives import locate
 from ocuflow.evaluation.intervals import Interval, estimates, gain
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.explain.overlays import encode_jpeg
-from ocuflow.inference.model import Model
-from ocuflow.inference.preprocessing import resize
+from ocuflow.explain.overlays import encode_jpeg, shrink_to_fit
+from ocuflow.inference.decoding.images import decode
 from ocuflow.pipeline.image_sets import ImageSet, unseen_test
 from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.versions import open_version
@@ -17,7 +16,7 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.store import Registry
 
 DISAGREEMENTS_SHOWN = 10
-PHOTO_SIDE = 256
+PHOTO_SIDE = 768
 CONFIDENCE = 0.95
 
 
@@ -25,6 +24,7 @@ CONFIDENCE = 0.95
 class Disagreement:
     """An image and finding on which just one of two models is right."""
 
+    image: str  # which reaches only the local page
     photo: bytes
     finding: str
     present: bool
@@ -69,8 +69,8 @@ def head_to_head(
         patients=len(set(new.patients)),
         won=int(new.correct[disagree].sum()),
         lost=int(old.correct[disagree].sum()),
-        metrics=_metrics(new, old, [settings.gates.metric_for(spec), "sensitivity", "specificity"]),
-        disagreements=_widest_disagreements(new, old, disagree, pair[0].model, test_set),
+        metrics=_metrics(new, old, [settings.gates.metric_for(spec), "sensitivity", "specificity", "missed", "review"]),
+        disagreements=_widest_disagreements(new, old, disagree, test_set),
     )
 
 
@@ -84,15 +84,17 @@ def _metrics(new: Predictions, old: Predictions, names: list[str]) -> dict[str, 
 
 
 def _widest_disagreements(
-    new: Predictions, old: Predictions, disagree: np.ndarray, model: Model, test_set: ImageSet
+    new: Predictions, old: Predictions, disagree: np.ndarray, test_set: ImageSet
 ) -> list[Disagreement]:
     gaps = np.abs(new.y_score - old.y_score)[disagree]
     widest = np.argsort(-gaps, kind="stable")[:DISAGREEMENTS_SHOWN]
     found = []
     for row, column in np.argwhere(disagree)[widest]:
-        frame = model.frame(locate(test_set.root, test_set.images.image[row]))
+        image = test_set.images.image[row]
+        pixels = decode(locate(test_set.root, image), PHOTO_SIDE).pixels
         disagreement = Disagreement(
-            photo=encode_jpeg(resize(frame.pixels, PHOTO_SIDE)),
+            image=image,
+            photo=encode_jpeg(shrink_to_fit(pixels, PHOTO_SIDE)),
             finding=new.spec.findings[column],
             present=new.y_true[row, column] == 1,
             challenger_is_right=new.correct[row, column],

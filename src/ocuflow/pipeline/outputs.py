@@ -22,7 +22,9 @@ from ocuflow.inference.files import IMAGE_SUFFIXES
 from ocuflow.inference.patients import PATIENTS_END, PATIENTS_START, SUBMISSION
 
 # The headers of the tables that this release and earlier ones write.
-RESULTS = ["image", "status", "finding", "probability", "positive", "model", "threshold", "reason", "caveat"]
+OLD_RESULTS = ["image", "status", "finding", "probability", "positive", "model", "threshold", "reason", "caveat"]
+RESULTS = [*OLD_RESULTS, "decision", "quality", "risk", "predicted"]
+OLD_PATIENTS_END = ["model", "caveat"]
 HEATMAPS = ["peak_x", "peak_y", "boxes", "heatmap"]
 SHORTEST_MANIFEST = manifest.COLUMNS.index("group") + 1
 
@@ -85,14 +87,14 @@ def is_own(file: IO[bytes]) -> bool:
 
 def _is_own_table(header: list[str], rows: Iterator[list[str]]) -> bool:
     is_manifest = len(header) >= SHORTEST_MANIFEST and header == manifest.COLUMNS[: len(header)]
-    if is_manifest or header in (RESULTS, RESULTS + HEATMAPS):
+    if is_manifest or header in (RESULTS, RESULTS + HEATMAPS, OLD_RESULTS, OLD_RESULTS + HEATMAPS):
         return all(len(row) == len(header) for row in rows)
     if header == SUBMISSION:
         table = list(rows)
         values = set(chain.from_iterable(row[1:] for row in table)) - {""}
         is_ground_truth = bool(values) and values <= {"0.0", "1.0"}
         return not is_ground_truth and _has_probabilities(table, len(header), slice(1, None))
-    for end in PATIENTS_END, PATIENTS_END[:-1]:  # 0.2.1 gave no reason
+    for end in PATIENTS_END, OLD_PATIENTS_END:
         if header[: len(PATIENTS_START)] == PATIENTS_START and header[-len(end) :] == end:
             return _has_probabilities(rows, len(header), slice(len(PATIENTS_START), -len(end)))
     return False

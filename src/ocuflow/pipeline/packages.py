@@ -12,6 +12,7 @@ from ocuflow.core.storage import read_json, write_json
 from ocuflow.data.lesions import annotations_for
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import fit_calibration
+from ocuflow.evaluation.names import DECISION_RATES
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.run_summary import summarise_run
 from ocuflow.evaluation.summary import Evaluation
@@ -19,6 +20,8 @@ from ocuflow.explain.explained_images import ExplainedImages
 from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.gallery import write_gallery
 from ocuflow.explain.scores import score_heatmaps
+from ocuflow.features.graphs import with_feature_cache
+from ocuflow.inference.calibration import Promises
 from ocuflow.inference.card import Card
 from ocuflow.packaging.assembly import write_and_open
 from ocuflow.packaging.seen_images import SeenImages
@@ -51,15 +54,16 @@ def evaluate_package(
     options = read_json(workspace.packaging_options(card.task))
 
     val = predict_images(write_and_open(card, package), split_images(workspace, data, "val"), workspace.cache)
-    calibration = fit_calibration(val, options["sensitivity"], card.calibration.readout)
+    promises = Promises(options["max_false_alarms"], options["max_missed"], options["sensitivity"])
+    calibration = fit_calibration(val, promises, card.calibration.readout)
     val = val.with_calibration(calibration)
 
-    lineage = card.lineage | {"sensitivity": options["sensitivity"]}  # the gates tell operating points apart by it
-    model = write_and_open(replace(card, calibration=calibration, lineage=lineage), package)
+    model = write_and_open(replace(card, calibration=calibration), package)
     test = predict_images(model, split_images(workspace, data, "test"), workspace.cache)
     SeenImages.from_test(seen, test).write(package)
 
-    explainer = Explainer(model, user_networks=user_networks(workspace))
+    cached = with_feature_cache(model, workspace.cache, save=False)
+    explainer = Explainer(cached, user_networks=user_networks(workspace))
     explained = _explain(explainer, test, data, workspace.image_stores)
     lesions = annotations_for(options["marks"], explained.predictions.images.digest)
     evaluation = summarise_run(val, test, info.metric, data.images, list(history), score_heatmaps(explained, lesions))
@@ -70,8 +74,10 @@ def evaluate_package(
     write_gallery(explained, folder / "heatmaps")
     write_figures(test, pd.DataFrame(evaluation.history), folder / "figures")
     write_priors(explained, folder / "figures")
-    write_run_results(evaluation, test, info.caveats, workspace.results("runs", name))
+    write_run_results(evaluation, test, (*info.caveats, *calibration.notes), workspace.results("runs", name))
     out.print(f"{name}: {info.metric} {evaluation.selection:.3f} on validation, {evaluation.test[info.metric]} on test")
+    for note in calibration.notes:
+        out.print(note)
 
 
 def _explain(explainer: Explainer, test: Predictions, data: TaskData, stores: Path) -> ExplainedImages:
@@ -82,4 +88,5 @@ def _explain(explainer: Explainer, test: Predictions, data: TaskData, stores: Pa
 
 def _describe_package(card: Card, evaluation: Evaluation, package: Path) -> None:
     write_json(package / "evaluation.json", evaluation)
-    (package / "README.md").write_text(render("card.md", card=card, evaluation=evaluation), encoding="utf-8")
+    readme = render("card.md", card=card, evaluation=evaluation, decision_rates=DECISION_RATES)
+    (package / "README.md").write_text(readme, encoding="utf-8")

@@ -16,6 +16,7 @@ from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.explanations import Explanations, check_overlays, earlier_overlays
 from ocuflow.explain.methods import Method
 from ocuflow.inference import patients
+from ocuflow.inference.card import Card
 from ocuflow.inference.files import IMAGE_SUFFIXES, file_kind
 from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.listing import as_text, find_files
@@ -86,11 +87,12 @@ def predict(
         table = explained.add_to(table)
     _write_table(table, outputs.results, endpoint_url)
 
-    summary = [f"{model.name}: {_counts(table.drop_duplicates('image').status)}."]
+    images = table.drop_duplicates("image")
+    summary = [f"{model.name}: {_counts(images.status)}.", f"Decisions: {_counts(images.decision)}."]
     if needs_patients or outputs.report:
         unreadable = set(table.image[table.status == "unreadable"])
         people = patients.find_people(headers, patient_pattern, spec, unreadable)
-        summary += _write_patients(table, people, spec, explained, outputs, endpoint_url)
+        summary += _write_patients(table, people, card, explained, outputs, endpoint_url)
     if skipped:
         summary.append(
             f"Skipped as not being pictures to grade: {len(skipped):,} of {len(files) + len(skipped):,} files."
@@ -154,7 +156,7 @@ def _require_patients_early(model: Model, files: Mapping[str, Path], people: pd.
 def _write_patients(
     table: pd.DataFrame,
     people: pd.DataFrame,
-    spec: TaskSpec,
+    card: Card,
     explained: Explanations | None,
     outputs: Outputs,
     endpoint_url: str | None,
@@ -162,7 +164,9 @@ def _write_patients(
     """Write the outputs that go by patient, and return sentences on how patients were told."""
     eyes = table[table.image.isin(people.index)]
     patient_of_row = eyes.image.map(people.patient).astype(str)
-    rows = patients.per_patient(eyes, patient_of_row, spec)
+    side_of_row = eyes.image.map(people.eye).astype(str)
+    both_eyes = card.calibration.both_eyes
+    rows = patients.per_patient(eyes, patient_of_row, card.spec, side_of_row, both_eyes)
     if outputs.report and explained:
         from ocuflow.reporting.clinic import write_clinic_page  # slow to import
 
@@ -173,8 +177,11 @@ def _write_patients(
     if outputs.per_patient:
         _write_table(rows, outputs.per_patient, endpoint_url)
     if outputs.odir_submission:
-        _write_table(patients.odir_submission(eyes, patient_of_row, spec), outputs.odir_submission, endpoint_url)
-    return [*describe(people), f"By patient: {_counts(rows.status)}."] if len(people) else []
+        submission = patients.odir_submission(eyes, patient_of_row, card.spec, side_of_row, both_eyes)
+        _write_table(submission, outputs.odir_submission, endpoint_url)
+    if people.empty:
+        return []
+    return [*describe(people), f"By patient: {_counts(rows.status)}.", f"Their decisions: {_counts(rows.decision)}."]
 
 
 def _write_table(table: pd.DataFrame, location: str, endpoint_url: str | None) -> None:
@@ -182,5 +189,5 @@ def _write_table(table: pd.DataFrame, location: str, endpoint_url: str | None) -
         write_csv(table.round(6), path)
 
 
-def _counts(statuses: pd.Series) -> str:
-    return ", ".join(f"{count:,} {status}" for status, count in statuses.value_counts().items())
+def _counts(values: pd.Series) -> str:
+    return ", ".join(f"{count:,} {value}" for value, count in values.value_counts().items())

@@ -25,7 +25,11 @@ def predictions_frame(predictions: Predictions, calibration: Calibration, model:
     frame["truth"] = y_true.where(y_true != UNKNOWN)
     frame["logit"] = spec.scores(apply_readout(predictions.logits, calibration.readout)).ravel()
     frame["probability"] = predictions.probabilities.ravel()
-    frame["positive"] = pd.Series(predictions.y_pred.ravel(), dtype="boolean").where(answered)
+    frame["positive"] = pd.Series(predictions.positive.ravel(), dtype="boolean").where(answered)
     frame["threshold"] = np.where(answered, np.tile(calibration.thresholds, len(predictions)), np.nan)
     frame["model"] = model
+    frame["decision"] = predictions.decision[rows]
+    frame["quality"] = predictions.quality[rows]
+    frame["predicted"] = pd.Series(predictions.y_pred.ravel(), dtype="boolean").where(answered)
+    frame["dataset"] = predictions.images.dataset.to_numpy()[rows] if "dataset" in predictions.images else ""
     return frame

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ocuflow.core.frames import write_csv
 from ocuflow.core.storage import write_json
+from ocuflow.evaluation.names import DECISION_RATES
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.summary import Evaluation
 from ocuflow.reporting.figures import roc_points
@@ -17,9 +18,12 @@ def write_run_results(evaluation: Evaluation, test: Predictions, caveats: Sequen
         write_csv(pd.DataFrame(evaluation.history), folder / "curves.csv")
     write_csv(roc_points(test), folder / "roc.csv")
 
+    rates = [name for name in DECISION_RATES if name in evaluation.test]
     metrics: dict[str, object] = {
         "val": _whole_task(evaluation.validation),
         "test": _whole_task({name: interval.value for name, interval in evaluation.test.items()}),
+        "test_low": _whole_task({name: evaluation.test[name].low for name in rates}),
+        "test_high": _whole_task({name: evaluation.test[name].high for name in rates}),
         "heatmaps": _whole_task(evaluation.heatmaps.metrics),
     }
     if caveats:
