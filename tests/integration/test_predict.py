@@ -53,11 +53,14 @@ def test_a_batch_with_bad_files(trained, tmp_path):
     assert table.reason[3:].tolist() == ["empty file", "No such file or directory"]
     assert "Sample: the images are generated" in result.err
     patients = read_csv(tmp_path / "p.csv")
-    assert patients[["patient", "status", "positive", "exudates"]].to_numpy().tolist() == [
-        ["1", "ok", "exudates", table.probability[0]],
-        ["2", "ungradable", "", ""],
-        ["3", "ungradable", "", ""],
+    assert table.decision.tolist() == ["refer", "clear", "retake", "retake", "retake"]
+    assert patients[["patient", "status", "decision", "positive", "missing_eye"]].to_numpy().tolist() == [
+        ["1", "ok", "refer", "exudates", ""],
+        ["2", "ungradable", "retake", "", "right"],
+        ["3", "ungradable", "retake", "", ""],
     ]
+    assert float(patients.exudates[0]) > 0.9
+    assert patients.exudates[1:].tolist() == ["", ""]
 
 
 def test_a_batch_with_nothing_gradable(trained, tmp_path):
