@@ -1,6 +1,7 @@
 # The stage graph. Datasets, tasks and runs are listed in params.yaml; this file needs no edits.
 vars:
   - workspace_format: 3 # `ocuflow init . --upgrade` renews this file
+    sources: {} # if params.yaml has none
 
 stages:
   # Fingerprints what each stage's code does, and each run's own weights, mask and modules.
@@ -45,14 +46,28 @@ stages:
     foreach: ${datasets}
     do:
       cmd: ocuflow step preprocess ${key}
-      params:
-        - datasets.${key}
       deps:
-        - work/datasets/${key}/manifest.parquet
+        - work/datasets/${key}/digests.json
+        - work/fingerprints/datasets/${key}.json
         - work/fingerprints/preprocess.json
       outs:
         - work/images/${key}:
             persist: true # only new images are added
+
+  # DVC cannot turn a list of datasets into dependencies. So each further dataset of a task has this stage, and `label`
+  # depends on the folder of their outputs.
+  source:
+    foreach: ${sources}
+    do:
+      cmd: ocuflow step source ${key}
+      params:
+        - sources.${key}
+      deps:
+        - work/datasets/${item.dataset}
+        - work/images/${item.dataset}
+        - work/fingerprints/source.json
+      outs:
+        - work/sources/${item.task}/${key}.json
 
   label:
     foreach: ${tasks}
@@ -63,6 +78,7 @@ stages:
       deps:
         - work/datasets/${item.dataset}
         - work/images/${item.dataset}
+        - work/sources/${key}
         - work/fingerprints/label.json
       outs:
         - work/tasks/${key}
@@ -171,6 +187,7 @@ stages:
         - mlflow
       deps:
         - work/models/${key}
+        - work/fingerprints/tasks/${key}.json
         - work/fingerprints/promote.json
       outs:
         - results/verdicts/${key}.json:

@@ -7,6 +7,7 @@ import pytest
 from exports import encoded
 
 from ocuflow.core.errors import OcuflowError
+from ocuflow.data.changes import compare
 from ocuflow.data.compatibility import require_compatible
 from ocuflow.data.ingestion import build_manifest
 from ocuflow.data.settings import Dataset, Layout, Limits
@@ -44,7 +45,7 @@ def update(ingest):
         before = ingest(first)
         layout = Layout(**options)
         after = ingest(second, layout)
-        require_compatible(before, after, layout, before.source.labels, allow_new_labels)
+        require_compatible(before, after, compare(before, after), layout, before.source.labels, allow_new_labels)
         return after.manifest.labels.tolist()
 
     return update
@@ -97,8 +98,9 @@ def test_the_offered_option_keeps_earlier_spellings(update):
 def test_a_label_that_no_usable_image_had_is_new(ingest, has_earlier_version):
     table = {"label": [*DIAGNOSES, "cataracts"]}
     before = ingest(table, absent=[6]) if has_earlier_version else None
+    after = ingest(table)
     with pytest.raises(OcuflowError, match="the new label 'cataracts'"):
-        require_compatible(before, ingest(table), Layout(), {"normal", "cataract"})
+        require_compatible(before, after, before and compare(before, after), Layout(), {"normal", "cataract"})
 
 
 @pytest.mark.parametrize(

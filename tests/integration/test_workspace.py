@@ -256,7 +256,7 @@ def test_every_stage_depends_on_the_fingerprint_that_watch_writes_for_it(tmp_pat
     del stages["watch"]
     for name, stage in stages.items():
         assert f"work/fingerprints/{name}.json" in stage.get("do", stage)["deps"]
-    assert {path.stem for path in root.glob("work/fingerprints/**/*.json")} == {*stages, "sample-cnn"}
+    assert {path.stem for path in root.glob("work/fingerprints/**/*.json")} == {*stages, "sample", "sample-cnn"}
 
 
 NETWORK = """\

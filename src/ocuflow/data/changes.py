@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from ocuflow.data.ingestion import ANONYMOUS_PREFIX, IngestedDataset
+from ocuflow.data.linking import components
 from ocuflow.data.manifest import LEAK, UNLABELLED, causes
 from ocuflow.data.split import RANKS, TRAIN
 from ocuflow.inference.people import patient_key
@@ -71,12 +73,10 @@ def compare(before: IngestedDataset, after: IngestedDataset) -> Changes:
 
 def kept_pictures(before: IngestedDataset, after: IngestedDataset) -> pd.Series:
     """Return which rows of the earlier manifest show a picture that the later one has too, or a copy of one."""
-    is_kept = before.pictures.isin(after.pictures).to_numpy(copy=True)
-    for _ in range(2):  # among three copies, two may be paired only with the third
-        for one, other in before.copies:
-            if is_kept[one] or is_kept[other]:
-                is_kept[[one, other]] = True
-    return pd.Series(is_kept, before.pictures.index)
+    pictures = before.pictures
+    copies = (pictures.iloc[before.copies[:, 0]], pictures.iloc[before.copies[:, 1]])
+    old, new = components([copies], [pictures, after.pictures])
+    return pd.Series(np.isin(old, new), pictures.index)
 
 
 def _picture_rows(ingested: IngestedDataset) -> pd.DataFrame:

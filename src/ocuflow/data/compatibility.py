@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.spellings import counted
-from ocuflow.data.changes import compare
+from ocuflow.data.changes import Changes
 from ocuflow.data.ingestion import ANONYMOUS_PREFIX, IngestedDataset
 from ocuflow.data.manifest import indicators, usable
 from ocuflow.data.settings import Layout
@@ -19,19 +19,20 @@ from ocuflow.data.sources.tables import column_key
 def require_compatible(
     before: IngestedDataset | None,
     after: IngestedDataset,
+    changes: Changes | None,
     layout: Layout,
     task_labels: Collection[str],
     allow_new_labels: bool = False,
 ) -> None:
     """Raise an error that names the option to type, if `after` would change what labels or patients mean.
 
-    `before` is None if there is no version to compare with. `layout` is how `after` was read, and `task_labels` are
-    the findings and healthy classes of the dataset's tasks.
+    `before` and `changes` are None if there is no version to compare with. `layout` is how `after` was read, and
+    `task_labels` are the labels that tasks read from the dataset.
     """
     _require_clear_roles(before, after)
-    if before:
+    if before and changes:
         _require_patients(before, after, layout)
-        _require_same_label_columns(before, after, layout, task_labels)
+        _require_same_label_columns(before, after, changes, layout, task_labels)
     if task_labels and not allow_new_labels:
         _require_known_labels(before, after, layout, task_labels)
 
@@ -59,7 +60,7 @@ def _require_patients(before: IngestedDataset, after: IngestedDataset, layout: L
 
 
 def _require_same_label_columns(
-    before: IngestedDataset, after: IngestedDataset, layout: Layout, task_labels: Collection[str]
+    before: IngestedDataset, after: IngestedDataset, changes: Changes, layout: Layout, task_labels: Collection[str]
 ) -> None:
     """Stop if labels come from other columns now, unless these say the same or the user has chosen them."""
     old_columns = before.source.label_columns
@@ -77,7 +78,6 @@ def _require_same_label_columns(
             private=False,
         )
 
-    changes = compare(before, after)
     relabelled = changes.labels_changed + changes.labels_gone
     only_adds_columns = set(map(column_key, old_columns)) < set(map(column_key, new_columns))
     if relabelled and not layout.labels and not only_adds_columns:

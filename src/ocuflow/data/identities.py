@@ -12,10 +12,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ocuflow.data.duplicates import Descriptors, recognise
+from ocuflow.data.linking import components, person_links
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.split import RANKS, PastSplits
 from ocuflow.inference.people import patient_key
@@ -38,6 +37,11 @@ TYPES = dict.fromkeys(KEYS, str) | {"used": bool, "descriptor": object}  # only 
 
 def no_rows() -> pd.DataFrame:
     return pd.DataFrame(columns=list(TYPES)).astype(TYPES)
+
+
+def rule_name(rule: SplitRule) -> str:
+    """Return a split rule as the record's column `rule` has it."""
+    return f"val {rule.val}, test {rule.test}, seed {rule.seed}"
 
 
 def union(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -100,23 +104,20 @@ class Identities:
     def extended(self, images: pd.DataFrame) -> Self:
         """Return the record with `images` in it. They have all its columns but `dataset` and `rule`."""
         images = _with_hashed_names(images[images.digest != ""])
-        new = images.assign(dataset=self.dataset, rule=self._rule_name)[list(TYPES)]
+        new = images.assign(dataset=self.dataset, rule=rule_name(self.rule))[list(TYPES)]
         return replace(self, rows=union([self.rows, new]))
 
     def seen(self, digests: pd.Series, seen_digests: Collection[str]) -> pd.Series:
         """Return which files show a person who is also in one of the files that a model has seen."""
-        past = self._under_rule()
-        seen_pictures = self.rows.picture[self.rows.digest.isin(seen_digests)]
-        [components] = _components([(past.person, past.picture)], [past.person])
-        is_seen = np.isin(components, components[past.picture.isin(seen_pictures)])
-        return digests.isin(seen_digests) | digests.isin(past.digest[is_seen])
-
-    @property
-    def _rule_name(self) -> str:
-        return f"val {self.rule.val}, test {self.rule.test}, seed {self.rule.seed}"
+        rows = self.rows
+        is_current = (rows.rule == rule_name(self.rule)) | (rows.dataset != self.dataset)
+        compared = {self.dataset, *rows.dataset[rows.digest.isin(seen_digests)]}
+        links = person_links(rows, is_current, compared)
+        persons, seen_persons = components(links, [digests, pd.Series(list(seen_digests), dtype=str)])
+        return pd.Series(np.isin(persons, seen_persons), digests.index)
 
     def _under_rule(self) -> pd.DataFrame:
-        return self.rows[self.rows.rule == self._rule_name]
+        return self.rows[self.rows.rule == rule_name(self.rule)]
 
     def _persons(self, images: pd.DataFrame, copies: np.ndarray, past: pd.DataFrame) -> tuple[pd.Series, np.ndarray]:
         """Return the person of each image and of each past row. A person is named by their first picture."""
@@ -131,7 +132,7 @@ class Identities:
             (images.picture.iloc[copies[:, 0]], images.picture.iloc[copies[:, 1]]),
             (namesakes.key, namesakes.person),
         ]
-        now, before = _components(links, [patients, past.person])
+        now, before = components(links, [patients, past.person])
         names = _first_by(now[has_picture], images.picture[has_picture])
         names |= _first_by(before, past.person)  # a recorded person keeps their name
         persons = pd.Series(now, images.index).map(names).fillna(patients)
@@ -164,22 +165,10 @@ def _hash_name(name: str) -> str:
     return hashlib.sha256(patient_key(name).encode()).hexdigest()[:16] if name else ""
 
 
-def _components(links: list[tuple[pd.Series, pd.Series]], queries: list[pd.Series]) -> list[np.ndarray]:
-    """Return a number for each name in each query, the same for names that are linked however indirectly."""
-    starts = pd.concat([start for start, _ in links])
-    ends = pd.concat([end for _, end in links])
-    parts = [starts, ends, *queries]
-    codes, names = pd.factorize(pd.concat(parts))
-    start_codes, end_codes, *query_codes = np.split(codes, np.cumsum([len(part) for part in parts])[:-1])
-    graph = coo_array((np.ones(len(starts)), (start_codes, end_codes)), shape=(len(names), len(names)))
-    components = connected_components(graph, directed=False)[1]
-    return [components[found] for found in query_codes]
-
-
-def _first_by(components: np.ndarray, names: pd.Series) -> dict[int, str]:
+def _first_by(numbers: np.ndarray, names: pd.Series) -> dict[int, str]:
     """Return each component's first name in alphabetical order."""
     order = names.argsort().to_numpy()[::-1]
-    return dict(zip(components[order].tolist(), names.iloc[order].tolist(), strict=True))
+    return dict(zip(numbers[order].tolist(), names.iloc[order].tolist(), strict=True))
 
 
 def _mapping(keys: pd.Series, values: pd.Series) -> pd.Series:

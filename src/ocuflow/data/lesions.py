@@ -5,7 +5,7 @@ They only score heatmaps. Nothing is trained on them.
 
 import base64
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from posixpath import splitext
@@ -35,9 +35,15 @@ LesionAnnotation = dict[str, str]  # a digest, a finding, and GRID x GRID bits t
 
 
 def read_lesion_annotations(
-    source: Source, manifest: pd.DataFrame, preprocessing: Preprocessing
+    source: Source,
+    manifest: pd.DataFrame,
+    preprocessing: Preprocessing,
+    unions: Mapping[str, Sequence[str]] | None = None,
 ) -> list[LesionAnnotation]:
-    """Return an annotation for each finding that the source locates, in up to MAX_IMAGES test images."""
+    """Return an annotation for each finding that the source locates, in up to MAX_IMAGES test images.
+
+    Each of `unions` is a label that has the lesions of all those that it joins.
+    """
     test_images = manifest[manifest.split == "test"]
     digests = dict(zip(test_images.image, test_images.digest, strict=True))
     index = ImageIndex(manifest.image)
@@ -46,6 +52,11 @@ def read_lesion_annotations(
         images = index.find(name)
         if len(images) == 1 and images[0] in digests:
             regions[images[0]].setdefault(plain(finding), []).append(region)
+    for by_finding in regions.values():
+        for union, labels in (unions or {}).items():
+            joined = [region for label in labels for region in by_finding.get(plain(label), [])]
+            if joined:
+                by_finding.setdefault(union, []).extend(joined)
 
     def annotate(image: str) -> list[LesionAnnotation]:
         framed = preprocessing.frame(locate(source.root, image))

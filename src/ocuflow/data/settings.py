@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, field_validator, model_validator
 
@@ -94,6 +94,29 @@ class Origin(Section):
     endpoint_url: str | None = None
 
 
+class Definition(Section):
+    """A label that is made from others. Each term is a label, or a grade followed by "or worse"."""
+
+    any_of: tuple[str, ...] = ()
+    maybe: tuple[str, ...] = ()  # these leave it unknown, unless one of `any_of` is there too
+    none_of: tuple[str, ...] = ()
+
+    @field_validator("any_of", "maybe", "none_of", mode="before")
+    @classmethod
+    def _one_term_is_a_list(cls, terms: Any) -> Any:
+        return [terms] if isinstance(terms, str) else terms
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.any_of and (self.maybe or not self.none_of):
+            raise ValueError("expected a label, a list of labels, `any_of` with or without `maybe`, or `none_of`")
+        return self
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return (*self.any_of, *self.maybe, *self.none_of)
+
+
 class Dataset(Section):
     format: Format
     path: str
@@ -103,6 +126,22 @@ class Dataset(Section):
     split: SplitRule = SplitRule()
     limits: Limits = Limits()
     preprocess: Preprocess = Preprocess()
+    derived: dict[str, Definition] = {}  # further labels, by name
+
+    @field_validator("derived", mode="before")
+    @classmethod
+    def _terms_alone_are_a_union(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {name: terms if isinstance(terms, dict) else {"any_of": terms or ()} for name, terms in given.items()}
+
+    @field_validator("derived")
+    @classmethod
+    def _are_labels(cls, definitions: dict[str, Definition]) -> dict[str, Definition]:
+        for name in definitions:
+            if not name.strip() or ";" in name:
+                raise ValueError(f"expected a name without a semicolon, found {name!r}")
+        return definitions
 
     @property
     def preprocessing(self) -> "Preprocessing":

@@ -28,9 +28,16 @@ def store_version(preprocessing: Preprocessing) -> str:
 
 
 def update_store(
-    folder: Path, preprocessing: Preprocessing, digests: Iterable[str], prepare: Callable[[str], np.ndarray]
+    folder: Path,
+    preprocessing: Preprocessing,
+    digests: Iterable[str],
+    prepare: Callable[[str], np.ndarray],
+    others: Iterable[Preprocessing] = (),
 ) -> int:
-    """Make the store hold exactly `digests`, and return how many had to be prepared."""
+    """Make the store hold exactly `digests`, and return how many had to be prepared.
+
+    Images of any other preprocessing are removed, unless that is among `others`.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     version = store_version(preprocessing)
     wanted = set(digests)
@@ -51,8 +58,10 @@ def update_store(
 
     images = progress(parallel_map(pixels_of, to_write), "Preprocessing", len(to_write))
     written = _write_shards(folder, version, to_write, images, preprocessing.size)
+    other_versions = tuple({store_version(other) for other in others} - {version})
     for path in set(folder.iterdir()) - kept - written:
-        path.unlink()
+        if not path.name.startswith(other_versions):
+            path.unlink()
     return len(wanted - stored.keys())
 
 
@@ -93,11 +102,19 @@ class StoredImages:
 
 def open_store(folder: Path, version: str, digests: Iterable[str]) -> StoredImages:
     """Return the images with these digests, which are read only as they are indexed."""
-    stored = _read_index(folder, version)
+    return open_stores([folder], version, digests)
+
+
+def open_stores(folders: Sequence[Path], version: str, digests: Iterable[str]) -> StoredImages:
+    """Return the images with these digests, each from whichever store has it."""
+    stored: dict[str, Location] = {}
+    for folder in folders:
+        stored |= _read_index(folder, version)
     try:
         return StoredImages([stored[digest] for digest in digests])
     except KeyError:
-        raise OcuflowError(f"{folder} lacks images that this task needs; run `dvc repro` or `dvc pull`") from None
+        place = " or ".join(map(str, folders))
+        raise OcuflowError(f"{place} lacks images that this task needs; run `dvc repro` or `dvc pull`") from None
 
 
 def _read_index(folder: Path, version: str) -> dict[str, Location]:

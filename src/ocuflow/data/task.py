@@ -12,14 +12,23 @@ from ocuflow.core.frames import write_parquet
 from ocuflow.core.storage import write_json
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.settings import SplitRule
-from ocuflow.data.store import StoredImages, open_store
+from ocuflow.data.store import StoredImages, open_stores
 from ocuflow.data.targets import targets_of
 from ocuflow.inference.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
-class TaskInfo:
+class SourceInfo:
+    """A further dataset that a task draws on."""
+
     dataset: str
+    split: SplitRule | None
+    train_only: bool = False
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    dataset: str  # the main one, whose preprocessing all images get
     spec: TaskSpec
     metric: str
     preprocessing: Preprocessing
@@ -30,6 +39,12 @@ class TaskInfo:
     caveats: tuple[str, ...]
     sample: bool  # whether the images are generated
     auxiliary: tuple[str, ...] = ()  # further labels that networks learn, with a logit each after the task's own
+    sources: tuple[SourceInfo, ...] = ()
+
+    @property
+    def datasets(self) -> list[str]:
+        """The names of all the task's datasets, the main one first."""
+        return [self.dataset, *(source.dataset for source in self.sources)]
 
     @property
     def outputs(self) -> int:
@@ -40,7 +55,7 @@ class TaskInfo:
 @dataclass(frozen=True)
 class TaskData:
     info: TaskInfo
-    images: pd.DataFrame  # the manifest's usable rows that are labelled for the task
+    images: pd.DataFrame  # the usable rows that are labelled for the task, with `dataset` and `train_only`
 
     def split(self, name: str) -> pd.DataFrame:
         return self.images[self.images.split == name].reset_index(drop=True)
@@ -60,7 +75,7 @@ class TaskData:
 
     def open_images(self, stores: Path, images: pd.DataFrame) -> StoredImages:
         """Return the preprocessed pixels of some of the task's rows. `stores` has a folder for each dataset."""
-        return open_store(stores / self.info.dataset, self.info.store, images.digest)
+        return open_stores([stores / dataset for dataset in self.info.datasets], self.info.store, images.digest)
 
     def write(self, folder: Path) -> None:
         write_json(folder / "task.json", self.info)

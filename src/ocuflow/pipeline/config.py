@@ -11,7 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.schema import Section, parse
 from ocuflow.core.task_spec import Kind, TaskSpec
-from ocuflow.data.settings import Dataset
+from ocuflow.data.settings import Dataset, Preprocess
 from ocuflow.evaluation.gate_settings import EACH, Gates
 from ocuflow.evaluation.names import LOWER_IS_BETTER, WHOLE_TASK_ONLY, metric_names
 from ocuflow.training.recipe import Recipe
@@ -84,6 +84,14 @@ class Task(Section):
         return self
 
 
+class Source(Section):
+    """A source is a further dataset that a task draws on."""
+
+    task: str
+    dataset: str
+    train_only: bool = False  # all its images are trained on, and none validates or tests
+
+
 class Run(Recipe):
     """Any key of a recipe may stand here too, and overrides the recipe's."""
 
@@ -117,6 +125,7 @@ class Config(Section):
     samples: dict[Name, Sample] = {}
     datasets: dict[Name, Dataset] = {}
     tasks: dict[Name, Task] = {}
+    sources: dict[Name, Source] = {}
     runs: dict[Name, Run] = {}
     blends: dict[Name, Blend] = {}
     shares: dict[Name, Share] = {}
@@ -128,6 +137,24 @@ class Config(Section):
             _expect(f"tasks.{name}.dataset", task.dataset, self.datasets)
             for external in task.gates.outside:
                 _expect(f"tasks.{name}.gates.outside", external, self.datasets.keys() - {task.dataset})
+        return self
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        for name, source in self.sources.items():
+            _expect(f"sources.{name}.task", source.task, self.tasks)
+            _expect(f"sources.{name}.dataset", source.dataset, self.datasets)
+            task = self.tasks[source.task]
+            if self.datasets_of(source.task).count(source.dataset) > 1:
+                raise ValueError(f"sources.{name}: {source.task} draws on {source.dataset} already")
+            if source.dataset in task.gates.outside:
+                raise ValueError(
+                    f"sources.{name}: {source.dataset} is in the task's gates.outside; keep one of the two"
+                )
+            expected = self.datasets[task.dataset].modality
+            found = self.datasets[source.dataset].modality
+            if found != expected:
+                raise ValueError(f"sources.{name}: expected {expected} images as in {task.dataset}, found {found}")
         return self
 
     @model_validator(mode="after")
@@ -161,7 +188,7 @@ class Config(Section):
         binary_tasks = [name for name, task in self.tasks.items() if task.kind == "binary"]
         for name, share in self.shares.items():
             _expect(f"shares.{name}.task", share.task, binary_tasks)
-            _expect(f"shares.{name}.source", share.source, self.sources_for(share.task))
+            _expect(f"shares.{name}.source", share.source, self.tasks_answering(share.task))
         return self
 
     @model_validator(mode="after")
@@ -180,8 +207,22 @@ class Config(Section):
         """These are the runs, blends and shares by name. Each gives a model that may become its task's champion."""
         return {**self.runs, **self.blends, **self.shares}
 
-    def sources_for(self, name: str) -> list[str]:
-        """Return the tasks whose models answer a binary task too. They share its split, so nothing can leak."""
+    def sources_of(self, task: str) -> list[Source]:
+        """Return a task's further datasets, in the order of their names."""
+        return sorted((one for one in self.sources.values() if one.task == task), key=lambda source: source.dataset)
+
+    def datasets_of(self, task: str) -> list[str]:
+        """Return the names of the datasets that a task draws on, the main one first."""
+        return [self.tasks[task].dataset, *(source.dataset for source in self.sources_of(task))]
+
+    def stored_forms(self, dataset: str) -> list[Preprocess]:
+        """Return a dataset's own preprocessing, and that of every task that draws on it, each once."""
+        tasks = [self.tasks[source.task] for source in self.sources.values() if source.dataset == dataset]
+        forms = {self.datasets[name].preprocess for name in [dataset, *(task.dataset for task in tasks)]}
+        return sorted(forms, key=lambda form: (form.size, form.clahe))
+
+    def tasks_answering(self, name: str) -> list[str]:
+        """Return the tasks whose models can answer a binary task too. They have its main dataset."""
         wanted = self.tasks[name]
         return [
             key

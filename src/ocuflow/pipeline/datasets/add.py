@@ -9,13 +9,13 @@ from typing import Any
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.storage import atomic
-from ocuflow.data.ingestion import IngestedDataset, build_manifest
+from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.data.settings import Origin, SplitRule
 from ocuflow.data.sources import read_source
 from ocuflow.pipeline.config import NAME_PATTERN
 from ocuflow.pipeline.datasets.defaults import default_entries, default_size
 from ocuflow.pipeline.datasets.exports import Export
-from ocuflow.pipeline.datasets.records import cache_identities, read_identities
+from ocuflow.pipeline.datasets.records import cache_identities, ingest, read_identities
 from ocuflow.pipeline.datasets.transaction import exclusive
 from ocuflow.pipeline.datasets.update import approve, folder_of, plan_update, read_present_version, staging_of
 from ocuflow.pipeline.workspace import Workspace
@@ -47,8 +47,9 @@ def add_dataset(workspace: Workspace, name: str, export: Export, options: AddOpt
 
         source = export.read(needs_tasks=options.tasks and not known)
         update = plan_update(workspace, name, source)
-        before = read_present_version(workspace, name, options.replace)
         identities = read_identities(workspace, name, known.split if known else SplitRule())
+        before = read_present_version(workspace, identities, options.replace)
+        identities = before.identities if before else identities
         result = export.check(source, identities, workspace.inspections(name), is_new=not known)
         approve(update, before, result.ingested, export.layout, options.replace, options.new_labels)
         result.require_valid()
@@ -73,10 +74,9 @@ def refresh_dataset(workspace: Workspace, name: str, root: Path) -> None:
         source = read_source(root, dataset.format, dataset.layout)
         update = plan_update(workspace, name, source)
         if not update.is_empty:
-            before = read_present_version(workspace, name, replace=False)
             identities = read_identities(workspace, name, dataset.split)
-            pattern = dataset.layout.patient_pattern
-            after = build_manifest(source, dataset.modality, pattern, identities, workspace.inspections(name))
+            before = read_present_version(workspace, identities, replace=False)
+            after = ingest(workspace, source, before.identities if before else identities)
             approve(update, before, after, dataset.layout)
             staging.replace(source.root, update.copied, update.dropped)
         repo.add(str(folder_of(workspace, name)), relink=False)

@@ -71,7 +71,7 @@ def _pretrained_runs(ingested: IngestedDataset, size: int) -> dict[str, dict[str
     pcrnet["image_size"] = min(size, PCRNET_SIZE)
     if size >= 2 * GROWN_FROM:
         pcrnet["start_size"] = GROWN_FROM
-    options = {"field": "round" if "round" in ingested.traits else "square"}
+    options = {"field": "round" if "round" in ingested.traits else "square", "windows": 4}
     foundation: dict[str, Any] = {"model": "foundation", "weights": FOUNDATION, "recipe": "frozen", "options": options}
     if steps < FEW_STEPS:
         foundation["epochs"] = 30

@@ -13,33 +13,58 @@ import pandas as pd
 
 from ocuflow.core.console import out
 from ocuflow.core.frames import write_parquet
-from ocuflow.data.identities import Identities, union
+from ocuflow.data.derived import with_derived_labels
+from ocuflow.data.identities import KEYS, Identities, union
 from ocuflow.data.ingestion import IngestedDataset, build_manifest
 from ocuflow.data.manifest import OK
 from ocuflow.data.settings import SplitRule
-from ocuflow.data.sources import read_source
+from ocuflow.data.sources import Source, read_source
 from ocuflow.data.split import split_of
 from ocuflow.pipeline.workspace import Workspace
+from ocuflow.pipeline.workspace.outputs import is_locked, last_version
 
 
 def read_dataset(workspace: Workspace, name: str) -> IngestedDataset:
     """Return the manifest of one of the workspace's datasets, from its files as they are now."""
+    source = with_definitions(workspace, name, read_files(workspace, name))
+    return ingest(workspace, source, read_identities(workspace, name, workspace.config.datasets[name].split))
+
+
+def read_files(workspace: Workspace, name: str) -> Source:
+    """Return what a dataset's own tables and folders say."""
     dataset = workspace.config.datasets[name]
-    source = read_source(workspace.root / dataset.path, dataset.format, dataset.layout)
-    identities = read_identities(workspace, name, dataset.split)
-    pattern = dataset.layout.patient_pattern
-    return build_manifest(source, dataset.modality, pattern, identities, workspace.inspections(name))
+    return read_source(workspace.root / dataset.path, dataset.format, dataset.layout)
 
 
-def read_identities(workspace: Workspace, name: str, rule: SplitRule) -> Identities:
-    """Return all that the workspace has recorded, of any dataset."""
+def with_definitions(workspace: Workspace, name: str, source: Source) -> Source:
+    """Return the source with the labels that params.yaml derives for a dataset."""
+    return with_derived_labels(source, workspace.config.datasets[name].derived, f"datasets.{name}.derived")
+
+
+def ingest(workspace: Workspace, source: Source, identities: Identities) -> IngestedDataset:
+    """Return a source checked and split as a version of the dataset of `identities`."""
+    dataset = workspace.config.datasets[identities.dataset]
+    cache = workspace.inspections(identities.dataset)
+    return build_manifest(source, dataset.modality, dataset.layout.patient_pattern, identities, cache)
+
+
+def read_record(workspace: Workspace, descriptors: bool = True) -> pd.DataFrame:
+    """Return the rows of all datasets. Their `descriptors` are most of the bytes, and only recognise new files."""
+    folders = (workspace.identities("").parent, _cached(workspace, "").parent)
+    paths = [path for folder in folders for path in sorted(folder.glob("*.parquet"))]
+    if descriptors:
+        return union(pd.read_parquet(path) for path in paths)
+    return union(pd.read_parquet(path, columns=KEYS).assign(descriptor=b"") for path in paths)
+
+
+def read_identities(workspace: Workspace, name: str, rule: SplitRule, descriptors: bool = True) -> Identities:
+    """Return all that the workspace has recorded, of any dataset, as the dataset `name` sees it."""
+    rows = read_record(workspace, descriptors)
     versioned = workspace.identities(name)
-    paths = [*sorted(versioned.parent.glob("*.parquet")), *sorted(_cached(workspace, name).parent.glob("*.parquet"))]
-    tables = [pd.read_parquet(path) for path in paths]
     deleted_by_dvc = None if versioned.exists() else _last_version(workspace, versioned)
     if deleted_by_dvc:
-        tables.append(pd.read_parquet(io.BytesIO(deleted_by_dvc)))
-    identities = Identities(name, rule, union(tables))
+        rows = union([rows, pd.read_parquet(io.BytesIO(deleted_by_dvc))])
+    identities = Identities(name, rule, rows)
     return _with_last_manifest(workspace, identities) if identities.own_rows.empty else identities
 
 
@@ -82,20 +107,9 @@ def _with_last_manifest(workspace: Workspace, identities: Identities) -> Identit
 
 
 def _last_version(workspace: Workspace, path: Path) -> bytes | None:
-    """Return a stage's output from the disk or else from DVC, which deletes outputs before it runs their stage."""
-    if path.exists():
-        return path.read_bytes()
-    name = path.relative_to(workspace.root)
-    lock = workspace.root / "dvc.lock"
-    locked = lock.read_text(encoding="utf-8").split() if lock.exists() else []
-    if name.as_posix() not in locked and name.parent.as_posix() not in locked:
-        return None
-
-    from dvc.api import DVCFileSystem  # slow to import, and seldom needed
-    from dvc.exceptions import DvcException
-
-    try:
-        return DVCFileSystem(str(workspace.root)).read_bytes(name.as_posix())
-    except (FileNotFoundError, DvcException):
+    """Return a stage's last output, with a warning if there was one that cannot be had."""
+    content = last_version(workspace.root, path)
+    if content is None and is_locked(workspace.root, path):
+        name = path.relative_to(workspace.root)
         out.print(f"Warning: DVC has no copy of {name}, so earlier splits are not known. `dvc pull` may fetch it.")
-        return None
+    return content

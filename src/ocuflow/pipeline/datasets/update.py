@@ -5,18 +5,21 @@ from pathlib import Path
 
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.spellings import counted
+from ocuflow.core.spellings import counted, plain
 from ocuflow.data.archives import file_of
 from ocuflow.data.changes import compare, kept_pictures
 from ocuflow.data.compatibility import require_compatible
 from ocuflow.data.digests import content_digests
+from ocuflow.data.identities import Identities
 from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.data.manifest import MISSING, causes
 from ocuflow.data.sample import GENERATED_MARK
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import Source
+from ocuflow.data.targets import task_labels
 from ocuflow.inference.files import is_image, list_files
-from ocuflow.pipeline.datasets.records import cache_identities, read_dataset
+from ocuflow.pipeline.config import Config
+from ocuflow.pipeline.datasets.records import cache_identities, ingest, read_files, with_definitions
 from ocuflow.pipeline.datasets.transaction import Staging
 from ocuflow.pipeline.workspace import Workspace
 
@@ -68,14 +71,15 @@ def plan_update(workspace: Workspace, name: str, source: Source) -> Update:
     return Update(workspace, name, content_digests(target, list_files(target), cache), wanted)
 
 
-def read_present_version(workspace: Workspace, name: str, replace: bool) -> IngestedDataset | None:
-    """Return the dataset as it is before a change, and put it on record. It is None for a new dataset."""
+def read_present_version(workspace: Workspace, identities: Identities, replace: bool) -> IngestedDataset | None:
+    """Return the dataset of `identities` as it is before a change, and put it on record. It is None if it is new."""
+    name = identities.dataset
     if name not in workspace.config.datasets:
         return None
     if not folder_of(workspace, name).exists() and not _is_versioned(workspace, name):
         return None
     try:
-        present = read_dataset(workspace, name)
+        present = ingest(workspace, read_files(workspace, name), identities)
     except OcuflowError as error:
         if replace:
             return None
@@ -96,10 +100,9 @@ def approve(
     new_labels: bool = False,
 ) -> None:
     """Print what changes. Raise an error if that loses a picture or alters a task, unless the user has allowed it."""
-    if before:
-        out.print(
-            f"\nCompared with the present version of {update.name}:", *compare(before, after).describe(), sep="\n"
-        )
+    changes = compare(before, after) if before else None
+    if changes:
+        out.print(f"\nCompared with the present version of {update.name}:", *changes.describe(), sep="\n")
 
     lost = _lost_files(update, before, after)
     if lost and not replace:
@@ -109,11 +112,23 @@ def approve(
             "or pass --replace to drop them"
         )
 
-    task_labels: set[str] = set()
-    for task in update.workspace.config.tasks.values():
-        if task.dataset == update.name:
-            task_labels.update(filter(None, [*task.findings, task.against]))
-    require_compatible(before, after, layout, task_labels, new_labels)
+    config = update.workspace.config
+    is_known = update.name in config.datasets
+    labels_read = _labels_read(config, update.name) if is_known else set()
+    require_compatible(before, after, changes, layout, labels_read, new_labels)
+    if is_known:  # its definitions must fit the new version too
+        with_definitions(update.workspace, update.name, after.source)
+
+
+def _labels_read(config: Config, name: str) -> set[str]:
+    """Return the labels that tasks and definitions read from a dataset."""
+    labels: set[str] = set()
+    for key, task in config.tasks.items():
+        if name in config.datasets_of(key):
+            labels.update(task_labels(task.spec, task.auxiliary))
+    for definition in config.datasets[name].derived.values():
+        labels.update(map(plain, definition.terms))
+    return labels
 
 
 def _lost_files(update: Update, before: IngestedDataset | None, after: IngestedDataset) -> list[str]:

@@ -1,10 +1,10 @@
 """Compare a task's new images with its champion's training data. Run by the retraining flow; it stops nothing."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
-from torch import nn
 
 from ocuflow.core.parallel import parallel_map
 from ocuflow.core.storage import write_json
@@ -13,12 +13,12 @@ from ocuflow.data.archives import locate
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, Signal, detect_drift, image_statistics, summarise
-from ocuflow.explain.cams import embeddings
-from ocuflow.explain.explainer import Explainer
+from ocuflow.features.graphs import CachedNetwork, with_feature_cache
+from ocuflow.inference.model import Model
+from ocuflow.pipeline.image_sets import image_root
 from ocuflow.pipeline.loading import open_registry, user_networks
 from ocuflow.pipeline.versions import open_version
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.training.hardware import choose_hardware
 
 MAX_PATIENTS = 300
 BATCH_SIZE = 8
@@ -45,8 +45,8 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[Signal]]:
         return f"{len(new)} patients with new images and {len(old)} with old ones are too few to judge drift.", []
 
     model = champion.model
-    network = Explainer(model, user_networks=user_networks(workspace)).network
-    folder = workspace.root / workspace.config.datasets[data.info.dataset].path
+    embed = _embedder(workspace, model)
+    folder = image_root(workspace, data)
     spec = data.info.spec
 
     def read(image: str) -> np.ndarray:
@@ -56,7 +56,7 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[Signal]]:
         inputs = list(parallel_map(read, images.image))
         statistics = pd.DataFrame(map(image_statistics, inputs))
         labels = pd.DataFrame(targets_of(images, spec), columns=spec.findings).replace(UNKNOWN, np.nan)
-        return Sample(statistics, _embed(network, inputs), labels)
+        return Sample(statistics, embed(inputs), labels)
 
     signals = detect_drift(sample_of(old), sample_of(new))
     return f"{summarise(signals)} ({len(new)} new patients, {len(old)} old).", signals
@@ -64,12 +64,26 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[Signal]]:
 
 def _one_per_patient(images: pd.DataFrame) -> pd.DataFrame:
     """Return one random image each of up to MAX_PATIENTS random patients."""
-    return images.sample(frac=1, random_state=0).drop_duplicates("patient").head(MAX_PATIENTS)
+    return images.sample(frac=1, random_state=0).drop_duplicates("group").head(MAX_PATIENTS)
 
 
-def _embed(network: nn.Module, inputs: list[np.ndarray]) -> np.ndarray:
-    parts = []
-    with choose_hardware().autocast():
-        for start in range(0, len(inputs), BATCH_SIZE):
-            parts.append(embeddings(network, np.stack(inputs[start : start + BATCH_SIZE])))
-    return np.concatenate(parts)
+def _embedder(workspace: Workspace, model: Model) -> Callable[[list[np.ndarray]], np.ndarray]:
+    """Return a function from network inputs to their embeddings. Those of a frozen encoder come from its cache."""
+    cached = with_feature_cache(model, workspace.cache).network
+    if isinstance(cached, CachedNetwork):
+        return lambda inputs: np.stack(list(parallel_map(cached.embedding, inputs)))
+
+    from ocuflow.explain.cams import embeddings  # PyTorch is slow to import
+    from ocuflow.explain.explainer import Explainer
+    from ocuflow.training.hardware import choose_hardware
+
+    network = Explainer(model, user_networks=user_networks(workspace)).network
+
+    def embed(inputs: list[np.ndarray]) -> np.ndarray:
+        parts = []
+        with choose_hardware().autocast():
+            for start in range(0, len(inputs), BATCH_SIZE):
+                parts.append(embeddings(network, np.stack(inputs[start : start + BATCH_SIZE])))
+        return np.concatenate(parts)
+
+    return embed

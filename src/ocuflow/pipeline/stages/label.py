@@ -1,19 +1,27 @@
 """Pick the images that are labelled for a task, and stop if a split cannot teach or test it."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.core.spellings import counted
 from ocuflow.core.storage import fingerprint, read_json, write_json
-from ocuflow.data.manifest import SPLITS, indicators, usable
+from ocuflow.data.combining import CROSSES_DATASETS, Part, labelled_rows
+from ocuflow.data.lesions import LesionAnnotation
+from ocuflow.data.manifest import SPLITS, indicators
+from ocuflow.data.settings import SplitRule
+from ocuflow.data.sources.messages import listed
 from ocuflow.data.store import store_version
-from ocuflow.data.targets import ANY_DISEASE, task_labels, task_rows
-from ocuflow.data.task import TaskData, TaskInfo
+from ocuflow.data.targets import ANY_DISEASE, task_labels
+from ocuflow.data.task import SourceInfo, TaskData, TaskInfo
 from ocuflow.evaluation.calibration import uncalibrated
 from ocuflow.evaluation.gates import enough_patients
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.pipeline.config import Task
+from ocuflow.pipeline.datasets.parts import read_parts, task_manifest
 from ocuflow.pipeline.workspace import Workspace
 
 
@@ -25,24 +33,35 @@ def run(workspace: Workspace, name: str) -> None:
     require_two_classes(data, name)
     data.write(workspace.task(name))
 
-    test_digests = set(data.split("test").digest)
-    lesions = [
-        lesion
-        for lesion in read_json(workspace.dataset(task.dataset) / "marks.json")
-        if lesion["finding"] in task.findings and lesion["digest"] in test_digests
-    ]
     options = {
         "sensitivity": task.sensitivity,
         "max_false_alarms": task.max_false_alarms,
         "max_missed": task.max_missed,
         "int8": task.int8,
-        "marks": lesions,
+        "marks": _test_lesions(workspace, data),
     }
     write_json(workspace.packaging_options(name), options)
 
-    counts = ", ".join(f"{len(data.split(split)):,} {split}" for split in SPLITS)
-    out.print(f"{name}: {counts} images")
+    out.print(f"{name}: {_count_by_split(data.images)} images")
+    if data.info.sources:
+        for dataset in data.info.datasets:
+            out.print(f"  {dataset}: {_count_by_split(data.images[data.images.dataset == dataset])}")
     warn_of_few_patients(data, task.gates.min_patients)
+
+
+def _count_by_split(images: pd.DataFrame) -> str:
+    return ", ".join(f"{(images.split == split).sum():,} {split}" for split in SPLITS)
+
+
+def _test_lesions(workspace: Workspace, data: TaskData) -> list[LesionAnnotation]:
+    """Return the annotations of the task's findings in its test images."""
+    test_digests = set(data.split("test").digest)
+    lesions = []
+    for dataset in data.info.datasets:
+        for lesion in read_json(workspace.dataset(dataset) / "marks.json"):
+            if lesion["finding"] in data.info.spec.findings and lesion["digest"] in test_digests:
+                lesions.append(lesion)
+    return lesions
 
 
 def warn_of_few_patients(data: TaskData, min_patients: int) -> None:
@@ -61,17 +80,23 @@ def warn_of_few_patients(data: TaskData, min_patients: int) -> None:
 
 
 def task_data(workspace: Workspace, name: str, task: Task) -> TaskData:
-    """Return the usable images of a validated dataset that are labelled for a task."""
-    folder = workspace.dataset(task.dataset)
-    manifest = usable(pd.read_parquet(folder / "manifest.parquet"))
-    known = read_json(folder / "labels.json")
-    facts = read_json(folder / "dataset.json")
-    if facts["sample"] != name.startswith("sample"):
+    """Return the usable images of a task's validated datasets that are labelled for it."""
+    parts = read_parts(workspace, name)
+    facts = {part.dataset: read_json(workspace.dataset(part.dataset) / "dataset.json") for part in parts}
+    is_sample = name.startswith("sample")
+    if any(one["sample"] != is_sample for one in facts.values()):
         raise OcuflowError(f"tasks.{name}: tasks on generated images, and only those, start with 'sample'")
 
-    images = task_rows(manifest, task.spec, task.auxiliary, known)
-    _require_labels(images, known, name, task)
+    _require_known_labels(parts, name, task)
+    manifest = task_manifest(workspace, parts)
+    images = labelled_rows(manifest, parts, task.spec, task.auxiliary)
+    _require_images(images, parts, name, task)
+    crossing = int((manifest.status == CROSSES_DATASETS).sum())
+    if crossing:
+        out.print(f"Left out: {counted(crossing, 'image')} whose patients another dataset has nearer to training.")
+
     preprocessing = workspace.config.datasets[task.dataset].preprocessing
+    splits = {dataset: SplitRule(**one["split"]) if one["split"] else None for dataset, one in facts.items()}
     info = TaskInfo(
         dataset=task.dataset,
         spec=task.spec,
@@ -79,17 +104,48 @@ def task_data(workspace: Workspace, name: str, task: Task) -> TaskData:
         preprocessing=preprocessing,
         store=store_version(preprocessing),
         data_hash=fingerprint(sorted(images[["digest", "split", "labels", "unknown"]].to_numpy().tolist())),
+        split=splits[task.dataset],
+        traits=_common_traits(facts),
+        caveats=_caveats(facts, parts),
+        sample=is_sample,
         auxiliary=task.auxiliary,
-        **facts,
+        sources=tuple(SourceInfo(part.dataset, splits[part.dataset], part.train_only) for part in parts[1:]),
     )
     return TaskData(info, images)
 
 
-def _require_labels(images: pd.DataFrame, known: list[str], name: str, task: Task) -> None:
-    """Raise an error unless some image has each finding. An auxiliary label may be one that no image has yet."""
+def _common_traits(facts: dict[str, Any]) -> tuple[str, ...]:
+    """Return the traits that every dataset has, since a model must not refuse the images that it learns from."""
+    return tuple(sorted(set.intersection(*(set(one["traits"]) for one in facts.values()))))
+
+
+def _caveats(facts: dict[str, Any], parts: list[Part]) -> tuple[str, ...]:
+    """Return the caveats of the datasets that are scored. One that not all of them have names its dataset."""
+    scored = {part.dataset: facts[part.dataset]["caveats"] for part in parts if not part.train_only}
+    caveats = []
+    for dataset, own in scored.items():
+        for caveat in own:
+            is_common = all(caveat in others for others in scored.values())
+            caveats.append(caveat if is_common else f"{dataset}: {caveat}")
+    return tuple(dict.fromkeys(caveats))
+
+
+def _require_known_labels(parts: list[Part], name: str, task: Task) -> None:
+    """Raise an error unless some dataset gives each label. An auxiliary one may be on no image yet."""
+    known = sorted({label for part in parts for label in part.labels or ()})
     for label in task_labels(task.spec, task.auxiliary):
         if label not in known and not (label == ANY_DISEASE and task.against):
             raise OcuflowError(f"tasks.{name}: no usable image is labelled {label!r}; {suggest(label, known)}")
+
+
+def _require_images(images: pd.DataFrame, parts: list[Part], name: str, task: Task) -> None:
+    """Raise an error unless each dataset has something to say, and some image has each finding."""
+    for part in parts:
+        if not (images.dataset == part.dataset).any():
+            raise OcuflowError(
+                f"tasks.{name}: {part.dataset} has no image that is labelled for {listed(task.findings)}. Its labels "
+                f"are {listed(part.labels or ())}; define the task's from those in datasets.{part.dataset}.derived"
+            )
     present = indicators(images.labels).columns
     for label in task_labels(task.spec):
         if label not in present:

@@ -1,4 +1,6 @@
-"""Crop and resize each usable image once."""
+"""Crop and resize each usable image once, and once more for each task that wants it otherwise."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ from ocuflow.core.console import out
 from ocuflow.data.archives import locate
 from ocuflow.data.manifest import usable
 from ocuflow.data.store import update_store
+from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.pipeline.workspace import Workspace
 
 
@@ -15,10 +18,11 @@ def run(workspace: Workspace, name: str) -> None:
     manifest = usable(pd.read_parquet(workspace.dataset(name) / "manifest.parquet"))
     images = dict(zip(manifest.digest, manifest.image, strict=True))
     root = workspace.root / dataset.path
-    preprocessing = dataset.preprocessing
 
-    def prepare(digest: str) -> np.ndarray:
+    def prepare(preprocessing: Preprocessing, digest: str) -> np.ndarray:
         return preprocessing(locate(root, images[digest]))
 
-    new = update_store(workspace.images(name), preprocessing, images, prepare)
-    out.print(f"{len(images):,} images stored at {preprocessing.size} px, {new:,} of them new")
+    wanted = [Preprocessing(dataset.modality, one.size, one.clahe) for one in workspace.config.stored_forms(name)]
+    for preprocessing in wanted:
+        new = update_store(workspace.images(name), preprocessing, images, partial(prepare, preprocessing), wanted)
+        out.print(f"{len(images):,} images stored at {preprocessing.size} px, {new:,} of them new")

@@ -10,8 +10,10 @@ from ocuflow.evaluation.summary import best_on_validation
 from ocuflow.inference.card import Card
 from ocuflow.packaging.assembly import copy_network, uncalibrated_card
 from ocuflow.packaging.seen_images import SeenImages
+from ocuflow.pipeline.image_sets import shows_same_people
 from ocuflow.pipeline.lineage import lineage
 from ocuflow.pipeline.packages import evaluate_package
+from ocuflow.pipeline.stages.label import require_two_classes
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.gpus import claim_gpus
 
@@ -26,6 +28,11 @@ def run(workspace: Workspace, name: str) -> None:
     data = TaskData.read(workspace.task(share.task))
     source = best_on_validation([workspace.model(run) / "package" for run in workspace.config.runs_of(share.source)])
     source_card = Card.read(source)
+    seen = SeenImages.read(source).seen_digests
+    if data.info.sources or workspace.config.sources_of(share.source):  # with one dataset, both have the same splits
+        data, leaked = _without_leaks(workspace, data, TaskData.read(workspace.task(share.source)), seen)
+        require_two_classes(data, share.task)
+        seen += leaked
     parameters = {"source": f"{source_card.task}@{source_card.run}", **source_card.lineage["parameters"]}
     card = uncalibrated_card(
         data.info,
@@ -40,7 +47,18 @@ def run(workspace: Workspace, name: str) -> None:
     )
 
     copy_network(source, workspace.model(name) / "package")
-    evaluate_package(workspace, name, data, card, SeenImages.read(source).seen_digests)
+    evaluate_package(workspace, name, data, card, seen)
+
+
+def _without_leaks(
+    workspace: Workspace, data: TaskData, source: TaskData, seen: list[str]
+) -> tuple[TaskData, list[str]]:
+    """Return the data less the held-out patients whom the source has nearer to training, and those images' digests."""
+    images = data.images
+    is_trained_on = shows_same_people(workspace, images, source.split("train").digest.tolist())
+    is_seen = shows_same_people(workspace, images, seen)
+    leaks = ((images.split == "val") & is_trained_on) | ((images.split == "test") & is_seen)
+    return TaskData(data.info, images[~leaks].reset_index(drop=True)), images.digest[leaks].tolist()
 
 
 def binary_readout(source: Card, binary: TaskSpec) -> Readout:

@@ -28,7 +28,10 @@ def run(workspace: Workspace, name: str) -> None:
 
     version_identities(workspace, ingested.identities)
     write_parquet(ingested.manifest, folder / "manifest.parquet")
-    lesions = read_lesion_annotations(ingested.source, usable(ingested.manifest), dataset.preprocessing)
+    images = usable(ingested.manifest)
+    write_json(folder / "digests.json", sorted(set(images.digest)))  # all that preprocessing depends on
+    unions = {label: definition.any_of for label, definition in dataset.derived.items()}
+    lesions = read_lesion_annotations(ingested.source, images, dataset.preprocessing, unions)
     write_json(folder / "marks.json", lesions)
     write_json(folder / "labels.json", sorted(ingested.source.labels))
     description = {

@@ -99,6 +99,13 @@ class Workspace:
     def images(self, dataset: str) -> Path:
         return self.image_stores / dataset
 
+    def sources(self, task: str) -> Path:
+        """Return the folder through which a task depends on its further datasets."""
+        return self.root / "work" / "sources" / task
+
+    def source(self, name: str) -> Path:
+        return self.sources(self.config.sources[name].task) / f"{name}.json"
+
     def task(self, name: str) -> Path:
         return self.root / "work" / "tasks" / name
 

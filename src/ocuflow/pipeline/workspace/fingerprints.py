@@ -3,6 +3,7 @@
 They hold no path and no time, so the same code and the same files give the same hashes in dvc.lock on any machine.
 """
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ STAGES = (
     "generate",
     "validate",
     "preprocess",
+    "source",
     "label",
     "train",
     "evaluate",
@@ -27,23 +29,34 @@ STAGES = (
 
 
 def write_fingerprints(workspace: Workspace) -> None:
-    """Bring the fingerprints of all stages and all runs up to date."""
+    """Bring the fingerprints of all stages, datasets, tasks and runs up to date."""
     workspace.require_upgraded()
     for stage in STAGES:
         _write_code_fingerprint(workspace, stage)
-    for run in workspace.config.runs:
+    config = workspace.config
+    for dataset in config.datasets:
+        _write_stored_forms(workspace, dataset)
+    for task in config.tasks:
+        _renew_sources(workspace, task)
+        _write_external_datasets(workspace, task)
+    for run in config.runs:
         _write_input_digests(workspace, run)
-    for path in workspace.fingerprints.glob("runs/*.json"):
-        if path.stem not in workspace.config.runs:
-            path.unlink(missing_ok=True)
+    for folder, names in ("datasets", config.datasets), ("tasks", config.tasks), ("runs", config.runs):
+        _remove_others(workspace.fingerprints / folder, names)
 
 
 def write_fingerprints_of(workspace: Workspace, stage: str, name: str) -> None:
     """Bring one stage's fingerprints up to date, so that DVC records what it ran with even if `watch` was skipped."""
     if stage in STAGES:
         _write_code_fingerprint(workspace, stage)
+    if stage == "preprocess":
+        _write_stored_forms(workspace, name)
+    if stage == "label":
+        _renew_sources(workspace, name)
     if stage == "train":
         _write_input_digests(workspace, name)
+    if stage == "promote":
+        _write_external_datasets(workspace, name)
 
 
 def write_package_digest(workspace: Workspace, run: str) -> None:
@@ -56,6 +69,37 @@ def write_package_digest(workspace: Workspace, run: str) -> None:
 
 def _write_code_fingerprint(workspace: Workspace, stage: str) -> None:
     _write_if_different(workspace.fingerprints / f"{stage}.json", behaviour(f"ocuflow.pipeline.stages.{stage}:run"))
+
+
+def _write_stored_forms(workspace: Workspace, name: str) -> None:
+    config = workspace.config
+    forms = {"modality": config.datasets[name].modality, "preprocess": config.stored_forms(name)}
+    _write_if_different(workspace.fingerprints / "datasets" / f"{name}.json", forms)
+
+
+def _renew_sources(workspace: Workspace, task: str) -> None:
+    """Make the folder that a task depends on, even if it has no sources, and take out those that it has no longer."""
+    workspace.sources(task).mkdir(parents=True, exist_ok=True)
+    names = [name for name, source in workspace.config.sources.items() if source.task == task]
+    _remove_others(workspace.sources(task), names)
+
+
+def _write_external_datasets(workspace: Workspace, task: str) -> None:
+    """Write the settings and version of each dataset in a task's `gates.outside`."""
+    config = workspace.config
+    digests = {}
+    for name in config.tasks[task].gates.outside:
+        dataset = config.datasets[name]
+        dvc_file = workspace.root / f"{Path(dataset.path)}.dvc"
+        version = file_digest(dvc_file) if dvc_file.is_file() else config.samples.get(name)
+        digests[name] = fingerprint(dataset.layout, dataset.derived, version)
+    _write_if_different(workspace.fingerprints / "tasks" / f"{task}.json", digests)
+
+
+def _remove_others(folder: Path, names: Collection[str]) -> None:
+    for path in folder.glob("*.json"):
+        if path.stem not in names:
+            path.unlink(missing_ok=True)
 
 
 def _write_input_digests(workspace: Workspace, name: str) -> None:

@@ -12,7 +12,8 @@ def named_files(root: Path, run: Run) -> dict[str, Path]:
     named = {key: root / value for key, value in run.options.items() if isinstance(value, str)}
     if run.weights:
         weights = root / run.weights
-        named["weights"] = weights / "model.safetensors" if weights.is_dir() else weights
+        files = (weights, weights / "weights.safetensors", weights / "model.safetensors")  # a package's, or a hub's
+        named["weights"] = next(filter(os.path.isfile, files), weights)
     return {key: path for key, path in named.items() if os.path.isfile(path)}
 
 

@@ -11,7 +11,7 @@ from ocuflow.core.schema import parse
 from ocuflow.core.storage import atomic
 from ocuflow.pipeline.config import Config
 
-ENTRIES = ("runs", "blends", "shares")
+ENTRIES = ("runs", "blends", "shares", "sources")
 
 
 def round_trip_yaml() -> YAML:
@@ -42,7 +42,7 @@ def editing(path: Path) -> Iterator[Any]:
 
 
 def remove_datasets(params: Any, names: list[str]) -> None:
-    """Remove datasets from the parameters, along with their tasks, runs, blends and shares."""
+    """Remove datasets from the parameters, along with their tasks and all that belongs to those."""
     for name in names:
         params["samples"].pop(name, None)
         params["datasets"].pop(name, None)
@@ -51,5 +51,5 @@ def remove_datasets(params: Any, names: list[str]) -> None:
         params["tasks"].pop(name)
     for section in ENTRIES:
         for name, entry in list(params[section].items()):
-            if entry["task"] in tasks:
+            if entry["task"] in tasks or entry.get("dataset") in names:
                 params[section].pop(name)
