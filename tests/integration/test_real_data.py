@@ -40,7 +40,7 @@ def test_odirs_copies_are_found_and_no_eye_is_refused(real_data):
     pairs = copy_pairs(ingested)
     assert len(pairs.query("patient == '2487' and other_patient == '3185'")) == 2
     assert len(pairs) < 15
-    assert ingested.traits == ("round",)
+    assert set(ingested.traits) == {"colour", "round"}
     assert not causes(ingested.manifest).isin(BAD).any()
 
 

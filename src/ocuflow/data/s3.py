@@ -1,6 +1,6 @@
 """Reading and writing S3 objects, with errors that say whether another try may help."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from posixpath import basename
@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 BUSY_STATUSES = (408, 429)  # besides the server's own errors, which start at 500
 
 
-def mirror_prefix(url: str, folder: Path, endpoint_url: str | None) -> Path:
-    """Return `folder`, made to hold what is under the prefix. Only objects whose ETag is new are fetched."""
+def mirror_prefix(url: str, folder: Path, endpoint_url: str | None, is_wanted: Callable[[str], bool] = bool) -> Path:
+    """Return `folder`, made to hold what is wanted of the prefix. Only objects whose ETag is new are fetched."""
     index = folder.with_suffix(".json")
     etags: dict[str, str] = read_json(index) if index.exists() else {}
     with _connect(url, endpoint_url) as s3:
         objects = _list_objects(s3, url)
         if not objects:
             raise OcuflowError(f"{url}: no objects under this prefix")
+        objects = {name: details for name, details in objects.items() if is_wanted(name)}
         for name in set(list_files(folder)) - objects.keys():
             (folder / name).unlink()
 
