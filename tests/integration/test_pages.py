@@ -1,42 +1,27 @@
-"""Both pages in headless Chromium."""
+"""The report, and the worklist as `predict` writes it, in headless Chromium."""
 
 import json
 import shutil
-from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
+from browser import MARKUP, check_layout, chromium
+from playwright.sync_api import expect
 from support import QUICK, fundus, oct_scan, ocuflow, read_csv, run_stages, save
 
+from ocuflow.core.storage import read_json
+from ocuflow.data.sample import SIDE
 from ocuflow.inference.model import UNJUDGED
 from ocuflow.pipeline.workspace.params import editing
 
 pytestmark = pytest.mark.xdist_group("trained")
-LABEL = """=<img src=x onerror="document.title='run'"><b>x"""
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture(scope="module")
 def visit(program):
-    @contextmanager
-    def open_page(path, width=1280):
-        page, trouble = browser.new_page(viewport={"width": width, "height": 800}), []
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
-        page.goto(path.as_uri())
-        yield page
-        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.title() != "run"
-        assert not trouble
-        page.close()
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        yield open_page
+    with chromium(program("chromium")) as visit:
+        yield visit
 
 
 @pytest.fixture(scope="module")
@@ -44,13 +29,13 @@ def odd(trained, tmp_path_factory):
     """A multi-label task with HTML for a label. Its champion has met, and rejected, a weak challenger."""
     root = shutil.copytree(trained, tmp_path_factory.mktemp("odd") / "workspace", symlinks=True)
     table = read_csv(root / "data/sample/labels.csv")
-    labels = table.labels.map(lambda labels: f"exudates;{LABEL}" if "exudates" in labels else "normal")
+    labels = table.labels.map(lambda labels: f"exudates;{MARKUP}" if "exudates" in labels else "normal")
     table.assign(labels=labels).to_csv(root / "data/sample/labels.csv", index=False)
     with editing(root / "params.yaml") as params:
         task = {
             "dataset": "sample",
             "kind": "multilabel",
-            "findings": ["normal", "exudates", LABEL],
+            "findings": ["normal", "exudates", MARKUP],
             "against": "normal",
         }
         params["tasks"] = {"sample-odd": task}
@@ -62,88 +47,92 @@ def odd(trained, tmp_path_factory):
     return root
 
 
-def check_slider(gallery):
-    for value, opacity in ("0", "0"), ("100", "1"):
-        gallery.locator("input[type=range]").fill(value)
-        assert gallery.locator(".heat").first.evaluate("(heat) => getComputedStyle(heat).opacity") == opacity
-
-
-@pytest.mark.parametrize("width", [1280, 375])
-def test_the_report(odd, visit, width):
-    with visit(odd / "work/report.html", width) as page:
+def test_the_report_gives_the_verdict_and_the_decisions_beside_their_promises(odd, visit):
+    with visit(odd / "work/report.html") as page:
         opening = page.locator(".card").first.inner_text()
         assert "In use: version 1" in opening
         assert "version 2 (cnn) was rejected because it is not accurate enough" in opening
-        assert page.locator(".head-to-head figure").count() == 10
+        assert page.locator(".head-to-head figure", has_text=".jpg").count() == 10
         assert page.locator(".champion img[alt=roc]").is_visible()  # from the registry: its run has moved on
+        assert "Not checked for a shortcut: image size" in page.locator("main").inner_text()
+        assert "checked: no shortcut found" in page.locator(".champion").inner_text()
+        check_layout(page)
 
+        test = read_json(odd / "work/models/sample-odd/cnn/package/evaluation.json")["test"]
+        newest = page.locator("details", has_text="Newest model of cnn")
+        for title, name, promise in [
+            ("Healthy eyes referred", "false_alarms", "at most 10%"),
+            ("Diseased eyes cleared", "missed", "at most 10%"),
+            ("Images left for review", "review", ""),
+            ("Images sent for a retake", "retake", ""),
+        ]:
+            cells = newest.locator("tr", has_text=title).locator("td").all_inner_texts()
+            assert cells[1:3] == ["{value:.1%} ({low:.1%} to {high:.1%})".format(**test[name]), promise]
+        worst = min(["exudates", MARKUP], key=lambda finding: test[f"auc_vs_normal/{finding}"]["value"])
+        worst_finding, _ = newest.locator("td", has=page.locator(".worst")).all_inner_texts()  # and a slice
+        assert worst_finding == f"{worst} ▼ worst"
+        assert newest.get_by_role("columnheader", name="AUC against all other eyes").count() == 1
+
+
+def test_a_mistake_can_be_followed_up_on_the_page_alone(odd, visit):
+    answers = pd.read_csv(odd / "work/models/sample-odd/cnn/predictions.csv").query("finding == 'exudates'")
+    with visit(odd / "work/report.html") as page:
         gallery = page.locator(".gallery").last
         gallery.locator("xpath=../summary").click()
         captions = gallery.locator("figure:visible figcaption")
         mistakes = ["False" in text for text in captions.all_inner_texts()]
         assert mistakes == sorted(mistakes, reverse=True)
         assert len(set(mistakes)) == 2
-        gallery.locator("[data-filter=finding]").select_option(LABEL)
-        assert 0 < captions.count() < len(mistakes)
-        gallery.locator("[data-filter=outcome]").select_option("False positive")
-        assert [LABEL in text and "False positive" in text for text in captions.all_inner_texts()] == [True] * 3
-        check_slider(gallery)
+
+        gallery.locator("[name=finding]").select_option(MARKUP)
+        gallery.locator("[name=outcome]").select_option("False negative")
+        page.goto("about:blank")
+        page.go_back()
+        gallery.evaluate("(gallery) => (gallery.closest('details').open = true)")
+        assert [MARKUP in text and "False negative" in text for text in captions.all_inner_texts()] == [True] * 3
+        assert f"(finding: {MARKUP}; outcome: False negative)" in gallery.get_by_role("status").inner_text()
+
+        image, patient = captions.first.locator(".origin").inner_text().split("\n")
+        row = answers.set_index("image").loc[image]
+        assert (row.truth, row.positive, patient) == (1, False, f"Patient {row.patient}, {row.eye} eye")
+        assert gallery.locator(".photo:visible").first.bounding_box()["width"] <= SIDE
+        gallery.locator(".photo:visible").first.click()
+        expect(page.locator("#viewer-size")).to_contain_text(f"{SIDE} \N{MULTIPLICATION SIGN} {SIDE} pixels")
+        check_layout(page)
+
+    for logged in (odd / "registry").rglob("gallery.json"):
+        assert Path(image).name not in logged.read_text()
 
 
-@pytest.mark.parametrize("width", [1280, 375])
-def test_the_clinicians_page(odd, visit, tmp_path, width):
+def test_predict_writes_the_decisions_of_its_tables_into_the_worklist(odd, visit, tmp_path):
     eyes = {
         "1_left.png": fundus(2),
         "1_right.png": fundus(3),
         "2_left.png": fundus(4),
         "2_right.png": oct_scan(0),
         "3_left.png": fundus(1, "exudates"),
-        "3_right.png": fundus(5),
         "=<img src=x onerror=alert(1)>.png": oct_scan(1),
     }
     for name, pixels in eyes.items():
         save(tmp_path / name, pixels)
     ocuflow("export", "sample-odd", "--out", tmp_path / "model", cwd=odd)
-    ocuflow("predict", "model", *eyes, "absent.png", "--report", "page.html", cwd=tmp_path)
+    ocuflow("predict", "model", *eyes, "absent.png", "--report", "page.html", "--per-patient", "p.csv", cwd=tmp_path)
     table = read_csv(tmp_path / "results.csv")
-    assert f"'{LABEL}" in set(table.finding)
+    assert f"'{MARKUP}" in set(table.finding)
     assert "'=<img src=x onerror=alert(1)>.png" in set(table.image)
+    patients = read_csv(tmp_path / "p.csv")
 
-    with visit(tmp_path / "page.html", width) as page:
-        titles = page.locator(".patient h3").all_text_contents()
-        assert [title[:9] for title in titles] == ["Patient 3", "Patient 2", "Patient 1"]
-        assert LABEL in titles[0]
-        assert "Incomplete" in page.locator(".patient").nth(1).text_content()
-        right, left = page.locator(".patient").first.locator(".eye").all()
-        assert (right.inner_text()[:9], left.locator(".heat").count()) == ("Right eye", 2)
-        assert right.bounding_box()["y"] == left.bounding_box()["y"]
-        apart = page.locator("#refused ~ .cases figcaption").all_text_contents()
-        assert [text.split(".png")[0] for text in apart] == ["2_right", "=<img src=x onerror=alert(1)>", "absent"]
-        check_slider(page.locator(".gallery"))
-        page.locator("[data-filter=finding]").select_option(LABEL)
-        assert page.locator("output").inner_text() == "1 of 3 shown"
-        page.emulate_media(media="print")
-        assert not page.locator(".controls").is_visible()
-
-
-def test_the_page_never_clears_a_patient_who_was_not_wholly_graded(trained, visit, tmp_path):
-    for name in "1_left.png", "2_left.png", "2_right.png", "snapshot.png":
-        save(tmp_path / name, fundus(2))
-    save(tmp_path / "4_left.png", fundus(1, "exudates"))
-    for name in "1_right.png", "3_left.png", "4_right.png":
-        (tmp_path / name).touch()
-    ocuflow("predict", "sample", tmp_path, "--out", tmp_path / "r.csv", "--report", tmp_path / "page.html", cwd=trained)
     with visit(tmp_path / "page.html") as page:
-        assert sorted(page.locator(".patient h3").all_text_contents()) == [
-            f"{tmp_path}/snapshot.png: no finding",
-            "Patient 1: incomplete",
-            "Patient 2: no finding",
-            "Patient 3: not graded",
-            "Patient 4: exudates (incomplete)",
-        ]
-        assert "1 of 5 patients have a finding. 2 are incomplete. 1 has no graded" in page.locator("body").inner_text()
-        assert "(right eye) could not be graded: empty file" in page.locator(".patient").first.text_content()
-        assert page.locator(".patient.good").count() == 2
+        assert "Model sample-odd/1 · 5 patients, 7 images" in page.locator("header").inner_text()
+        for decision, names in patients.groupby("decision").patient:
+            titles = page.locator(f".patient.{decision} h3").all_text_contents()
+            assert {title.removeprefix("Patient ") for title in titles} == {name.lstrip("'") for name in names}
+        third = page.locator(".patient", has_text="Patient 3")
+        assert set(third.locator(".named").all_text_contents()) == {"exudates", MARKUP}
+        assert third.locator(".heat").count() == 2
+        assert "The right eye is missing" in third.text_content()
+        retakes = page.locator("#retakes td .quiet").all_text_contents()
+        assert retakes == ["2_right.png", "=<img src=x onerror=alert(1)>.png", "absent.png"]
 
 
 def test_a_model_says_what_it_cannot_judge(workspace, visit, tmp_path):
@@ -169,9 +158,10 @@ def test_a_model_says_what_it_cannot_judge(workspace, visit, tmp_path):
     rare = read_csv(tmp_path / "results.csv").query("finding == 'rare'")
     assert rare[["probability", "positive", "threshold", "reason"]].to_numpy().tolist() == [["", "", "", UNJUDGED]] * 2
     patients = read_csv(tmp_path / "p.csv")
-    assert patients[["positive", "rare"]].to_numpy().tolist() == [["normal", ""], ["exudates", ""]]
+    assert patients[["predicted", "rare"]].to_numpy().tolist() == [["normal", ""], ["exudates", ""]]
     assert patients.caveat.str.contains("cannot judge rare").all()
     with visit(tmp_path / "page.html") as page:
         assert page.locator(".caveat", has_text="cannot judge rare").count() == 1
-        assert page.locator("tr", has_text="cannot judge").count() == 2
-        assert "looks only for exudates, so" in page.locator("body").inner_text()
+        assert "looks only for: exudates. An eye" in page.locator("body").inner_text()
+        page.locator(".photo").first.click()
+        assert page.locator("#viewer tr", has_text="rare").inner_text().split() == ["rare", "cannot", "judge"]

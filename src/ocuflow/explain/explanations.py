@@ -8,23 +8,15 @@ from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.parallel import parallel_map
 from ocuflow.core.storage import fingerprint
+from ocuflow.data.archives import file_stamp
 from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.heatmaps import Box, peak_and_boxes
-from ocuflow.explain.overlays import (
-    colourise,
-    encode_jpeg,
-    is_overlay,
-    on_original,
-    overlay,
-    overlay_jpeg,
-    shrink_to_fit,
-)
+from ocuflow.explain.overlays import Heatmap, is_overlay, overlay, overlay_jpeg
 from ocuflow.inference.decoding.images import UnreadableImage, decode
 from ocuflow.inference.files import HEATMAP_NAME
 from ocuflow.inference.listing import as_text
@@ -33,11 +25,18 @@ if TYPE_CHECKING:
     from ocuflow.inference.model import ImageResult
 
 OVERLAY_SIDE = 512
-PAGE_SIDE = 384
-PAGE_QUALITY = 70  # of its JPEGs
 COLUMNS = {"image": str, "finding": str, "peak_x": "Int64", "peak_y": "Int64", "boxes": str, "heatmap": str}
 EMPTY = "empty"
 MAX_NAME_BYTES = 240  # a file's name may have 255
+
+
+@dataclass(frozen=True)
+class GradedFile:
+    """What a page needs to show an image."""
+
+    path: Path
+    stamp: str  # from before it was graded
+    heatmaps: dict[str, Heatmap]  # by finding
 
 
 @dataclass
@@ -48,8 +47,7 @@ class Explanations:
     folder: Path | None  # for overlays
     for_page: bool
     rows: list[tuple[object, ...]] = field(default_factory=list)  # with the values of COLUMNS
-    photos: dict[str, bytes] = field(default_factory=dict)  # for the page, by image
-    heatmaps: dict[tuple[str, str], bytes] = field(default_factory=dict)  # likewise, by image and finding
+    files: dict[str, GradedFile] = field(default_factory=dict)  # for the page, by image
 
     def read_all(self, files: Mapping[str, Path]) -> Iterator["ImageResult"]:
         """Return the model's result for each file, and keep its explanation under the file's key."""
@@ -63,44 +61,46 @@ class Explanations:
         return table.merge(explained, how="left", on=["image", "finding"])
 
     def _read(self, image: str, path: Path) -> "ImageResult":
+        stamp = file_stamp(path)
         result = self.explainer.model.read(path)
         if result.status == "unreadable":
             return result
+        heatmaps = self._explain(image, path, result) if result.status == "ok" else {}
+        if self.for_page:
+            self.files[image] = GradedFile(path, stamp, heatmaps)
+        return result
+
+    def _explain(self, image: str, path: Path, result: "ImageResult") -> dict[str, Heatmap]:
+        """Add an image's rows, write its overlays, and return its heatmaps by finding."""
+        assert result.framed is not None
+        card = self.explainer.card
+        maps = self.explainer(self.explainer.model.network_input(result.framed), result.activation_maps)
+        heatmaps = {}
+        for finding, values in zip(card.spec.findings, maps, strict=True):
+            if finding not in card.calibration.unjudged:
+                heatmaps[finding] = Heatmap.on_original(values, result.framed)
+
+        overlays = self._write_overlays(image, path, heatmaps)
+        for finding, heatmap in heatmaps.items():
+            peak, boxes = peak_and_boxes(heatmap.values, result.framed)
+            peak_x, peak_y = peak or (None, None)
+            self.rows.append((image, finding, peak_x, peak_y, _format_boxes(boxes), overlays.get(finding, "")))
+        return heatmaps
+
+    def _write_overlays(self, image: str, path: Path, heatmaps: Mapping[str, Heatmap]) -> dict[str, str]:
+        """Return the paths written, by finding. There are none if no overlays were asked for."""
+        if not self.folder:
+            return {}
         try:
             original = decode(path, OVERLAY_SIDE).pixels
         except UnreadableImage:  # the file has changed since it was read, and the answer stands without a picture
-            return result
-        if self.for_page:
-            self.photos[image] = encode_jpeg(shrink_to_fit(original, PAGE_SIDE), PAGE_QUALITY)
-        if result.status == "ok":
-            self._explain(image, original, result)
-        return result
-
-    def _explain(self, image: str, original: np.ndarray, result: "ImageResult") -> None:
-        assert result.framed is not None
-        assert result.logits is not None
-        card = self.explainer.card
-        probabilities = card.calibration.probabilities(card.spec, result.logits[None])
-        [y_pred] = card.calibration.predicted_labels(card.spec, probabilities)
-        heatmaps = self.explainer(self.explainer.model.network_input(result.framed), result.activation_maps)
-        for column, finding in enumerate(card.spec.findings):
-            if finding in card.calibration.unjudged:
-                continue
-            peak, boxes = peak_and_boxes(heatmaps[column], result.framed)
-            heatmap = on_original(heatmaps[column], result.framed)
-            file = self._write_overlay(image, finding, original, heatmap)
-            if self.for_page and y_pred[column] and peak and column in card.spec.abnormal:
-                self.heatmaps[image, finding] = encode_jpeg(colourise(heatmap), PAGE_QUALITY)
-            peak_x, peak_y = peak or (None, None)
-            self.rows.append((image, finding, peak_x, peak_y, _format_boxes(boxes), file))
-
-    def _write_overlay(self, image: str, finding: str, original: np.ndarray, heatmap: np.ndarray) -> str:
-        """Return the path written, or an empty text if no overlays were asked for."""
-        if not self.folder:
-            return ""
-        path = self.folder / overlay_name(image, finding)
-        path.write_bytes(overlay_jpeg(overlay(original, heatmap)))
-        return as_text(path)
+            return {}
+        written = {}
+        for finding, heatmap in heatmaps.items():
+            target = self.folder / overlay_name(image, finding)
+            target.write_bytes(overlay_jpeg(overlay(original, heatmap)))
+            written[finding] = as_text(target)
+        return written
 
 
 def _format_boxes(boxes: list[Box]) -> str:

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
 from ocuflow.core.storage import write_json
 from ocuflow.explain.explained_images import ExplainedImages
 from ocuflow.explain.heatmaps import resize_map
-from ocuflow.explain.overlays import colourise, encode_jpeg, overlay
-from ocuflow.inference.preprocessing import resize
+from ocuflow.explain.overlays import Heatmap, encode_jpeg, overlay
+from ocuflow.inference.decoding.images import decode
+from ocuflow.inference.preprocessing import GRID, resize
 
 # The true and the predicted label of each outcome.
 OUTCOMES = {"True positive": (1, 1), "False negative": (1, 0), "False positive": (0, 1), "True negative": (0, 0)}
@@ -29,6 +31,8 @@ class Example:
     pixels: np.ndarray
     heatmap: np.ndarray
     probability: float
+    decision: str
+    digest: str  # by which the local report finds the image and its name
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,16 @@ def _outcome_group(explained: ExplainedImages, column: int, outcome: str) -> Out
     probabilities = predictions.probabilities[:, column]
     confidence = probabilities[rows] if y_pred else -probabilities[rows]
     shown = rows[np.argsort(-confidence, kind="stable")[:EXAMPLES_PER_OUTCOME]].tolist()
-    examples = [
-        Example(explained.images[row], resize_map(heatmap), float(probabilities[row]))
-        for row, heatmap in zip(shown, explained.heatmaps(shown, column), strict=True)
-    ]
+    examples = []
+    for row, heatmap in zip(shown, explained.heatmaps(shown, column), strict=True):
+        example = Example(
+            pixels=explained.images[row],
+            heatmap=resize_map(heatmap),
+            probability=float(probabilities[row]),
+            decision=str(predictions.decision[row]),
+            digest=predictions.images.digest[row],
+        )
+        examples.append(example)
     return OutcomeGroup(outcome, len(rows), examples)
 
 
@@ -81,7 +91,7 @@ def _draw_sheet(groups: list[OutcomeGroup]) -> Image.Image:
         for position, example in enumerate(group.examples):
             left = 2 * position * TILE_SIDE
             tile = resize(example.pixels, TILE_SIDE)
-            pair = np.hstack([tile, overlay(tile, example.heatmap)])
+            pair = np.hstack([tile, overlay(tile, Heatmap(example.heatmap))])
             sheet.paste(Image.fromarray(pair), (left, top + CAPTION_HEIGHT))
             caption = f"probability {example.probability:.2f}"
             draw.text((left + TILE_SIDE + 4, top + 3), caption, "black", font_size=FONT_SIZE)
@@ -95,9 +105,11 @@ def _report_entry(finding: str, group: OutcomeGroup, example: Example) -> dict[s
         "finding": finding,
         "outcome": group.outcome,
         "probability": example.probability,
+        "decision": example.decision,
         "of": group.count,
         "photo": _base64_jpeg(photo),
-        "heat": _base64_jpeg(colourise(example.heatmap)) if example.heatmap.any() else "",
+        "heat": _encode_heatmap(example.heatmap),
+        "digest": example.digest,
         "error": abs(y_true - example.probability),
         "mistake": y_true != y_pred,
     }
@@ -108,6 +120,21 @@ def _report_order(entry: dict[str, Any]) -> tuple[int, float]:
     if entry["mistake"]:
         return 0, -entry["error"]
     return 1, entry["error"]
+
+
+def _encode_heatmap(values: np.ndarray) -> str:
+    """Return a heatmap as a grey JPEG in base64, or an empty text if the map is empty."""
+    if not values.any():
+        return ""
+    grey = cv2.convertScaleAbs(values.clip(min=0), alpha=255)
+    return _base64_jpeg(cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB))
+
+
+def decode_heatmap(text: str) -> np.ndarray:
+    """Return the values of a heatmap in gallery.json. Release 0.2.1 stored viridis, whose green rises as grey does."""
+    if not text:
+        return np.zeros((1, 1))
+    return decode(base64.b64decode(text), GRID).pixels[..., 1] / 255
 
 
 def _base64_jpeg(pixels: np.ndarray) -> str:

@@ -1,45 +1,86 @@
-"""Drawing heatmaps on their photographs."""
+"""Drawing heatmaps on their photographs. They are drawn as contours, since any tint would hide what it points at."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
 
-from ocuflow.explain.heatmaps import resize_map
+from ocuflow.explain.heatmaps import HOT_SHARE, resize_map
 from ocuflow.inference.files import HEATMAP_MARK
-from ocuflow.inference.preprocessing import GRID, Framed
+from ocuflow.inference.preprocessing import Framed
 
-OPACITY = 0.45
+TRACING_SIDE = 384  # cells across the grid on which contours are traced
+SMOOTHING = 5  # neighbouring points that are averaged, to take the grid's steps out of a contour
+POINT_STRIDE = 3
+SUBPIXEL_BITS = 4
+JFIF_START = b"\xff\xd8\xff\xe0\x00\x10"
 JFIF_LENGTH = 20  # a JPEG's start and its JFIF segment, which must come first
 TABLES_LENGTH = 158  # those and the two quantisation tables, which depend on the encoder and not on the picture
 
 
-def colourise(heatmap: np.ndarray) -> np.ndarray:
-    """Return a heatmap as RGB bytes, in viridis."""
-    levels = cv2.convertScaleAbs(heatmap.clip(min=0), alpha=255)
-    return cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS), cv2.COLOR_BGR2RGB)
+@dataclass(frozen=True)
+class Level:
+    """A contour's height, as a share of the heatmap's peak, and its line."""
+
+    share: float
+    colour: tuple[int, int, int]
+    width: int
 
 
-def overlay(pixels: np.ndarray, heatmap: np.ndarray) -> np.ndarray:
-    """Return a picture blended with a heatmap that covers it from edge to edge."""
+# Nothing in a retina is blue, so no line can be taken for a lesion.
+LEVELS = (Level(HOT_SHARE, (90, 200, 255), 1), Level(0.8, (0, 255, 255), 2))
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """A square map, and where it lies on a picture."""
+
+    values: np.ndarray
+    box: tuple[float, ...] = (0, 0, 1, 1)  # left, top, width and height, as shares of the picture's
+
+    @classmethod
+    def on_original(cls, values: np.ndarray, framed: Framed) -> Self:
+        """Return the heatmap of a framed square, placed on the picture from which that was cut."""
+        return cls(values, tuple(np.divide(framed.box, framed.size * 2)))
+
+    def contours(self) -> dict[Level, list[np.ndarray]]:
+        """Return each level's closed lines, whose x and y run from 0 to 1 across the picture. An empty map has none."""
+        origin = np.array(self.box[:2])
+        cell = np.array(self.box[2:]) / TRACING_SIDE
+        # The frame may reach past the picture, and what lies there is padding.
+        left, top = np.round(-origin / cell).clip(min=0).astype(int)
+        right, bottom = np.round((1 - origin) / cell).clip(min=0).astype(int)
+        visible = resize_map(self.values, TRACING_SIDE)[top:bottom, left:right]
+        peak = visible.max(initial=0)
+        if not peak > 0:
+            return {}
+
+        contours = {}
+        for level in LEVELS:
+            is_inside = visible >= level.share * peak
+            lines, _ = cv2.findContours(is_inside.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+            contours[level] = [origin + (_smoothed(line) + np.array([left, top]) + 0.5) * cell for line in lines]
+        return contours
+
+
+def _smoothed(line: np.ndarray) -> np.ndarray:
+    """Return fewer points, as rows of x and y, on a smoother course than that of one of OpenCV's contours."""
+    points = line[:, 0]
+    windows = np.arange(0, len(points), POINT_STRIDE)[:, None] + np.arange(SMOOTHING)
+    return points[windows % len(points)].mean(axis=1)
+
+
+def overlay(pixels: np.ndarray, heatmap: Heatmap) -> np.ndarray:
+    """Return a picture with a heatmap's contours on it. Every other pixel is left as it is."""
     height, width = pixels.shape[:2]
-    # Colouring before enlarging is several times as quick as after.
-    colours = cv2.resize(colourise(heatmap), (width, height))
-    return cv2.addWeighted(pixels, 1 - OPACITY, colours, OPACITY, 0)
-
-
-def on_original(heatmap: np.ndarray, framed: Framed) -> np.ndarray:
-    """Return a heatmap of the framed square moved back through the crop, so that it covers the original."""
-    # The result has the original's proportions, and about as many cells across the frame as the heatmap.
-    size = np.ceil(np.array(framed.size) * 1.25 * GRID / max(framed.size)).astype(int)
-    left, top, width, height = np.array(framed.box) * np.tile(size / framed.size, 2)
-    x_scale = width / GRID
-    y_scale = height / GRID
-    # OpenCV places a pixel at its centre, and a box is given by its edges.
-    x_shift = left + (x_scale - 1) / 2
-    y_shift = top + (y_scale - 1) / 2
-    matrix = np.array([[x_scale, 0, x_shift], [0, y_scale, y_shift]])
-    return cv2.warpAffine(resize_map(heatmap), matrix, size.tolist())
+    drawn = pixels.copy()
+    for level, lines in heatmap.contours().items():
+        # OpenCV places a pixel at its centre.
+        points = [((line * (width, height) - 0.5) * 2**SUBPIXEL_BITS).astype(np.int32) for line in lines]
+        cv2.polylines(drawn, points, True, level.colour, level.width, cv2.LINE_AA, SUBPIXEL_BITS)
+    return drawn
 
 
 def shrink_to_fit(pixels: np.ndarray, side: int) -> np.ndarray:
@@ -57,10 +98,15 @@ def encode_jpeg(pixels: np.ndarray, quality: int = 80) -> bytes:
 
 
 def overlay_jpeg(pixels: np.ndarray) -> bytes:
-    """Return a JPEG with the comment that keeps it from being taken for a photograph."""
-    content = encode_jpeg(pixels)
+    """Return the content of an overlay's file."""
+    return marked(encode_jpeg(pixels))
+
+
+def marked(jpeg: bytes) -> bytes:
+    """Return a JPEG with the comment by which `predict` skips the pictures that it wrote itself."""
+    start = JFIF_LENGTH if jpeg.startswith(JFIF_START) else 2
     comment = b"\xff\xfe" + (len(HEATMAP_MARK) + 2).to_bytes(2) + HEATMAP_MARK
-    return content[:JFIF_LENGTH] + comment + content[JFIF_LENGTH:]
+    return jpeg[:start] + comment + jpeg[start:]
 
 
 def is_overlay(path: Path) -> bool:

@@ -2,23 +2,27 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from mlflow.entities.model_registry import ModelVersion
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.storage import read_json
 from ocuflow.data.audit import Audit
-from ocuflow.evaluation.summary import Evaluation
+from ocuflow.evaluation.summary import Evaluation, SliceResult
 from ocuflow.evaluation.verdict import Verdict
 from ocuflow.inference.card import Card
 from ocuflow.pipeline.head_to_head import HeadToHead, head_to_head
+from ocuflow.pipeline.report_cases import Case, read_cases
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.history import Record, history
 from ocuflow.registry.store import Registry
 from ocuflow.registry.verdicts import WARNING, latest_verdict
-from ocuflow.reporting.counts import count_rows, findings_of
+from ocuflow.reporting import readings
+from ocuflow.reporting.clinical_names import clinical_names
+from ocuflow.reporting.counts import count_rows, findings_of, shortcut_checks
 from ocuflow.reporting.pages import write_page
+from ocuflow.reporting.photographs import Photograph
+from ocuflow.reporting.readings import DecisionRate, Reading
 
 FIGURES = ("roc", "precision_recall", "calibration", "confusion", "training", "pcr_maps", "pcr_halves")
 
@@ -28,7 +32,12 @@ class ModelReport:
     card: Card
     evaluation: Evaluation
     figures: list[Path]
-    gallery: list[dict[str, Any]]
+    gallery: list[Case]
+    names: dict[str, str]  # clinical, by finding
+    decisions: list[DecisionRate]
+    worst_finding: str | None
+    worst_slice: SliceResult | None
+    shortcuts: dict[str, Reading]  # by finding
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,7 @@ class TaskReport:
     champion_version: int | None
     champion: ModelReport | None
     champion_failures: str  # the gates that it failed when it was last checked
+    rechecked_score: float | None  # the champion's main metric at its last check, if that differs
     verdict: Verdict | None
     head_to_head: HeadToHead | None
     runs: list[ModelReport]
@@ -51,20 +61,24 @@ def write_report(workspace: Workspace, registry: Registry) -> list[TaskReport]:
         path = workspace.results("datasets", f"{name}.json")
         if path.exists():
             audit = Audit(**read_json(path))
-            audits[name] = {"counts": count_rows(audit), "remarks": findings_of(audit)}
+            audits[name] = {
+                "counts": count_rows(audit),
+                "remarks": findings_of(audit),
+                "checks": shortcut_checks(audit),
+            }
     tasks = [_task_report(workspace, registry, name) for name in workspace.config.tasks]
-    write_page(workspace.report, "report.html", tasks=tasks, audits=audits)
+    write_page(workspace.report, "report.html", tasks=tasks, audits=audits, photograph_of=Photograph.of_jpeg)
     return tasks
 
 
 def _task_report(workspace: Workspace, registry: Registry, name: str) -> TaskReport:
     folders = [workspace.model(run) for run in workspace.config.runs_of(name)]
     evaluated = [folder for folder in folders if (folder / "package" / "evaluation.json").exists()]
-    runs = [_model_report(folder / "package", folder) for folder in evaluated]
+    runs = [_model_report(workspace, name, folder / "package", folder) for folder in evaluated]
     path = workspace.results("verdicts", f"{name}.json")
     verdict = Verdict.from_json(read_json(path)) if path.exists() else None
     if registry.find(name) is None:
-        return TaskReport(name, None, None, "", verdict, None, runs, {}, [])
+        return TaskReport(name, None, None, "", None, verdict, None, runs, {}, [])
 
     # The file has the pipeline's last verdict, and `ocuflow promote` may have given one since.
     registered = latest_verdict(registry, name)
@@ -72,11 +86,13 @@ def _task_report(workspace: Workspace, registry: Registry, name: str) -> TaskRep
         verdict = registered
     versions = registry.versions(name)
     number = registry.champion(name)
+    champion = _champion_report(workspace, name, registry, versions[number], runs) if number else None
     return TaskReport(
         name=name,
         champion_version=number,
-        champion=_champion_report(registry, versions[number], runs) if number else None,
+        champion=champion,
         champion_failures=versions[number].tags.get(WARNING, "") if number else "",
+        rechecked_score=readings.rechecked_score(champion.evaluation, verdict, number) if champion else None,
         verdict=verdict,
         head_to_head=_last_head_to_head(workspace, registry, verdict, versions),
         runs=runs,
@@ -85,14 +101,16 @@ def _task_report(workspace: Workspace, registry: Registry, name: str) -> TaskRep
     )
 
 
-def _champion_report(registry: Registry, version: ModelVersion, runs: list[ModelReport]) -> ModelReport:
+def _champion_report(
+    workspace: Workspace, task: str, registry: Registry, version: ModelVersion, runs: list[ModelReport]
+) -> ModelReport:
     """Return the one of `runs` that is the champion, or else the champion as the registry has it."""
     package = registry.package(version)
     card = Card.read(package)
     for run in runs:
         if run.card == card:
             return run
-    return _model_report(package, registry.pictures(version))
+    return _model_report(workspace, task, package, registry.pictures(version))
 
 
 def _last_head_to_head(
@@ -108,12 +126,20 @@ def _last_head_to_head(
         return None  # a clone that has not pulled the images still gets the rest
 
 
-def _model_report(package: Path, pictures: Path) -> ModelReport:
+def _model_report(workspace: Workspace, task: str, package: Path, pictures: Path) -> ModelReport:
     figures = [pictures / "figures" / f"{name}.png" for name in FIGURES]
-    gallery = pictures / "heatmaps" / "gallery.json"
+    card = Card.read(package)
+    evaluation = Evaluation.read(package)
+    max_shortcuts = workspace.config.tasks[task].gates.max_shortcuts
+    shares = evaluation.heatmaps.shortcuts
     return ModelReport(
-        card=Card.read(package),
-        evaluation=Evaluation.read(package),
+        card=card,
+        evaluation=evaluation,
         figures=[path for path in figures if path.exists()],
-        gallery=read_json(gallery) if gallery.exists() else [],
+        gallery=read_cases(workspace, pictures / "heatmaps" / "gallery.json", card.preprocessing),
+        names=clinical_names(card.spec, task),
+        decisions=readings.decision_rates(evaluation, card.calibration.promises),
+        worst_finding=readings.worst_finding(evaluation, card.spec),
+        worst_slice=readings.worst_slice(evaluation),
+        shortcuts={finding: readings.read_shortcut(share, max_shortcuts) for finding, share in shares.items()},
     )

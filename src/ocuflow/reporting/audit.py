@@ -11,7 +11,7 @@ from ocuflow.data.checking import CheckResult
 from ocuflow.data.manifest import BAD, MISSING, OK, SPLITS, causes
 from ocuflow.explain.overlays import encode_jpeg, shrink_to_fit
 from ocuflow.inference.decoding.images import UnreadableImage, decode
-from ocuflow.reporting.counts import count_rows, findings_of
+from ocuflow.reporting.counts import count_rows, findings_of, shortcut_checks
 from ocuflow.reporting.pages import data_uri, write_page
 from ocuflow.reporting.tables import print_table
 
@@ -83,6 +83,7 @@ def write_audit_page(result: CheckResult, name: str, path: Path) -> None:
         counts=count_rows(result.audit),
         understood=[*ingested.source.understood, *ingested.understood],
         remarks=remarks(result),
+        checks=shortcut_checks(result.audit),
         expectations=result.expectations,
         left_out=_left_out(manifest).to_dict("records"),
         pairs=copy_pairs(ingested).to_dict("records"),

@@ -34,3 +34,18 @@ def findings_of(audit: Audit) -> list[str]:
         findings = ", ".join(f"{finding} (AUC {score:.2f})" for finding, score in scores.items())
         lines.append(f"Warning: {attribute} alone predicts {findings}. A model may learn that instead of the disease.")
     return lines
+
+
+def shortcut_checks(audit: Audit) -> list[str]:
+    """Return a sentence on the attributes in which no shortcut was found, and one on those that were not checked."""
+    if audit.shortcuts_checked is None:
+        return ["Which shortcuts were checked is not recorded; `dvc repro` renews this audit."]
+    unfound = {name: checked for name, checked in audit.shortcuts_checked.items() if name not in audit.shortcuts}
+    checked = [name for name in unfound if unfound[name]]
+    unchecked = [name for name in unfound if not unfound[name]]
+    lines = []
+    if checked:
+        lines.append(f"Checked, and no shortcut found: {', '.join(checked)}.")
+    if unchecked:
+        lines.append(f"Not checked for a shortcut: {', '.join(unchecked)} (not stated, all alike, or too few cases).")
+    return lines

@@ -1,4 +1,4 @@
-"""Rendering templates. Pages are single files that ask nothing of any server."""
+"""Rendering templates. Pages ask nothing of any server."""
 
 import base64
 import hashlib
@@ -8,11 +8,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from ocuflow.core.spellings import counted
 from ocuflow.core.storage import atomic
+from ocuflow.evaluation.intervals import Interval
 from ocuflow.reporting.wording import explain_verdict, metric_title
-
-SCRIPT = (Path(__file__).parent / "templates" / "page.js").read_text(encoding="utf-8")
-SCRIPT_HASH = base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode()
 
 
 def data_uri(content: bytes, kind: str = "jpeg") -> str:
@@ -36,9 +35,21 @@ def percent(value: float) -> str:
     return f"{value:.0%}"
 
 
+def percent_interval(interval: Interval) -> str:
+    """Return a rate and its interval as percentages."""
+    if math.isnan(interval.value):
+        return "n/a"
+    return f"{interval.value:.1%} ({interval.low:.1%} to {interval.high:.1%})"
+
+
 def embed(path: Path) -> str:
     """Return a PNG or JPEG file as a data URI."""
     return data_uri(path.read_bytes(), "png" if path.suffix == ".png" else "jpeg")
+
+
+def script_hash(script: str) -> str:
+    """Return the name by which a content security policy allows a script."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
 TEMPLATES = Environment(
@@ -48,10 +59,16 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-# A page may run this one script, so that no name or label can ever become one.
-TEMPLATES.globals.update(script=SCRIPT, script_hash=SCRIPT_HASH)
 TEMPLATES.filters.update(
-    number=number, percent=percent, metric=metric_title, explain=explain_verdict, data_uri=data_uri, embed=embed
+    number=number,
+    percent=percent,
+    percent_interval=percent_interval,
+    counted=counted,
+    metric=metric_title,
+    explain=explain_verdict,
+    data_uri=data_uri,
+    embed=embed,
+    script_hash=script_hash,
 )
 
 
@@ -60,5 +77,5 @@ def render(template: str, **values: Any) -> str:
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
-    with atomic(path) as partial:
-        partial.write_text(render(template, **values), encoding="utf-8")
+    with atomic(path) as partial, partial.open("w", encoding="utf-8") as file:
+        file.writelines(TEMPLATES.get_template(template).generate(values))

@@ -1,8 +1,10 @@
 """Metrics and verdicts in plain words."""
 
 import math
+from collections.abc import Collection
 
 from ocuflow.evaluation.checks import Check, CheckKind
+from ocuflow.evaluation.names import DECISION_RATES
 from ocuflow.evaluation.verdict import Verdict
 
 METRIC_TITLES = {
@@ -11,6 +13,7 @@ METRIC_TITLES = {
     "balanced_accuracy_vs_normal": "Balanced accuracy against healthy eyes",
     "f1": "F1",
     "brier": "Brier score",
+    **DECISION_RATES,
 }
 REASONS: dict[CheckKind | None, str] = {
     "task": "it and the champion do not both have the task's present findings",
@@ -20,6 +23,9 @@ REASONS: dict[CheckKind | None, str] = {
     "package": "its package does not answer as its weights did when they were evaluated",
     "shortcuts": "it looks at the rim or outside the eye, so it may have learned a mark instead of the disease",
     "refusals": "it refuses too many images",
+    "promise": "it refers too many healthy eyes or clears too many diseased ones",
+    "review": "it leaves too many images for review",
+    "retakes": "it sends too many images for a retake",
     "latency": "it is too slow",
     "gain": "it is not clearly better than the champion",
     "regression": "it is clearly worse than the champion for some finding or group of patients",
@@ -28,7 +34,10 @@ REASONS: dict[CheckKind | None, str] = {
 }
 
 
-def metric_title(name: str) -> str:
+def metric_title(name: str, beside: Collection[str] = ()) -> str:
+    """Return a metric's title, which tells it apart from those that it is shown `beside`."""
+    if f"{name}_vs_normal" in beside:
+        return f"{metric_title(name)} against all other eyes"
     return METRIC_TITLES.get(name, name.replace("_", " ").capitalize())
 
 
