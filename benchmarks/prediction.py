@@ -1,6 +1,8 @@
 """Reading, predicting and explaining, beside stock PyTorch and ONNX Runtime.
 
-python benchmarks/prediction.py WORKSPACE MODEL [--small FOLDER] [--large FOLDER], where MODEL is a PCRNet.
+python benchmarks/prediction.py WORKSPACE MODEL [--small FOLDER] [--large FOLDER]
+
+MODEL is a PCRNet, or with `--only small large` a foundation model.
 """
 
 import argparse
@@ -97,7 +99,8 @@ def time_networks(model: Model, paths: list[Path], scratch: Path, rounds: int) -
     data = TaskData.read(workspace.task(model.card.task))
     val = split_images(workspace, data, "val")
     fp32 = predict_images(write_and_open(model.card, scratch), val, workspace.cache)
-    loss, shift = quantisation_error(fp32, predict_images(model, val, workspace.cache), data.info.metric)
+    packaged = predict_images(model, val, workspace.cache)
+    loss, shift = quantisation_error(fp32, packaged, data.info.metric, model.card.calibration.readout)
     print(f"  On validation it loses {loss:.4f} of {data.info.metric} to fp32, and moves probabilities by {shift:.4f}")
 
 
@@ -126,12 +129,16 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def predict_commands(name: str, package: Path, folder: Path) -> dict[str, Workload]:
+def predict_commands(name: str, model: Model, folder: Path) -> dict[str, Workload]:
     out = folder.with_suffix(".csv")
-    return {
-        "stock": command(sys.executable, STOCK, package, folder, out),
-        "ocuflow predict": ocuflow("predict", name, folder, "--out", out),
-    }
+    stock = sys.executable, STOCK, model.folder, folder, folder.with_suffix(".stock")
+    peers = {"stock": command(*stock)}
+    if model.card.architecture == "foundation":
+        peers = {
+            "tuned PyTorch, global attention": command(*stock, "--tuned", "--global-attention"),
+            "tuned PyTorch, the same windows": command(*stock, "--tuned"),
+        }
+    return peers | {"ocuflow predict": ocuflow("predict", name, folder, "--out", out)}
 
 
 def heatmap_commands(name: str, package: Path, folder: Path) -> dict[str, Workload]:
@@ -139,7 +146,7 @@ def heatmap_commands(name: str, package: Path, folder: Path) -> dict[str, Worklo
     heatmaps = folder.with_suffix(".maps")
     predict = "predict", name, folder, "--out", out
     return {
-        "stock, one finding": command(sys.executable, STOCK, package, folder, out, heatmaps),
+        "stock, one finding": command(sys.executable, STOCK, package, folder, folder.with_suffix(".stock"), heatmaps),
         "ocuflow predict --heatmaps, all findings": ocuflow(*predict, "--heatmaps", heatmaps),
         "ocuflow predict --report": ocuflow(*predict, "--report", folder.with_suffix(".html")),
     }
@@ -170,7 +177,7 @@ def main() -> None:
                 time_networks(model, small[:64], scratch, rounds)
             for size in SIZES:
                 if size in options.only:
-                    times = time_in_turns(predict_commands(options.model, model.folder, scratch / size), rounds)
+                    times = time_in_turns(predict_commands(options.model, model, scratch / size), rounds)
                     print_throughput(f"Whole command, {size} photographs", times, options.images)
             if "heatmaps" in options.only:
                 times = time_in_turns(heatmap_commands(options.model, model.folder, scratch / "few"), rounds)

@@ -3,9 +3,9 @@
 python benchmarks/stock.py PACKAGE FOLDER OUT.csv [HEATMAPS] predicts with an exported model's weights.
 """
 
+import argparse
 import csv
 import json
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -18,8 +18,10 @@ from torchvision import transforms
 from ocuflow.core.parallel import CORES
 from ocuflow.models import restore_model
 from ocuflow.models.inputs import MEAN, STD
+from ocuflow.training.hardware import Hardware, choose_hardware
 
 BATCH_SIZE = 32
+TUNED_BATCH_SIZE = 4  # whose activations stay in the processor's cache
 
 
 class StockDataset(Dataset):
@@ -45,20 +47,22 @@ def create_loader(dataset: StockDataset, batch_size: int = BATCH_SIZE) -> DataLo
     return DataLoader(dataset, batch_size, num_workers=min(CORES, 8), persistent_workers=True, pin_memory=on_gpu)
 
 
-def predict(package: Path, folder: Path, out: Path, heatmaps: Path | None = None) -> None:
+def predict(package: Path, folder: Path, out: Path, heatmaps: Path | None, tuned: bool, global_attention: bool) -> None:
     card = json.loads((package / "model.json").read_text())
     size = card["image_size"]
-    num_classes = max(2, len(card["question"]["findings"]))
-    network = restore_model(card["architecture"], num_classes, size, card["options"], package / "weights.safetensors")
+    num_classes = max(2, len(card["calibration"]["readout"] or card["question"]["findings"]))
+    options = card["options"] | {"windows": 1} if global_attention else card["options"]
+    network = restore_model(card["architecture"], num_classes, size, options, package / "weights.safetensors")
+    hardware = choose_hardware("cpu") if tuned else Hardware(torch.device("cpu"), "fp32")
     explain = _create_explainer(network, heatmaps) if heatmaps else None
     paths = sorted(folder.iterdir())
     with out.open("w") as file:
         writer = csv.writer(file)
-        for images, rows in create_loader(StockDataset(paths, size)):
+        for images, rows in create_loader(StockDataset(paths, size), TUNED_BATCH_SIZE if tuned else BATCH_SIZE):
             if explain:
                 logits = explain(images, rows)
             else:
-                with torch.no_grad():
+                with torch.no_grad(), hardware.autocast():
                     logits = network(images)
             for row, probabilities in zip(rows, logits.sigmoid().tolist(), strict=True):
                 writer.writerow([paths[row], *probabilities])
@@ -84,5 +88,15 @@ def _create_explainer(network: torch.nn.Module, folder: Path) -> Callable:
     return explain
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in "package", "folder", "out":
+        parser.add_argument(name, type=Path)
+    parser.add_argument("heatmaps", type=Path, nargs="?")
+    parser.add_argument("--tuned", action="store_true", help="small batches, and bf16 where the processor has it")
+    parser.add_argument("--global-attention", action="store_true", help="a foundation model without windows")
+    predict(**vars(parser.parse_args()))
+
+
 if __name__ == "__main__":
-    predict(*map(Path, sys.argv[1:]))
+    main()
