@@ -7,6 +7,9 @@ import pytest
 from ruamel.yaml import YAML
 from support import REPOSITORY, ocuflow, sample_workspace
 
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.schema import parse
+from ocuflow.pipeline.config import Config
 from ocuflow.pipeline.workspace import Workspace
 
 
@@ -28,6 +31,9 @@ from ocuflow.pipeline.workspace import Workspace
         ("blends.mean", {"task": "sample", "runs": ["sample-cnn", "sample-cnn"]}, "two or more different runs"),
         ("runs.v2", {"task": "sample", "model": "pcrnet18", "recipe": "scratch"}, "sample@v2 is taken"),
         ("datasets.sample.split", {"val": 0.5, "test": 0.5}, "less than 1"),
+        ("tasks.sample.auxiliary", ["exudates"], "auxiliary: expected each once, and none of the findings"),
+        ("sources.more", {"task": "sample", "dataset": "sample"}, "sources.more: sample draws on sample already"),
+        ("sources.more", {"task": "sample", "dataset": "smaple"}, "sources.more.dataset: unknown name 'smaple'"),
     ],
 )
 def test_a_mistake_in_params_is_one_line(tmp_path, key, value, message):
@@ -41,6 +47,24 @@ def test_a_mistake_in_params_is_one_line(tmp_path, key, value, message):
     [line] = ocuflow("compare", "sample", cwd=tmp_path, code=1).text.splitlines()
     assert line.startswith("Error: params.yaml: ")
     assert message in line
+
+
+@pytest.mark.parametrize(
+    ("modality", "outside", "message"),
+    [
+        ("oct", {}, "expected fundus images as in main, found oct"),
+        ("fundus", {"more": []}, "in the task's gates.outside"),
+    ],
+)
+def test_a_source_is_of_the_tasks_modality_and_not_its_external_test(modality, outside, message):
+    dataset = {"format": "table", "path": "eyes", "modality": "fundus"}
+    params = {
+        "datasets": {"main": dataset, "more": dataset | {"modality": modality}},
+        "tasks": {"eyes": {"dataset": "main", "kind": "binary", "findings": ["amd"], "gates": {"outside": outside}}},
+        "sources": {"eyes-more": {"task": "eyes", "dataset": "more"}},
+    }
+    with pytest.raises(OcuflowError, match=message):
+        parse(Config, params)
 
 
 def test_a_run_overrides_its_recipe(tmp_path):

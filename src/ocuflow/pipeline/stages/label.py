@@ -45,7 +45,9 @@ def run(workspace: Workspace, name: str) -> None:
     out.print(f"{name}: {_count_by_split(data.images)} images")
     if data.info.sources:
         for dataset in data.info.datasets:
-            out.print(f"  {dataset}: {_count_by_split(data.images[data.images.dataset == dataset])}")
+            images = data.images[data.images.dataset == dataset]
+            is_unknown = indicators(images.unknown, task_labels(task.spec, task.auxiliary)).all()
+            out.print(f"  {dataset}: {_count_by_split(images)}; gives {', '.join(is_unknown.index[~is_unknown])}")
     warn_of_few_patients(data, task.gates.min_patients)
 
 
