@@ -176,6 +176,6 @@ def test_what_later_changes_cost_and_what_stays_unseen(clinics, tmp_path):
         del params["sources"]["eyes-east"]
         del params["datasets"]["south"]["derived"]
     run_stages(root, "watch", "validate")
-    assert [path.name for path in workspace.sources("eyes").iterdir()] == ["eyes-south.json"]
+    assert [path.name for path in workspace.sources("eyes").glob("*.json")] == ["eyes-south.json"]
     error = ocuflow("step", "label", "eyes", cwd=root, code=1).text
     assert "south has no image that is labelled for 'exudates', 'haemorrhage'" in error

@@ -79,8 +79,8 @@ def _write_stored_forms(workspace: Workspace, name: str) -> None:
 
 def _renew_sources(workspace: Workspace, task: str) -> None:
     """Make the folder that a task depends on, even if it has no sources, and take out those that it has no longer."""
-    workspace.sources(task).mkdir(parents=True, exist_ok=True)
-    names = [name for name, source in workspace.config.sources.items() if source.task == task]
+    names = sorted(name for name, source in workspace.config.sources.items() if source.task == task)
+    _write_if_different(workspace.sources(task) / "names", names)  # DVC warns of an empty folder
     _remove_others(workspace.sources(task), names)
 
 
