@@ -13,7 +13,7 @@ from ocuflow.evaluation.both_eyes import fit_both_eyes
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.thresholds import with_thresholds
 from ocuflow.inference.calibration import Calibration, Promises
-from ocuflow.inference.decisions import GOOD
+from ocuflow.inference.decisions import GOOD, image_probabilities
 
 MIN_SLOPE = 0.01  # a negative slope would let validation labels turn a model around
 MIN_GOOD_PHOTOS = 0.5  # graders could label these images, so if most fail it is the quality score that is wrong
@@ -85,7 +85,8 @@ def calibrate(
         patients = np.arange(len(y_true))
     if photos is None:
         photos = np.full(len(y_true), GOOD)
-    return with_thresholds(spec, scaled, scaled.probabilities(spec, logits), y_true, patients, photos)
+    scaled = replace(scaled, base_rates=tuple(scaled.probabilities(spec, logits).mean(axis=0).tolist()))
+    return with_thresholds(spec, scaled, image_probabilities(spec, scaled, logits, photos), y_true, patients, photos)
 
 
 def _fit_scaling(

@@ -22,7 +22,7 @@ from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 from ocuflow.data.manifest import OK
 from ocuflow.inference.both_eyes import combine_eyes
 from ocuflow.inference.calibration import Calibration
-from ocuflow.inference.decisions import GOOD, RETAKE, decide
+from ocuflow.inference.decisions import GOOD, RETAKE, decide, image_probabilities
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Predictions:
         graded = status == OK
         has_row = graded[:, None]
 
-        probabilities = calibration.probabilities(spec, np.where(has_row, logits, 0))
+        probabilities = image_probabilities(spec, calibration, np.where(has_row, logits, 0), photos)
         decisions = decide(spec, calibration, probabilities, photos)
         if_good = decide(spec, calibration, probabilities)
         probabilities = np.where(has_row & calibration.judged(spec), probabilities, np.nan)

@@ -26,7 +26,8 @@ def combine_eyes(
     if not weights:
         return probabilities
     paired, features = eye_features(spec, probabilities, patients, eyes)
-    combined = spec.probabilities(_signs(spec) * (features * np.array(weights)).sum(axis=2))
+    log_odds = (np.nan_to_num(features) * np.array(weights)).sum(axis=2)  # an unjudged finding has none
+    combined = spec.probabilities(_signs(spec) * log_odds)
     found = pd.DataFrame(combined, paired).reindex(patients).to_numpy()
     return np.where(np.isnan(found) | np.isnan(probabilities), probabilities, found)
 

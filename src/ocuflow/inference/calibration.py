@@ -39,6 +39,7 @@ class Calibration:
     unjudged: tuple[str, ...] = ()  # findings without validation positives or negatives; none is ever positive
     promises: Promises | None = None  # packages of release 0.2.1 have none, nor any of the fields below
     clear_below: float = 0.0  # the probability of any disease under which an eye that is not referred is cleared
+    base_rates: tuple[float, ...] = ()  # each finding's probability where the photograph shows nothing
     grade_cuts: tuple[float, ...] = ()  # the expected grades at which an ordinal task's grade goes up by one
     both_eyes: tuple[list[float], ...] = ()  # for each finding, the weights that `both_eyes.combine_eyes` applies
     checks_quality: bool = True  # false where the quality score does not suit the model's own photographs
@@ -66,7 +67,3 @@ class Calibration:
         if self.readout:
             logits = logits @ np.array(self.readout)
         return spec.probabilities(spec.scores(logits) * self.slopes + self.offsets)
-
-    def predicted_labels(self, spec: TaskSpec, probabilities: np.ndarray) -> np.ndarray:
-        """Return which findings reach their own thresholds."""
-        return (probabilities >= self.thresholds) & self.judged(spec)

@@ -147,6 +147,10 @@ def _check_decisions(calibration: Calibration, spec: TaskSpec) -> None:
         shares = promises.max_false_alarms, promises.max_missed, promises.sensitivity or 0
         _require(all(map(_is_share, shares)), "calibration.promises", "numbers from 0 to 1")
 
+    rates = calibration.base_rates
+    if rates != ():
+        fits = _are_numbers(rates, len(spec.findings)) and all(map(_is_share, rates))
+        _require(fits, "calibration.base_rates", "a number from 0 to 1 for each finding")
     cuts = calibration.grade_cuts
     if cuts != ():
         fits = spec.kind == "ordinal" and _are_numbers(cuts, len(spec.findings) - 1) and list(cuts) == sorted(cuts)

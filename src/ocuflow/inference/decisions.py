@@ -9,7 +9,7 @@ import numpy as np
 
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.inference.calibration import Calibration
-from ocuflow.inference.photo_quality import PhotoQuality
+from ocuflow.inference.photo_quality import TOO_DARK, PhotoQuality
 
 REFER = "refer"
 RETAKE = "retake"
@@ -21,7 +21,9 @@ DECISIONS = (REFER, RETAKE, REVIEW, CLEAR)  # the most urgent first
 GOOD = "good"  # any decision
 USABLE = "usable"  # naming a finding, but not ruling one out
 HAZY = "hazy"  # naming a cataract, which may be why the retina cannot be seen
-POOR = "poor"  # nothing
+POOR = "poor"  # probabilities, but no decision
+BLANK = "blank"  # nothing: it is nearly black
+BLANK_BELOW = 0.05  # the quality score
 
 LIKELY = 0.5  # more probable than not
 TINY = 1e-12  # keeps logarithms and quotients of probabilities finite
@@ -37,6 +39,17 @@ class Decisions:
     positive: np.ndarray  # the diseases that a referral names
     predicted: np.ndarray  # the best of exclusive classes; otherwise `positive`, or the healthy label if cleared
     hidden: np.ndarray  # behind an opaque lens
+
+
+def image_probabilities(spec: TaskSpec, calibration: Calibration, logits: np.ndarray, photos: np.ndarray) -> np.ndarray:
+    """Return each image's calibrated probabilities.
+
+    A network finds diseases even in a black frame, which is evidence of none. So that gets the base rates.
+    """
+    probabilities = calibration.probabilities(spec, logits)
+    if calibration.base_rates and calibration.checks_quality:
+        probabilities[photos == BLANK] = calibration.base_rates
+    return probabilities
 
 
 def decide(
@@ -88,7 +101,9 @@ def photo_grade(quality: PhotoQuality) -> str:
         return GOOD
     if quality.is_usable:
         return USABLE
-    return HAZY if quality.may_be_opaque_lens else POOR
+    if quality.may_be_opaque_lens:
+        return HAZY
+    return BLANK if TOO_DARK in quality.reasons and quality.score < BLANK_BELOW else POOR
 
 
 def expected_grade(probabilities: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ocuflow.core.parallel import parallel_map
 from ocuflow.inference.card import Card
-from ocuflow.inference.decisions import BEHIND_LENS, RETAKE, decide, photo_grade
+from ocuflow.inference.decisions import BEHIND_LENS, RETAKE, decide, image_probabilities, photo_grade
 from ocuflow.inference.decoding.images import ImageSource, UnreadableImage
 from ocuflow.inference.listing import Images, find_images
 from ocuflow.inference.network import Network
@@ -89,11 +89,13 @@ class Model:
         if logits.shape != (card.outputs,):
             problem = f"expected {card.outputs} logits, as {CARD} says, found {logits.size}"
             raise InvalidPackage(self.network.path, problem)
-        refusal = assess(framed.pixels, card.preprocessing.modality).refusal(card.traits)
-        if refusal:
-            return ImageResult("ungradable", refusal, logits, activation_maps, framed, PhotoQuality(0.0, (refusal,)))
-        quality = assess_photo(framed, card.preprocessing.modality, card.image_size, card.traits)
-        return ImageResult("ok", "", logits, activation_maps, framed, quality)
+        modality = card.preprocessing.modality
+        quality = assess_photo(framed, modality, card.image_size, card.traits)
+        refusal = assess(framed.thumbnail, modality).refusal(card.traits)
+        if not refusal:
+            return ImageResult("ok", "", logits, activation_maps, framed, quality)
+        quality = PhotoQuality(0.0, (refusal, *quality.reasons))  # a bleached or half-covered fundus may be refused
+        return ImageResult("ungradable", refusal, logits, activation_maps, framed, quality)
 
     def read_all(self, sources: Iterable[ImageSource]) -> Iterator[ImageResult]:
         return parallel_map(self.read, sources)
@@ -108,7 +110,7 @@ class Model:
                 {
                     "image": name,
                     "status": result.status,
-                    "reason": ", ".join(quality.reasons) if quality else result.reason,
+                    "reason": "; ".join(quality.reasons) if quality else result.reason,
                     "quality": quality.score if quality else np.nan,
                     "photo": photo_grade(quality) if quality else "",
                     "logits": result.logits,
@@ -128,8 +130,9 @@ class Model:
         spec = self.card.spec
         calibration = self.card.calibration
         logits = np.array(images.logits.tolist()).reshape(-1, self.card.outputs)
-        probabilities = calibration.probabilities(spec, logits)
-        decisions = decide(spec, calibration, probabilities, images.photo.to_numpy())
+        photos = images.photo.to_numpy()
+        probabilities = image_probabilities(spec, calibration, logits, photos)
+        decisions = decide(spec, calibration, probabilities, photos)
 
         width = len(spec.findings)
         rows = images.assign(decision=decisions.decision, risk=decisions.risk).loc[images.index.repeat(width)]

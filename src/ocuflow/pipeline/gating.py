@@ -3,15 +3,11 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.archives import locate
-from ocuflow.data.manifest import OK, UNGRADABLE, causes
-from ocuflow.data.targets import select
 from ocuflow.evaluation import gates
 from ocuflow.evaluation.checks import Check, at_most, holds
 from ocuflow.evaluation.operating_point import OperatingPoint
@@ -20,7 +16,7 @@ from ocuflow.evaluation.summary import Evaluation
 from ocuflow.evaluation.verdict import Change
 from ocuflow.inference.model import Model
 from ocuflow.pipeline.config import Task
-from ocuflow.pipeline.image_sets import ImageSet, unseen_test
+from ocuflow.pipeline.image_sets import ImageSet, ungradable_share, unseen_test
 from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.versions import PackagedVersion
 from ocuflow.pipeline.workspace import Workspace
@@ -64,7 +60,7 @@ def run_gates(
             yield at_most(
                 "shortcuts", f"share of {finding} heat on the rim or outside", share, task.gates.max_shortcuts
             )
-    left_out = _share_ungradable(workspace.dataset(task.dataset) / "manifest.parquet", task.spec)
+    left_out = ungradable_share(workspace, name)
     yield gates.refusals(predictions, task.gates.max_refused, left_out)
     yield from gates.decision_checks(predictions, challenger.card.calibration, task.gates)
     if task.gates.max_latency_ms:
@@ -124,13 +120,6 @@ def _champion_checks(
     wanted = promises.sensitivity if promises else task.sensitivity
     if change == "operating point" and wanted:
         yield from gates.reaches_sensitivity(predictions, wanted, task.gates)
-
-
-def _share_ungradable(manifest_path: Path, spec: TaskSpec) -> float:
-    """Return the share of a task's images that are in no split, because `predict` would refuse them."""
-    manifest = pd.read_parquet(manifest_path)
-    images = select(manifest[causes(manifest).isin([OK, UNGRADABLE])], spec)
-    return float((images.status != OK).mean()) if len(images) else 0
 
 
 def _package_agrees(challenger: PackagedVersion, predictions: Predictions) -> Check:

@@ -1,7 +1,7 @@
 """What `ocuflow predict` does: from paths to tables, heatmaps and a page, with every file accounted for."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,8 +59,12 @@ def predict(
     method: Method | None = None,
     patient_pattern: str | None = None,
     endpoint_url: str | None = None,
+    grade: Callable[[Model, Mapping[str, Path]], pd.DataFrame] | None = None,
 ) -> list[str]:
-    """Grade the images at `paths`, write `outputs`, and return a summary. Objects on S3 are fetched to `scratch`."""
+    """Grade the images at `paths`, write `outputs`, and return a summary. Objects on S3 are fetched to `scratch`.
+
+    `grade` makes the table in place of the model alone, for a caller that knows some rows. It gives no heatmaps.
+    """
     check_outputs(outputs.files, endpoint_url=endpoint_url)
     if outputs.heatmaps:
         check_folder("--heatmaps", outputs.heatmaps, outputs.files.values())
@@ -81,8 +85,11 @@ def predict(
     if outputs.heatmaps or outputs.report:
         explainer = Explainer(model, method, user_networks(Workspace.find()))
         explained = Explanations(explainer, outputs.heatmaps, bool(outputs.report))
-    results = explained.read_all(files) if explained else model.read_all(files.values())
-    table = model.table(list(files), progress(results, "Grading", len(files)))
+    if grade:
+        table = grade(model, files)
+    else:
+        results = explained.read_all(files) if explained else model.read_all(files.values())
+        table = model.table(list(files), progress(results, "Grading", len(files)))
     if explained:
         table = explained.add_to(table)
     _write_table(table, outputs.results, endpoint_url)
@@ -167,11 +174,11 @@ def _write_patients(
     side_of_row = eyes.image.map(people.eye).astype(str)
     both_eyes = card.calibration.both_eyes
     rows = patients.per_patient(eyes, patient_of_row, card.spec, side_of_row, both_eyes)
+    notes = []
     if outputs.report and explained:
-        from ocuflow.reporting.clinic import write_clinic_page  # slow to import
+        from ocuflow.reporting.worklist import build_worklist, write_worklist  # slow to import
 
-        with delivered(outputs.report, endpoint_url) as path:
-            write_clinic_page(path, table, people, rows, explained)
+        notes = write_worklist(outputs.report, build_worklist(card, table, people, rows), explained.files, endpoint_url)
     if outputs.per_patient or outputs.odir_submission:
         patients.require_patients(people.patient[people.index.isin(eyes.image[eyes.status == "ok"])])
     if outputs.per_patient:
@@ -180,8 +187,9 @@ def _write_patients(
         submission = patients.odir_submission(eyes, patient_of_row, card.spec, side_of_row, both_eyes)
         _write_table(submission, outputs.odir_submission, endpoint_url)
     if people.empty:
-        return []
-    return [*describe(people), f"By patient: {_counts(rows.status)}.", f"Their decisions: {_counts(rows.decision)}."]
+        return notes
+    counts = [f"By patient: {_counts(rows.status)}.", f"Their decisions: {_counts(rows.decision)}."]
+    return [*describe(people), *counts, *notes]
 
 
 def _write_table(table: pd.DataFrame, location: str, endpoint_url: str | None) -> None:

@@ -41,7 +41,8 @@ def _acquire(registry: Registry, name: str, token: str) -> list[str]:
             registry.client.create_registered_model(name, description=token)
             break
         except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            # MLflow looks up the model that was in the way, and reports it missing if it was released meanwhile.
+            if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST"):
                 raise
         lock = registry.find(name)
         if lock and lock.description != owner:
