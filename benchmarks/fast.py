@@ -45,7 +45,7 @@ def linear_probe(root: Path, data: TaskData) -> tuple[float, Predictions]:
     """Return the seconds and test predictions of a logistic regression per finding, on all twelve blocks."""
     start = time.perf_counter()
     weights = weights_file("facebook/dinov2-small")
-    vit = create_pretrained("foundation", 1, PROBE_SIZE, {"blocks": 12}, weights).frozen.vit.eval()
+    vit = create_pretrained("foundation", 1, PROBE_SIZE, {"blocks": 12, "windows": 1}, weights).frozen.vit.eval()
 
     def features(split: str) -> np.ndarray:
         return probe_features(vit, [root / image for image in data.split(split).image])

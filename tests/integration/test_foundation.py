@@ -54,7 +54,7 @@ def test_a_folder_of_hugging_face_weights_computes_what_timms_do(tmp_path):
     original = timm.create_model("vit_small_patch14_dinov2", depth=1, img_size=56, init_values=1.0).eval()
     save_file(as_transformers_names(original.state_dict()), tmp_path / "model.safetensors")
     network, x = (
-        create_pretrained("foundation", 2, 56, {"blocks": 1}, weights_file(str(tmp_path))),
+        create_pretrained("foundation", 2, 56, {"blocks": 1, "windows": 1}, weights_file(str(tmp_path))),
         torch.randn(1, 3, 56, 56),
     )
     assert torch.allclose(network.frozen(x), original.forward_features(x)[:, 1:], atol=1e-2)
@@ -77,7 +77,9 @@ def test_a_round_field_is_blind_to_the_corners():
     assert not torch.equal(network(x), network(lesion))
 
 
-@pytest.mark.parametrize(("name", "size", "options"), [("foundation", 56, {"blocks": 1}), ("pcrnet18", 96, {})])
+@pytest.mark.parametrize(
+    ("name", "size", "options"), [("foundation", 56, {"blocks": 1, "attention": 0}), ("pcrnet18", 96, {})]
+)
 def test_int8_answers_like_fp32_and_never_by_its_batch(tmp_path, name, size, options):
     torch.manual_seed(0)
     network = create_model(name, 3, size, **options).eval()
@@ -200,13 +202,13 @@ def test_a_shared_model_answers_only_its_own_task_and_knows_all_that_it_has_seen
 
 
 @pytest.mark.xdist_group("trained")
-def test_the_heatmaps_in_a_package_are_grad_cams(shared, monkeypatch):
+def test_the_heatmaps_in_a_package_are_those_of_pytorch(shared, monkeypatch):
     monkeypatch.chdir(shared)
     explainer, pixels = Explainer(load("sample-all@patches")), resize(fundus(1, "exudates"), 96)
     assert explainer.packaged
-    expected = heatmaps(explainer.network, explainer.contrasts, pixels[None], "grad-cam")[0]
+    expected = heatmaps(explainer.network, explainer.contrasts, pixels[None], "hirescam")[0]
     assert expected.any()
-    assert np.allclose(explainer(pixels), expected, atol=1e-3)
+    assert np.corrcoef(explainer(pixels).ravel(), expected.ravel())[0, 1] > 0.9  # the packaged encoder is int8
 
 
 @pytest.mark.xdist_group("trained")

@@ -9,6 +9,8 @@ import torch
 from support import fundus
 
 from ocuflow.core.errors import OcuflowError
+from ocuflow.explain.cams import heatmaps
+from ocuflow.explain.heatmaps import combine_maps
 from ocuflow.features.cache import LIMIT_VARIABLE, FeatureCache, picture_digest
 from ocuflow.features.encoders import TorchEncoder, packaged_encoder
 from ocuflow.features.graphs import GraphEncoder, with_feature_cache
@@ -53,6 +55,8 @@ def small_foundation(seed=0, **options):
     for name, parameter in network.named_parameters():
         if name.endswith("gamma"):  # a new block passes almost nothing on
             parameter.data.fill_(0.6)
+        if name.endswith("attended.linear.weight"):  # and new attention nothing at all
+            parameter.data.normal_(std=0.1)
     return network
 
 
@@ -129,7 +133,7 @@ def test_other_weights_windows_or_precision_are_another_encoder():
         return TorchEncoder(network.frozen, torch.device("cpu"), dtype).key
 
     assert key(small_foundation()) == key(small_foundation(heads=2))
-    others = [key(small_foundation(1)), key(small_foundation(windows=4)), key(small_foundation(), torch.bfloat16)]
+    others = [key(small_foundation(1)), key(small_foundation(windows=1)), key(small_foundation(), torch.bfloat16)]
     assert len({key(small_foundation()), *others}) == 4
 
 
@@ -167,6 +171,23 @@ def test_scoring_uses_the_features_of_training_and_answers_exactly_as_the_packag
         assert np.allclose(whole(pixels)[0], logits, atol=1e-4)
     assert cached.digest == whole.digest
     assert cached.has_activation_maps
+
+
+def test_the_packaged_maps_are_hirescams_and_add_up_to_the_logits(packaged, monkeypatch):
+    network, cache = packaged
+    graph = Network(cache / "network.onnx")
+    _, maps = graph(PICTURES[1])
+    tokens = torch.from_numpy(packaged_encoder(network.frozen, cache)(PICTURES[1]))
+    monkeypatch.setattr(network.frozen, "forward", lambda x: tokens[None])  # as int8 has rounded them
+    expected = heatmaps(network, np.eye(3), PICTURES[1][None], "hirescam")[0]
+    assert expected.any()
+    assert np.allclose(combine_maps(maps), expected, atol=1e-3)
+    assert graph.heatmap_method == Network(cache / "blend.onnx").heatmap_method == "hirescam"
+
+    head = network.tuned
+    features = torch.rand(2, 12, 32)
+    biases = head.classify(torch.zeros_like(features))
+    assert torch.allclose(head.contributions(features).sum(dim=1) + biases, head.classify(features), atol=1e-5)
 
 
 def test_edited_pictures_are_not_kept_where_saving_is_off(packaged, tmp_path):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Explainer:
-    """The default method is Grad-CAM where it is exact, and comes with the network's output; elsewhere it is HiResCAM.
+    """The default method is that of the maps which come with the network's output, or else HiResCAM.
 
     A `module:function` network is built only if it is among `user_networks`.
     """
@@ -27,8 +27,10 @@ class Explainer:
         card = model.card
         self.model = model
         self.card = card
-        self.method: Method = method or ("grad-cam" if model.network.has_activation_maps else "hirescam")
-        self.packaged = model.network.has_activation_maps and self.method == "grad-cam"
+        has_grad_cams = model.network.has_activation_maps and model.network.heatmap_method == "grad-cam"
+        default: Method = "grad-cam" if has_grad_cams else "hirescam"
+        self.method = method or default
+        self.packaged = model.network.has_activation_maps and self.method == default
         # The weight of each logit in each finding's score.
         self.contrasts = card.spec.scores(np.array(card.calibration.readout or np.eye(card.outputs)))
         if card.spec.exclusive:  # softmax ignores what all classes share, so their maps must too

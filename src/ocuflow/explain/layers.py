@@ -19,6 +19,7 @@ from ocuflow.models.inputs import Normalise
 MAX_PREFIX_TOKENS = 5  # class and register tokens, before a transformer's patches
 MIN_GRID_SIDE = 12  # with fewer cells a side, a peak misses small lesions
 CONSTANT_TOLERANCE = 1e-4  # relative to the largest weight
+BINOMIAL_TAPS = (1, 4, 6, 4, 1)  # a Gaussian with a deviation of one cell
 
 
 def as_grid(features: Tensor) -> Tensor:
@@ -38,6 +39,13 @@ def _shift_half_cell(features: Tensor) -> Tensor:
     return F.avg_pool2d(F.pad(features, (0, 1, 0, 1), mode="replicate"), 2, stride=1)
 
 
+def spread(maps: Tensor) -> Tensor:
+    """Return N x outputs x side x side maps blurred over about a cell, so that a cluster outweighs a lone cell."""
+    taps = torch.tensor(BINOMIAL_TAPS) / sum(BINOMIAL_TAPS)
+    kernel = torch.outer(taps, taps).expand(maps.shape[1], 1, -1, -1)
+    return F.conv2d(maps, kernel, padding=len(taps) // 2, groups=maps.shape[1])
+
+
 @dataclass(frozen=True)
 class TargetLayer:
     """A layer at which to compute heatmaps, and how its output lies on the image."""
@@ -45,6 +53,7 @@ class TargetLayer:
     layer: nn.Module
     to_grid: Callable[[Tensor], Tensor] = as_grid
     precedes_strides: bool = False  # which leave a chequered pattern in its gradients
+    is_sparse: bool = False  # a few scattered cells decide its logits
 
     def weighted(self, features: Tensor, weights: Tensor) -> Tensor:
         """Return N x outputs x side x side class activation maps, for `weights` of outputs x channels."""
@@ -64,7 +73,7 @@ def choose_target_layers(network: nn.Module, image_size: int) -> list[TargetLaye
             targets += choose_target_layers(member.network, member.image_size)
         return targets
     if isinstance(network, Foundation):
-        return [TargetLayer(network.tuned.activation, network.tokens_to_grid)]
+        return [TargetLayer(network.tuned.activation, network.tokens_to_grid, is_sparse=True)]
     sides = _grid_sides(network.eval(), image_size)
     if not sides:
         return []

@@ -12,9 +12,10 @@ from torch import nn
 from ocuflow.core.behaviour import behaviour
 from ocuflow.core.storage import atomic, fingerprint
 from ocuflow.features.graphs import FEATURES, PIXELS, GraphEncoder
-from ocuflow.models.foundation import Encoder, ToInt8
+from ocuflow.models.foundation import Encoder
 from ocuflow.models.inputs import on_pixels
 from ocuflow.models.onnx_export import to_onnx
+from ocuflow.models.patch_head import ToInt8
 
 
 def packaged_encoder(encoder: Encoder, cache: Path, int8: bool = True) -> GraphEncoder:

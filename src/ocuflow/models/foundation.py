@@ -6,33 +6,26 @@ may be confined to windows, as in ViTDet (arXiv 2203.16527), but with no global 
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import timm
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.schema import Section, parse
-
-TOP_K_DIVISOR = 128  # a finding's local logit is the mean of its top one in this many patches
-STATISTICS_STRIDE = 16  # one token in this many updates the running mean and variance
-INT8_SCALE = 12  # eight-bit tokens count in steps of one over this, and so reach ten standard deviations
+from ocuflow.core.schema import parse
+from ocuflow.models.patch_head import HeadEnsemble, HeadOptions, PatchHead
 
 
-class FoundationOptions(Section):
+class FoundationOptions(HeadOptions):
     backbone: str = "vit_small_patch14_dinov2"  # timm's name for the architecture
     blocks: PositiveInt = 6
     field: Literal["round", "square"] = "square"  # `round` skips the corners of a fundus photograph
-    windows: Literal[1, 4] = 1  # with four, a patch attends only to its own quadrant of the image
+    windows: Literal[1, 4] = 4  # with four, a patch attends only to its own quadrant of the image
     heads: PositiveInt = 1  # whose logits are averaged
-    width: PositiveInt = 192  # of each head
-    dropout: float = Field(0.3, ge=0, lt=1)
-    patch_dropout: float = Field(0.6, ge=0, lt=1)
 
 
 class SplitIntoWindows(nn.Module):
@@ -72,89 +65,6 @@ class Encoder(nn.Module):
             x = F.interpolate(x, input_size, mode="bilinear")
         tokens = self.vit.forward_features(x)[:, self.vit.num_prefix_tokens :]
         return tokens.reshape(-1, self.cells.numel(), self.vit.embed_dim)
-
-
-class ToInt8(nn.Module):
-    """Rounds normalised tokens to the eight bits in which they are cached. Heads take either form."""
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return (tokens * INT8_SCALE).round().clamp(-127, 127).to(torch.int8)
-
-
-class PatchHead(nn.Module):
-    """Adds the mean of the top patches' logits to a linear layer over each feature's maximum and mean."""
-
-    def __init__(self, channels: int, num_classes: int, options: FoundationOptions) -> None:
-        super().__init__()
-        self.statistics = nn.BatchNorm1d(channels, affine=False)  # only its running mean and variance are used
-        self.hidden = nn.Linear(channels, options.width)
-        self.activation = nn.ReLU()
-        self.local = nn.Linear(options.width, num_classes)
-        self.pooled = nn.Linear(2 * options.width, num_classes)
-        self.dropout = nn.Dropout(options.dropout)
-        self.patch_keep_rate = 1 - options.patch_dropout
-        nn.init.normal_(self.local.weight, std=0.01)
-        nn.init.normal_(self.pooled.weight, std=0.01)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        if self.training:
-            tokens = self._drop_patches(tokens)
-        return self.classify(self.activation(self.project(tokens)))
-
-    def project(self, tokens: Tensor) -> Tensor:
-        """Return the hidden layer's output for each patch, before its activation."""
-        scale = INT8_SCALE if tokens.dtype == torch.int8 else 1
-        if self.training:
-            self.statistics(tokens[:, ::STATISTICS_STRIDE].flatten(0, 1).float() / scale)
-        weight, bias = self._standardised_hidden()
-        return F.linear(tokens.float(), weight / scale, bias)
-
-    def classify(self, features: Tensor) -> Tensor:
-        """Return an image's logits from its patches' hidden features."""
-        return self._top_k_logits(features) + self._pooled_logits(features)
-
-    def _drop_patches(self, tokens: Tensor) -> Tensor:
-        num_patches = tokens.shape[1]
-        num_kept = int(num_patches * self.patch_keep_rate) + 2
-        return tokens.index_select(1, torch.randperm(num_patches, device=tokens.device)[:num_kept])
-
-    def _standardised_hidden(self) -> tuple[Tensor, Tensor]:
-        """Return the hidden layer's weight and bias with the standardisation of its input folded in.
-
-        A few of a transformer's channels dwarf the others. Evening them out here spares a pass over the tokens.
-        """
-        mean = self.statistics.get_buffer("running_mean")
-        variance = self.statistics.get_buffer("running_var")
-        weight = self.hidden.weight * (variance + 1e-6).rsqrt()
-        bias = self.hidden.bias - (weight * mean).sum(dim=1)
-        return weight, bias
-
-    def _top_k_logits(self, features: Tensor) -> Tensor:
-        if self.training:
-            # A feature is dropped in all of an image's patches at once.
-            features = features * self.dropout(torch.ones_like(features[:, :1]))
-        k = max(1, round(features.shape[1] / TOP_K_DIVISOR))
-        return self.local(features).float().topk(k, dim=1).values.mean(dim=1)
-
-    def _pooled_logits(self, features: Tensor) -> Tensor:
-        pooled = torch.cat([features.max(dim=1).values / 2, features.mean(dim=1)], dim=1)
-        return self.pooled(self.dropout(pooled))
-
-
-class HeadEnsemble(nn.Module):
-    """The mean of several heads' logits. They share one activation, so that heatmaps are read at one layer."""
-
-    def __init__(self, heads: Sequence[PatchHead]) -> None:
-        super().__init__()
-        self.heads: Any = nn.ModuleList(heads)
-        self.activation = nn.ReLU()
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        if self.training:  # each head leaves out other patches
-            return torch.stack([head(tokens) for head in self.heads]).mean(dim=0)
-        features = self.activation(torch.cat([head.project(tokens) for head in self.heads], dim=2))
-        by_head = zip(self.heads, features.chunk(len(self.heads), dim=2), strict=True)
-        return torch.stack([head.classify(own_features) for head, own_features in by_head]).mean(dim=0)
 
 
 class Foundation(nn.Module):

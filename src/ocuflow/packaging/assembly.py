@@ -15,6 +15,10 @@ from ocuflow.inference.model import Model
 from ocuflow.inference.package import NETWORK, WEIGHTS
 from ocuflow.packaging.graphs import average_onnx
 
+# The share of the healthy logit that counts against each disease. Most screened eyes are healthy, and that logit has
+# learned from all of them. More of it would confuse diseases with each other.
+HEALTHY_WEIGHT = 0.25
+
 
 def uncalibrated_card(
     info: TaskInfo,
@@ -29,8 +33,6 @@ def uncalibrated_card(
     readout: Readout | None = None,
 ) -> Card:
     """Return the card of a model that reads images as the finished one will, but judges no finding yet."""
-    if info.auxiliary and not readout:  # their logits come last, and are not answered
-        readout = tuple(np.eye(info.outputs, info.spec.outputs).tolist())
     return Card(
         task=task,
         run=run,
@@ -38,13 +40,24 @@ def uncalibrated_card(
         preprocessing=info.preprocessing,
         image_size=image_size,
         traits=info.traits,
-        calibration=uncalibrated(info.spec, readout),
+        calibration=uncalibrated(info.spec, readout or own_readout(info)),
         architecture=architecture,
         options=options,
         caveats=info.caveats,
         lineage=lineage,
         precision=precision,
     )
+
+
+def own_readout(info: TaskInfo) -> Readout | None:
+    """Return the matrix from the logits of a task's own network to its answers, or None if they are the same."""
+    spec = info.spec
+    matrix = np.eye(info.outputs, spec.outputs)  # auxiliary logits come last, and are not answered
+    if spec.kind == "multilabel" and spec.healthy is not None:
+        matrix[spec.healthy, spec.diseases] = -HEALTHY_WEIGHT
+    elif not info.auxiliary:
+        return None
+    return tuple(matrix.tolist())
 
 
 def write_and_open(card: Card, package: Path) -> Model:

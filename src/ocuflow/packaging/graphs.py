@@ -10,8 +10,9 @@ import torch
 from onnx import compose, helper
 from torch import Tensor, nn
 
-from ocuflow.explain.layers import TargetLayer, constant_cam_weights
+from ocuflow.explain.layers import TargetLayer, constant_cam_weights, spread
 from ocuflow.features.graphs import FEATURES, PIXELS, GraphEncoder
+from ocuflow.inference.network import HEATMAP_METHOD
 from ocuflow.models.foundation import Foundation
 from ocuflow.models.inputs import on_pixels
 from ocuflow.models.onnx_export import to_onnx
@@ -40,18 +41,35 @@ class WithActivationMaps(nn.Module):
         return logits, *maps
 
 
+class HeadWithMaps(nn.Module):
+    """A foundation model's head, from features to logits and to their HiResCAM maps."""
+
+    def __init__(self, network: Foundation) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        head = self.network.tuned
+        features = head.activation(head.project(tokens))
+        maps = spread(self.network.tokens_to_grid(head.contributions(features)))
+        return head.classify(features), maps * self.network.frozen.grid_side**2  # a density, as other maps are
+
+
 def export_onnx(network: nn.Module, image_size: int, path: Path) -> None:
     """Write a graph from `pixels`, N x size x size x 3 bytes, to `logits` and, if it can, a map for each logit."""
     example = torch.zeros(2, image_size, image_size, 3, dtype=torch.uint8)  # one image would freeze the batch size
     model = on_pixels(network).to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-    onnx.save(_with_maps(model, constant_cam_weights(network, image_size), example, PIXELS), path, format="protobuf")
+    cam_weights = constant_cam_weights(network, image_size)
+    outputs = ["logits", *(MAPS_OUTPUT for _ in cam_weights)]
+    onnx.save(to_onnx(WithActivationMaps(model, cam_weights), example, PIXELS, outputs), path, format="protobuf")
 
 
 def export_foundation(network: Foundation, encoder: GraphEncoder, path: Path) -> None:
     """Write the graph of `encoder` and the network's head. The features between them keep their name."""
     frozen = network.frozen
     example = torch.zeros(1, frozen.cells.numel(), frozen.vit.embed_dim, dtype=torch.int8)
-    head = _with_maps(network.tuned, constant_cam_weights(network, frozen.image_size), example, FEATURES)
+    head = to_onnx(HeadWithMaps(network), example, FEATURES, ["logits", MAPS_OUTPUT])
+    helper.set_model_props(head, {HEATMAP_METHOD: "hirescam"})
     body = compose.add_prefix(encoder.graph, "encoder.", rename_inputs=False, rename_outputs=False)
 
     joined = helper.make_graph([], "foundation", body.graph.input, head.graph.output, value_info=head.graph.input)
@@ -59,13 +77,6 @@ def export_foundation(network: Foundation, encoder: GraphEncoder, path: Path) ->
         joined.node.extend(part.graph.node)
         joined.initializer.extend(part.graph.initializer)
     _save(joined, [body, head], path)
-
-
-def _with_maps(
-    model: nn.Module, cam_weights: list[tuple[TargetLayer, Tensor]], example: Tensor, input_name: str
-) -> onnx.ModelProto:
-    outputs = ["logits", *(MAPS_OUTPUT for _ in cam_weights)]
-    return to_onnx(WithActivationMaps(model, cam_weights), example, input_name, outputs)
 
 
 def average_onnx(members: Sequence[Path], path: Path) -> None:
@@ -90,7 +101,10 @@ def average_onnx(members: Sequence[Path], path: Path) -> None:
 def _save(graph: onnx.GraphProto, sources: Sequence[onnx.ModelProto], path: Path) -> None:
     """Write a graph that is made of the nodes of `sources`."""
     opsets = {}
+    properties = {}
     for model in sources:
         opsets.update({opset.domain: opset for opset in model.opset_import})
+        properties.update({entry.key: entry.value for entry in model.metadata_props})
     joined = helper.make_model(graph, opset_imports=opsets.values(), ir_version=sources[0].ir_version)
+    helper.set_model_props(joined, properties)
     onnx.save(joined, path, format="protobuf")
