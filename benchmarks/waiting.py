@@ -3,6 +3,7 @@
 import re
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ import pandas as pd
 from timing import command, link_photographs, ocuflow, print_seconds, time_in_turns
 
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
+from ocuflow.evaluation.calibration import uncalibrated
 from ocuflow.evaluation.intervals import intervals
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.inference.calibration import Promises
 
 ROUNDS = 3
 
@@ -19,10 +22,11 @@ ROUNDS = 3
 def random_predictions(count: int) -> Predictions:
     rng = np.random.default_rng(0)
     y_true = (rng.random((count, len(ODIR_FINDINGS))) < 0.2).astype(np.int8)
-    probabilities = (y_true + 2 * rng.random(y_true.shape)) / 3
+    logits = y_true + rng.normal(-2, 1, y_true.shape)
     spec = TaskSpec("multilabel", ODIR_FINDINGS, "normal")
     images = pd.DataFrame({"group": np.arange(count) // 2})
-    return Predictions(spec, images, np.full(count, "ok"), probabilities, y_true, probabilities, probabilities > 0.5)
+    calibration = replace(uncalibrated(spec), thresholds=(0.5,) * 8, unjudged=(), promises=Promises(), clear_below=0.3)
+    return Predictions.from_logits(spec, calibration, images, y_true, logits)
 
 
 def main() -> None:

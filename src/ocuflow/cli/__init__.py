@@ -63,7 +63,7 @@ def step(stage: str, name: Annotated[str, typer.Argument()] = "") -> None:
         write_fingerprints_of(workspace, stage, name)
         importlib.import_module(f"ocuflow.pipeline.stages.{stage}").run(workspace, name)
     except OcuflowError as error:
-        if stage in ("watch", "label", "train", "evaluate"):  # these never open a patient's file
+        if stage in ("watch", "source", "label", "train"):  # these never open a patient's file
             error.private = False
         raise
 
