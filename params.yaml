@@ -2,6 +2,7 @@
 # A task is a question about a dataset. It is one registered model, with its own gates.
 # A task's runs compete for its champion. A run may override any key of its recipe.
 # A blend averages two or more runs of its task. A share answers a binary task with a multi-label task's best model.
+# A source lets a task draw on one more dataset.
 # Every key is described in ocuflow's docs/configuration.md.
 
 mlflow:
@@ -45,6 +46,7 @@ runs:
 
 blends: {}
 shares: {}
+sources: {}
 
 # `augment` lists albumentations transforms. PCRNet's priors are tied to positions, so none flips vertically.
 recipes:

@@ -11,8 +11,9 @@ from ocuflow.training.batches import ImageDataset
 from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.hardware import choose_hardware
 from ocuflow.training.loop import fit
+from ocuflow.training.objective import Objective
 from ocuflow.training.recipe import Recipe
-from ocuflow.training.setup import create_loss, set_up_training
+from ocuflow.training.setup import set_up_training
 from ocuflow.training.trainer import predict_logits
 
 BINARY = TaskSpec("binary", ("a",))
@@ -29,7 +30,7 @@ def dataset_for(spec):
 
 
 def test_auxiliary_labels_add_a_weighted_loss_and_unknown_ones_nothing():
-    loss = create_loss(BINARY, dataset_for(BINARY), Recipe(loss="cross_entropy", auxiliary_weight=3))
+    loss = Objective(BINARY, dataset_for(BINARY), Recipe(loss="cross_entropy", auxiliary_weight=3))
     logits = torch.zeros(1, 4, requires_grad=True)
     value = loss(logits, torch.tensor([[1, 1, UNKNOWN]]))
     assert value.item() == pytest.approx(log(2) + 3 * log(2) / 2)

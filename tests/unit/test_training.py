@@ -158,12 +158,11 @@ def test_images_grow_to_their_full_size(tmp_path):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
 def test_cached_inputs_give_what_the_whole_network_gives(tmp_path, device):
     hardware = choose_hardware(device, "fp32")
-    network = create_model("foundation", 2, 32, blocks=1)
+    network = create_model("standard_cnn", 2, 32)
     expected = predict_logits(network, DATASET, hardware)
-    for augment, is_encoded in (None, True), (Augmentation(AUGMENT), False):
+    for augment in None, Augmentation(AUGMENT):
         cached = cache_inputs(network, DATASET, augment, hardware, tmp_path)
         assert cached.cached_inputs.device.type == device
-        assert cached.is_encoded == is_encoded
         assert np.allclose(predict_logits(network, cached, hardware), expected, atol=1e-4)
     assert cache_inputs(network, DATASET, Augmentation({"Blur": {}}), hardware, tmp_path).cached_inputs is None
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""`ocuflow study` and `ocuflow models`."""
+"""`ocuflow study`, `ocuflow folds` and `ocuflow models`."""
 
 from typing import Annotated
 
@@ -45,6 +45,18 @@ def study(
     from ocuflow.studies.run import run_study
 
     run_study(workspace, path.stem, settings, overrides, estimate)
+
+
+@app.command()
+def folds(
+    runs: Annotated[list[str], Argument(help="Runs of one task that have `folds`; the first is the reference.")],
+    metric: Annotated[str | None, Option(help="Such as auc or auc/glaucoma; by default the task's.")] = None,
+) -> None:
+    """Compare runs by their out-of-fold predictions, with intervals. The test split stays shut."""
+    from ocuflow.pipeline.workspace import Workspace
+    from ocuflow.studies.folds import compare_folds
+
+    compare_folds(Workspace.here(), runs, metric)
 
 
 @app.command()

@@ -16,11 +16,13 @@ class Member(nn.Module):
         self.image_size = image_size
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.network(F.interpolate(x, self.image_size, mode="bilinear", antialias=True))
+        if x.shape[-1] != self.image_size:
+            x = F.interpolate(x, self.image_size, mode="bilinear", antialias=True)
+        return self.network(x)
 
 
 class Blend(nn.Module):
-    """The mean of its members' logits, for heatmaps. A package answers with the members' own ONNX graphs."""
+    """The mean of its members' logits, be they a run's folds or a blend's runs."""
 
     def __init__(self, members: Sequence[Member]) -> None:
         super().__init__()

@@ -36,25 +36,37 @@ TRANSFORMERS_TO_TIMM = {
     "lambda1": "gamma",
 }
 
+ENCODER_PREFIX = "frozen.vit."  # in a foundation model's own weights
+# The revisions of the backbones that `data add` names, so that a change on the hub changes no model.
+PINNED_REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
+
 StateDict = dict[str, Tensor]
 
 
 @cache
 def weights_file(weights: str) -> Path:
-    """Return the path of `weights`: a local file or folder, or a model on Hugging Face, which is downloaded once."""
+    """Return the path of `weights`: a local file or folder, or a model on Hugging Face, which is downloaded once.
+
+    A model's name may end in `@REVISION`.
+    """
     if Path(weights).is_dir():
         weights = str(Path(weights) / "model.safetensors")
     if weights.endswith(FILE_SUFFIXES):
         if not Path(weights).is_file():
             raise OcuflowError(f"weights: no file {weights}")
         return Path(weights)
-    repository = weights if "/" in weights else f"timm/{weights}"
+    name, _, revision = weights.partition("@")
+    repository = name if "/" in name else f"timm/{name}"
+    revision = revision or PINNED_REVISIONS.get(repository, "main")
     try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
+        return Path(hf_hub_download(repository, "model.safetensors", revision=revision))
     except Exception as error:  # the hub's client has a different type for each way of being unreachable
         raise TransientError(
             f"could not fetch {repository} ({type(error).__name__}). Download https://huggingface.co/{repository}"
-            "/resolve/main/model.safetensors, put it in the workspace and give its path as the run's `weights`"
+            f"/resolve/{revision}/model.safetensors, put it in the workspace and give its path as the run's `weights`"
         ) from None
 
 
@@ -71,7 +83,8 @@ def create_pretrained(name: str, num_classes: int, image_size: int, options: dic
             raise OcuflowError(f"{path} does not fit {name}: {reason}") from None
     network = create_model(name, num_classes, image_size, **options)
     if isinstance(network, Foundation):
-        _load_vit(network.frozen.vit, path)
+        state = read_state_dict(path)
+        load_vit(network.frozen.vit, under(state, ENCODER_PREFIX) or state, str(path))
     else:
         load_pretrained(network, path)
     return network
@@ -79,16 +92,20 @@ def create_pretrained(name: str, num_classes: int, image_size: int, options: dic
 
 def load_pretrained(network: nn.Module, path: Path) -> None:
     """Load a backbone's weights, so that `network` starts out computing what the backbone computed."""
-    given = _read_state_dict(path)
+    load_weights(network, read_state_dict(path), str(path), REPLACEABLE_PREFIXES)
+
+
+def load_weights(network: nn.Module, given: StateDict, source: str, replaceable: tuple[str, ...]) -> None:
+    """Load `given`, which may lack attention blocks, and may differ in the layers that `replaceable` names."""
     own = network.state_dict()
     usable = {key: value for key, value in given.items() if key in own and value.shape == own[key].shape}
     # Residual blocks that were given attention, by the prefix of its keys. A plain backbone lacks those keys.
     blocks: dict[str, Any] = {f"{name}.se.": block for name, block in network.named_modules() if hasattr(block, "gain")}
     required = [key for key, _ in network.named_parameters() if not key.startswith(tuple(blocks))]
-    mismatched = [key for key in (*required, *given) if key not in usable and not key.startswith(REPLACEABLE_PREFIXES)]
+    mismatched = [key for key in (*required, *given) if key not in usable and not key.startswith(replaceable)]
     if mismatched:
         raise OcuflowError(
-            f"{path} holds another architecture: {len(set(mismatched))} tensors differ, first {mismatched[0]}"
+            f"{source} holds another architecture: {len(set(mismatched))} tensors differ, first {mismatched[0]}"
         )
     network.load_state_dict(usable, strict=False)
     for prefix, block in blocks.items():
@@ -99,16 +116,21 @@ def load_pretrained(network: nn.Module, path: Path) -> None:
                 parameter.data /= block.gain
 
 
-def _read_state_dict(path: Path) -> StateDict:
+def read_state_dict(path: Path) -> StateDict:
     try:
         return load_state_dict(str(path), weights_only=True)
     except Exception as error:
         raise OcuflowError(f"{path}: expected a state dict, but reading failed: {type(error).__name__}") from None
 
 
-def _load_vit(vit: Any, path: Path) -> None:
+def under(state: StateDict, prefix: str) -> StateDict:
+    """Return the state of the submodule whose keys start with `prefix`."""
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
+def load_vit(vit: Any, state: StateDict, source: str) -> None:
     """Load as many of a vision transformer's blocks as `vit` has."""
-    given = _to_timm_layout(_read_state_dict(path))
+    given = _to_timm_layout(state)
     own = vit.state_dict()
 
     def matches(key: str) -> bool:
@@ -119,7 +141,7 @@ def _load_vit(vit: Any, path: Path) -> None:
         given = checkpoint_filter_fn(given, vit)
     for key in own:
         if not matches(key):
-            raise OcuflowError(f"{path} does not fit options.backbone and options.blocks: {key} differs")
+            raise OcuflowError(f"{source} does not fit options.backbone and options.blocks: {key} differs")
     vit.load_state_dict({key: given[key] for key in own})
 
 

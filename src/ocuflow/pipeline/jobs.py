@@ -1,7 +1,7 @@
-"""From a task's data and a run's settings to a trained network. Stages and studies both use it."""
+"""A task's data with a run's settings, which is all that a training needs. Stages and studies both use it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,18 @@ from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import calibrate
 from ocuflow.evaluation.metrics import selection_score
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.package import WEIGHTS
 from ocuflow.models import CLASSICAL, create_model
 from ocuflow.models.pretrained import create_pretrained, weights_file
+from ocuflow.models.transfer import create_from_package
 from ocuflow.pipeline.config import Config, Run
+from ocuflow.pipeline.starting_package import find_starting_package, seen_by
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.inputs import named_files, own_modules
 from ocuflow.training.batches import ImageDataset
 from ocuflow.training.checkpoint import Checkpoint
-from ocuflow.training.distributed import SINGLE_PROCESS, DistributedContext
-from ocuflow.training.loop import EpochMetrics, fit
+from ocuflow.training.hardware import Hardware, choose_hardware
 from ocuflow.training.recipe import Recipe
 
 
@@ -34,7 +37,8 @@ class Job:
     parameters: dict[str, Any]  # of the run and its recipe together
     stores: Path  # the folder with each dataset's preprocessed images
     cache: Path  # the folder for checkpoints and scratch files
-    repository: Path  # whose DVC remote holds the checkpoints that workers share
+    repository: Path | None  # whose DVC remote holds the checkpoints that workers share
+    known_digests: frozenset[str] = frozenset()  # of the images whose patients a starting package has seen
 
     @property
     def recipe(self) -> Recipe:
@@ -46,12 +50,47 @@ class Job:
         return self.parameters["image_size"]
 
     @property
+    def hardware(self) -> Hardware:
+        if self.parameters["model"] in CLASSICAL:
+            return choose_hardware("cpu", "fp32")
+        return choose_hardware(self.recipe.device, self.recipe.precision)
+
+    @property
+    def teacher(self) -> "Job | None":
+        """Return the teacher's job on the same data. Its checkpoints are not shared, as its own worker writes those."""
+        if not self.recipe.teacher:
+            return None
+        return replace(self, parameters=self.parameters["teacher_parameters"], repository=None)
+
+    @property
+    def seen_digests(self) -> list[str]:
+        """Return the digests of the images that this training and its starting packages have seen."""
+        return sorted(self.known_digests.union(self.data.seen_digests))
+
+    @property
+    def setup_fingerprint(self) -> str:
+        """Return a digest of all that decides the trained weights, but for the images and their labels."""
+        info = self.data.info
+        code = behaviour("ocuflow.pipeline.fitting:train_run")
+        return fingerprint(info.spec, info.preprocessing, self.parameters, code)
+
+    @property
     def fingerprint(self) -> str:
         """Return a digest of all that decides the trained weights."""
-        return fingerprint(self.data.info, self.parameters, behaviour(Job.train))
+        return fingerprint(self.data.info, self.setup_fingerprint)
+
+    def with_parameters(self, changes: dict[str, Any]) -> "Job":
+        return replace(self, parameters=self.parameters | changes)
 
     def checkpoint_path(self, name: str) -> Path:
         return self.cache / "checkpoints" / f"{name}.pt"
+
+    def checkpoint(self, name: str) -> Checkpoint:
+        if self.repository and os.environ.get("OCUFLOW_SHARE_CHECKPOINTS"):
+            from ocuflow.pipeline.orchestration.checkpoints import SharedCheckpoint
+
+            return SharedCheckpoint(self.checkpoint_path(name), self.fingerprint, self.repository)
+        return Checkpoint(self.checkpoint_path(name), self.fingerprint)
 
     def examples(self, split: str) -> ImageDataset:
         """Return a split's preprocessed images, with their targets."""
@@ -61,58 +100,72 @@ class Job:
 
     def network(self) -> nn.Module:
         """Return the network as it is when training starts."""
-        torch.manual_seed(self.recipe.seed)
+        name = self.parameters["model"]
+        network = self._starting_network()
+        if name not in ("foundation", *CLASSICAL):
+            smallest_size = min(self.recipe.start_size or self.size, self.size)
+            for size in {self.size, smallest_size}:
+                _check_shapes(network, name, self.data.info.outputs, size)
+        return network
+
+    def _starting_network(self) -> nn.Module:
+        info = self.data.info
         name = self.parameters["model"]
         options = self.parameters["options"]
         weights = self.parameters["weights"]
-        outputs = self.data.info.outputs
-        if weights:
-            network = create_pretrained(name, outputs, self.size, options, weights_file(weights))
-        else:
-            network = create_model(name, outputs, self.size, **options)
-        if name not in CLASSICAL:
-            smallest_size = min(self.recipe.start_size or self.size, self.size)
-            for size in {self.size, smallest_size}:
-                _check_shapes(network, name, outputs, size)
-        return network
+        seed = self.recipe.seed
+        torch.manual_seed(seed)
+        if not weights:
+            return create_model(name, info.outputs, self.size, **options)
+        package = find_starting_package(weights)
+        if package:
+            return create_from_package(name, info.spec, info.auxiliary, self.size, options, package.folder, seed)
+        return create_pretrained(name, info.outputs, self.size, options, weights_file(weights))
 
-    def train(
-        self, checkpoint_name: str, distributed: DistributedContext = SINGLE_PROCESS
-    ) -> tuple[nn.Module, list[EpochMetrics]]:
-        """Return the network of the best epoch, and every epoch's metrics. The test split is not opened."""
-        checkpoint = Checkpoint(self.checkpoint_path(checkpoint_name), self.fingerprint)
-        if os.environ.get("OCUFLOW_SHARE_CHECKPOINTS"):
-            from ocuflow.pipeline.orchestration.checkpoints import SharedCheckpoint
-
-            checkpoint = SharedCheckpoint(checkpoint.path, checkpoint.fingerprint, self.repository)
-        self.cache.mkdir(parents=True, exist_ok=True)
-
-        network = self.network()
-        train = self.examples("train")
-        val = self.examples("val")
+    def calibration(self, val_logits: np.ndarray) -> Calibration:
+        """Return the calibration of the task's own logits on the validation split."""
         spec = self.data.info.spec
-        history = fit(network, spec, train, val, self.recipe, self.epoch_score, checkpoint, distributed, self.cache)
-        return network, history
+        return calibrate(spec, val_logits[:, : spec.outputs], self.data.targets("val"))
 
     def epoch_score(self, val_logits: np.ndarray) -> float:
         """Return the task's metric on the validation split, under that split's own calibration."""
         spec = self.data.info.spec
         y_true = self.data.targets("val")
-        calibration = calibrate(spec, val_logits, y_true)
-        val = Predictions.from_logits(spec, calibration, self.data.split("val"), y_true, val_logits)
+        val = Predictions.from_logits(spec, self.calibration(val_logits), self.data.split("val"), y_true, val_logits)
         return selection_score(val, self.data.info.metric)
 
 
 def create_job(workspace: Workspace, data: TaskData, config: Config, name: str) -> Job:
     """Return the job that trains the run `name` of `config`."""
     run = config.runs[name]
-    parameters = run.model_dump(mode="json") | config.recipe_of(name).model_dump(mode="json")
+    parameters = run_settings(config, name) | _input_digests(workspace.root, run)
     stored_size = data.info.preprocessing.size
     parameters["image_size"] = min(parameters["image_size"] or stored_size, stored_size)
     parameters["auxiliary"] = list(data.info.auxiliary)
+
+    known_digests: frozenset[str] = frozenset()
+    weights = parameters["weights"]
+    package = find_starting_package(weights) if weights else None
+    if package:
+        parameters |= {"weights": package.name, "weights_digest": file_digest(package.folder / WEIGHTS)}
+        known_digests = seen_by(package, workspace, data)
+    elif weights:
+        parameters["weights_digest"] = file_digest(weights_file(weights))
+
+    if parameters["teacher"]:
+        teacher = create_job(workspace, data, config, parameters["teacher"])
+        parameters["teacher_parameters"] = teacher.parameters
+        known_digests |= teacher.known_digests
+    return replace(job_in(workspace, data, parameters), known_digests=known_digests)
+
+
+def run_settings(config: Config, name: str) -> dict[str, Any]:
+    """Return the keys of a run and of its recipe together, less those that its kind of learner ignores."""
+    run = config.runs[name]
+    settings = run.model_dump(mode="json") | config.recipe_of(name).model_dump(mode="json")
     if run.model in CLASSICAL:
-        parameters |= {"weights": None, "processes": 1}
-    return job_in(workspace, data, parameters | _input_digests(workspace.root, run))
+        settings |= {"weights": None, "teacher": None, "processes": 1}
+    return settings
 
 
 def job_in(workspace: Workspace, data: TaskData, parameters: dict[str, Any]) -> Job:
@@ -126,8 +179,6 @@ def _input_digests(root: Path, run: Run) -> dict[str, str]:
     for key, path in named_files(root, run).items():
         if key != "weights":
             digests[f"{key}_digest"] = file_digest(path)
-    if run.weights and run.model not in CLASSICAL:
-        digests["weights_digest"] = file_digest(weights_file(run.weights))
     if ":" in run.model:
         modules = own_modules(root, run)
         digests["module_digest"] = fingerprint({module.name: file_digest(module.path) for module in modules})

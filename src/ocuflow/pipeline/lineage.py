@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ocuflow.core.storage import source_digest
+from ocuflow.data.settings import SplitRule
 from ocuflow.data.task import TaskData
 from ocuflow.pipeline.workspace.git import try_git
 
@@ -21,9 +22,14 @@ def lineage(root: Path, data: TaskData, parameters: dict[str, Any], hardware: st
         "code_hash": source_digest("**/*.py"),
         "dataset": data.info.dataset,
         "data_hash": data.info.data_hash,
-        "split": data.info.split.model_dump() if data.info.split else None,
+        "split": _rule(data.info.split),
+        "sources": {source.dataset: _rule(source.split) for source in data.info.sources},
         "sample": data.info.sample,
         "parameters": parameters,
         "hardware": hardware,
         "libraries": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
     }
+
+
+def _rule(split: SplitRule | None) -> dict[str, Any] | None:
+    return split.model_dump() if split else None

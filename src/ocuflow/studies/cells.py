@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ocuflow.core.behaviour import behaviour
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.schema import parse
 from ocuflow.core.storage import atomic, fingerprint
-from ocuflow.data.split import fold_of
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import fit_calibration, uncalibrated
@@ -20,15 +20,17 @@ from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.calibration import Calibration
 from ocuflow.pipeline.config import Config
 from ocuflow.pipeline.external import external_images
+from ocuflow.pipeline.fitting import train_run
 from ocuflow.pipeline.image_sets import ImageSet, split_images
 from ocuflow.pipeline.jobs import Job, create_job
+from ocuflow.pipeline.out_of_fold import task_folds
 from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.stages.label import require_two_classes, task_data
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.studies.settings import Study
 from ocuflow.studies.trained_model import TrainedModel
 
-RUN = "study"  # the name of the only run in a cell's configuration
+RUN = "study-cell"  # the name of the run in a cell's configuration
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Cell:
     def compute(self) -> None:
         """Train the network, and save its status and logits for each validation and test image."""
         checkpoint_name = f"study-{self.key}"
-        network, _ = self.job.train(checkpoint_name)
+        network = train_run(self.job, checkpoint_name).network
         model = TrainedModel(self.job, network, self.name)
         arrays: dict[str, Any] = {}
         for split, image_set in ("val", self.val_images), ("test", self.test_images):
@@ -70,7 +72,9 @@ class Cell:
             arrays[f"{split}_logits"] = predictions.logits
         with atomic(self.path) as partial, partial.open("wb") as file:
             np.savez(file, **arrays)
-        self.job.checkpoint_path(checkpoint_name).unlink(missing_ok=True)
+        checkpoints = self.job.checkpoint_path(checkpoint_name).parent
+        for checkpoint in checkpoints.glob(f"{checkpoint_name}.*"):  # a run with folds has several
+            checkpoint.unlink(missing_ok=True)
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -109,7 +113,9 @@ def _plan_row(workspace: Workspace, study: Study, row: str, task: str, overrides
         if metric not in known_metrics:
             raise OcuflowError(f"row {row!r}: unknown metric {metric!r}; {suggest(metric, known_metrics)}")
 
-    external = _external_test(workspace, study.outside, data) if study.outside else None
+    external = None
+    if study.outside:
+        external = _external_test(workspace, study.outside, create_job(workspace, data, configs[0], RUN))
     folds: dict[int | None, TaskData] = {None: data}
     if study.folds:
         folds = {fold: _fold_data(data, fold, study.folds) for fold in range(study.folds)}
@@ -126,7 +132,7 @@ def _plan_row(workspace: Workspace, study: Study, row: str, task: str, overrides
 
 
 def _cell_config(config: Config, study: Study, row: str, task: str, overrides: dict[str, Any], seed: int) -> Config:
-    """Return a configuration with one task and one run. A row's keys outrank `overrides`, which outrank the base."""
+    """Return a configuration with the row's run. A row's keys outrank `overrides`, which outrank the base."""
     settings = study.rows[row]
     own_keys = {key: value for key, value in settings.items() if key not in ("paper", "question")}
     run = study.base | overrides | own_keys | {"task": task, "seed": seed, "processes": 1}
@@ -136,20 +142,27 @@ def _cell_config(config: Config, study: Study, row: str, task: str, overrides: d
     task_params = params["tasks"][task]
     if "question" in settings:
         task_params = {"dataset": task_params["dataset"], **settings["question"]}
-    return parse(Config, params | {"tasks": {task: task_params}, "runs": {RUN: run}}, f"row {row!r}: ")
+    runs = {name: config.runs[name].model_dump(mode="json", exclude_unset=True) for name in _teachers(config, task)}
+    return parse(Config, params | {"tasks": {task: task_params}, "runs": runs | {RUN: run}}, f"row {row!r}: ")
 
 
-def _external_test(workspace: Workspace, name: str, data: TaskData) -> ImageSet:
-    external = external_images(workspace, name, data.info.spec, data.seen_digests)
+def _teachers(config: Config, task: str) -> list[str]:
+    """Return the runs that a row may name as its `teacher`."""
+    return [name for name, run in config.runs.items() if run.task == task and not config.recipe_of(name).teacher]
+
+
+def _external_test(workspace: Workspace, name: str, job: Job) -> ImageSet:
+    spec = job.data.info.spec
+    external = external_images(workspace, name, spec, job.seen_digests)
     if external.images.empty:
-        raise OcuflowError(f"{name} has no unseen image labelled for {', '.join(data.info.spec.findings)}")
+        raise OcuflowError(f"{name} has no unseen image labelled for {', '.join(spec.findings)}")
     return external
 
 
 def _fold_data(data: TaskData, fold: int, folds: int) -> TaskData:
     """Return the data of one fold, which is scored while the next validates. The real test split is left out."""
     images = data.images[data.images.split != "test"].reset_index(drop=True)
-    patient_folds = images.group.map(lambda group: fold_of(group, folds))
+    patient_folds = pd.Series(task_folds(images, data.info.spec, folds))
     splits = patient_folds.map({fold: "test", (fold + 1) % folds: "val"}).fillna("train")
     data_hash = fingerprint(data.info.data_hash, images.group.tolist(), fold, folds)
     return TaskData(replace(data.info, data_hash=data_hash), images.assign(split=splits))

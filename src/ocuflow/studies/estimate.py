@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+import numpy as np
 
 from ocuflow.core.storage import fingerprint
 from ocuflow.models import CLASSICAL
@@ -25,7 +27,7 @@ class SecondsPerImage:
 
 
 def estimate_seconds(cells: Sequence[Cell]) -> float:
-    """Return the time that `cells` take if no run stops early. Classical learners take little, and count as zero."""
+    """Return the time that `cells` take if no run stops early. Classical learners and teachers count as zero."""
     speeds: dict[str, SecondsPerImage] = {}
     total = 0.0
     for cell in cells:
@@ -44,7 +46,9 @@ def _run_seconds(job: Job, speed: SecondsPerImage) -> float:
     image_sizes = image_size_schedule(job.recipe.start_size, job.size, job.recipe.epochs)
     full_size_epochs = sum((size / job.size) ** 2 for size in image_sizes)
     caching = speed.caching * (counts["train"] + counts["val"])
-    training = speed.training * full_size_epochs * (counts["train"] + FORWARD_SHARE * counts["val"])
+    folds = job.recipe.folds or 1
+    training_images = max(1, folds - 1) * counts["train"]  # over all folds
+    training = speed.training * full_size_epochs * (training_images + folds * FORWARD_SHARE * counts["val"])
     # The trained network is scored in fp32, where a forward pass takes about as long as a tuned step.
     scoring = (2 * speed.caching + speed.training) * (counts["val"] + counts["test"])
     return caching + training + scoring
@@ -53,9 +57,10 @@ def _run_seconds(job: Job, speed: SecondsPerImage) -> float:
 def _time_one_batch(job: Job) -> SecondsPerImage:
     recipe = job.recipe
     hardware = choose_hardware(recipe.device, recipe.precision)
+    job.cache.mkdir(parents=True, exist_ok=True)
     train = job.examples("train")
-    one_batch = replace(train, targets=train.targets[: recipe.batch_size])
-    setup = set_up_training(job.network(), job.data.info.spec, one_batch, recipe, hardware)
+    one_batch = train.subset(np.arange(len(train))[: recipe.batch_size])
+    setup = set_up_training(job.network(), job.data.info.spec, one_batch, recipe, hardware, scratch=job.cache)
     [batch] = setup.batches(epoch=0).on(hardware.device)
     setup.trainer.train_on([batch])  # the first step also picks kernels and allocates memory
     start = time.perf_counter()

@@ -32,9 +32,9 @@ EXPERIMENT = "ocuflow studies"  # no task can have this name
 def run_study(workspace: Workspace, name: str, study: Study, overrides: dict[str, Any], only_estimate: bool) -> None:
     """Train the cells that are not done yet, then write, log and print the study's table."""
     task = _checked_task(workspace.config, study)
-    dataset = workspace.config.tasks[task].dataset
-    out.print(f"Preparing {dataset}")
-    dvc(workspace.root, "repro", f"preprocess@{dataset}")
+    datasets = workspace.config.datasets_of(task)
+    out.print(f"Preparing {', '.join(datasets)}")
+    dvc(workspace.root, "repro", *(f"preprocess@{dataset}" for dataset in datasets))
 
     cells = plan(workspace, study, task, overrides)
     remaining = [cell for cell in cells if not cell.path.exists()]
@@ -81,7 +81,7 @@ def _checked_task(config: Config, study: Study) -> str:
         [task] = config.tasks
     if task not in config.tasks:
         raise OcuflowError(f"name a task of params.yaml with --task; {suggest(task, config.tasks)}")
-    other_datasets = config.datasets.keys() - {config.tasks[task].dataset}
+    other_datasets = config.datasets.keys() - set(config.datasets_of(task))
     if study.outside is not None and study.outside not in other_datasets:
         raise OcuflowError("name another dataset of params.yaml to score on, with --outside")
     if study.outside and study.folds:

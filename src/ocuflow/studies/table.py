@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ocuflow.core.frames import write_csv
+from ocuflow.evaluation.intervals import Interval
 from ocuflow.evaluation.metrics import estimate
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.models.cost import count_parameters_and_macs
@@ -16,7 +17,7 @@ from ocuflow.reporting.pages import number, write_page
 from ocuflow.reporting.predictions_csv import predictions_frame
 from ocuflow.studies.cells import Cell
 from ocuflow.studies.settings import Study
-from ocuflow.studies.significance import holm, paired_difference
+from ocuflow.studies.significance import format_gain, holm, paired_difference
 
 LATEX_ESCAPES = str.maketrans(
     {
@@ -110,7 +111,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     columns["parameters (M)"] = shown_if_known("parameters", (table.parameters / 1e6).map(number))
     columns["multiply-adds (G)"] = shown_if_known("multiply_adds", (table.multiply_adds / 1e9).map(number))
     if "p" in table:
-        gains = table.apply(lambda row: f"{row.gain:+.3f} ({row.gain_low:+.3f} to {row.gain_high:+.3f})", axis=1)
+        gains = table.apply(lambda row: format_gain(Interval(row.gain, row.gain_low, row.gain_high)), axis=1)
         columns["gain"] = shown_if_known("gain", gains)
         columns["p (Holm)"] = shown_if_known("p_holm", table.p_holm.map("{:.2g}".format))
     return pd.DataFrame(columns)

@@ -1,13 +1,18 @@
 """A network that has just been trained, as a model. Exporting each of a study's cells to ONNX would take too long."""
 
 import threading
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
+from ocuflow.features.cache import FeatureCache
+from ocuflow.features.encoders import packaged_encoder
 from ocuflow.inference.model import Model
 from ocuflow.inference.network import Network
+from ocuflow.models.foundation import Foundation
 from ocuflow.models.inputs import on_pixels
 from ocuflow.packaging.assembly import uncalibrated_card
 from ocuflow.pipeline.jobs import Job
@@ -30,14 +35,32 @@ class TorchNetwork(Network):
         return logits[0, : self._outputs].float().cpu().numpy(), ()
 
 
+class HeadOnFeatures(Network):
+    """Runs a foundation model's head on its encoder's cached features, which all cells of a study share."""
+
+    def __init__(self, network: Foundation, outputs: int, cache: Path) -> None:
+        self._outputs = outputs
+        self._features = FeatureCache(cache, packaged_encoder(network.frozen, cache))
+        self._head = network.tuned.cpu().eval()
+
+    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        with torch.no_grad():
+            logits = self._head(torch.tensor(self._features.features(pixels)[None]))
+        return logits[0, : self._outputs].numpy(), ()
+
+
 class TrainedModel(Model):
     """Decodes, crops and refuses images as the job's package would. It has no folder, and is not calibrated."""
 
     def __init__(self, job: Job, network: nn.Module, name: str) -> None:
         self.name = name
-        self.network = TorchNetwork(network, job.data.info.spec.outputs)
+        info = replace(job.data.info, auxiliary=())  # a study reads the task's own logits alone
+        if isinstance(network, Foundation) and not job.recipe.augment:
+            self.network = HeadOnFeatures(network, info.outputs, job.cache)
+        else:
+            self.network = TorchNetwork(network, info.outputs)
         self.card = uncalibrated_card(
-            job.data.info,
+            info,
             task=job.parameters["task"],
             run=name,
             architecture=job.parameters["model"],

@@ -1,9 +1,9 @@
 """Which images an epoch sees, and how they reach the device."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
@@ -27,6 +27,39 @@ class Images(Protocol):
     def __getitem__(self, index: int, /) -> np.ndarray: ...
 
 
+class CachedInputs(Protocol):
+    """Every input in one tensor, or in something that acts like one, so that a batch is one lookup."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def __getitem__(self, index: int, /) -> Tensor: ...
+
+    def index_select(self, dim: int, index: Tensor, /) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class RowView:
+    """Some rows of stored images or of cached inputs. It copies none of them."""
+
+    source: Any
+    rows: np.ndarray
+
+    def __getitem__(self, index: int) -> Any:
+        return self.source[int(self.rows[index])]
+
+    @property
+    def device(self) -> torch.device:
+        return self.source.device
+
+    def index_select(self, dim: int, index: Tensor) -> Tensor:
+        return self.source.index_select(dim, self._rows_on_device[index])
+
+    @cached_property
+    def _rows_on_device(self) -> Tensor:
+        return torch.from_numpy(self.rows).to(self.device)
+
+
 @dataclass(frozen=True)
 class ImageDataset:
     """Preprocessed images with their targets, and the size at which a network gets them."""
@@ -34,18 +67,30 @@ class ImageDataset:
     images: Images
     targets: np.ndarray
     image_size: int
-    cached_inputs: Tensor | None = None  # every input in one tensor, so that a batch is one lookup
+    cached_inputs: CachedInputs | None = None
     is_encoded: bool = False  # the cached inputs are a frozen encoder's features, and not pixels
     auxiliary_targets: np.ndarray | None = None  # which the loss learns too, and which nothing else looks at
+    teacher_logits: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
 
     @cached_property
     def loss_targets(self) -> np.ndarray:
-        """Return all that the loss reads of each image: its findings' targets, and then the auxiliary ones."""
-        parts = [self.targets, self.auxiliary_targets]
-        return np.hstack([part[: len(self)] for part in parts if part is not None])
+        """Return all that the loss reads of each image: targets, auxiliary targets and a teacher's logits."""
+        parts = [self.targets, self.auxiliary_targets, self.teacher_logits]
+        return np.hstack([part for part in parts if part is not None])
+
+    def subset(self, rows: np.ndarray) -> "ImageDataset":
+        """Return the dataset of the images at these positions, which shares this one's cache."""
+        return replace(
+            self,
+            images=RowView(self.images, rows),
+            targets=self.targets[rows],
+            cached_inputs=None if self.cached_inputs is None else RowView(self.cached_inputs, rows),
+            auxiliary_targets=None if self.auxiliary_targets is None else self.auxiliary_targets[rows],
+            teacher_logits=None if self.teacher_logits is None else self.teacher_logits[rows],
+        )
 
     def pixels(self, index: int) -> np.ndarray:
         return resize(self.images[index], self.image_size)
@@ -108,7 +153,7 @@ class Batches(Dataset[Batch]):
         stop = len(self.order) * (index + 1) // len(self)
         return range(start, stop)
 
-    def _from_cache(self, cache: Tensor, device: torch.device) -> Iterator[Batch]:
+    def _from_cache(self, cache: CachedInputs, device: torch.device) -> Iterator[Batch]:
         order = torch.from_numpy(self.order).to(cache.device)
         all_targets = torch.from_numpy(self.dataset.loss_targets).to(cache.device)
         shard = self.distributed.shard
@@ -135,4 +180,5 @@ class Batches(Dataset[Batch]):
             num_workers = min(spare_cores, MAX_LOADER_WORKERS, len(self))
         loader = DataLoader(self, batch_size=None, num_workers=num_workers, pin_memory=on_gpu)
         for pixels, targets in loader:
-            yield pixels.to(device, non_blocking=True), targets.to(device, non_blocking=True)
+            # Only pinned memory stays as it is until a copy that does not block has read it.
+            yield pixels.to(device, non_blocking=on_gpu), targets.to(device, non_blocking=on_gpu)

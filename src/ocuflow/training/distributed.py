@@ -11,6 +11,8 @@ from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ocuflow.core.console import out
+
 
 @dataclass(frozen=True)
 class DistributedContext:
@@ -28,6 +30,10 @@ class DistributedContext:
     def shard(self) -> slice:
         """Return the slice of a batch that this process trains on."""
         return slice(self.rank, None, self.world_size)
+
+    def log(self, message: str) -> None:
+        if self.is_primary:
+            out.print(message)
 
     def all_reduce_sum(self, value: Tensor) -> Tensor:
         """Return the sum of every process's `value`."""

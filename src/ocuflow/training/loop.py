@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ocuflow.core.console import out, progress
+from ocuflow.core.console import progress
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.models.classical import Classical
@@ -17,10 +17,10 @@ from ocuflow.training.batches import Batch, Batches, ImageDataset
 from ocuflow.training.checkpoint import Checkpoint
 from ocuflow.training.distributed import SINGLE_PROCESS, DistributedContext
 from ocuflow.training.hardware import choose_hardware
-from ocuflow.training.input_cache import cache_inputs
+from ocuflow.training.objective import Objective
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import GROWTH_SHARE, image_size_schedule
-from ocuflow.training.setup import create_loss, set_up_training
+from ocuflow.training.setup import set_up_training, with_cached_inputs
 from ocuflow.training.timing import EpochTimer
 from ocuflow.training.trainer import Trainer, predict_logits
 
@@ -46,14 +46,10 @@ def fit(
     if isinstance(network, Classical):
         return [_fit_classical(network, spec, train, val, recipe, score)]
 
-    def log(message: str) -> None:
-        if distributed.is_primary:
-            out.print(message)
-
-    log(f"Training on {len(train):,} images at {train.image_size} px ({hardware})")
+    distributed.log(f"Training on {len(train):,} images at {train.image_size} px ({hardware})")
     setup = set_up_training(network, spec, train, recipe, hardware, distributed, scratch)
     trainer = setup.trainer
-    val = cache_inputs(network, val, None, hardware, scratch)
+    val = with_cached_inputs(network, val, None, hardware, scratch)
     # Cached inputs have one size, so they cannot grow.
     can_grow = setup.dataset.cached_inputs is None and val.cached_inputs is None
     image_sizes = image_size_schedule(recipe.start_size if can_grow else None, train.image_size, recipe.epochs)
@@ -65,7 +61,7 @@ def fit(
         trainer.load_state_dict(saved)
         history = saved["history"]
         best_weights = saved["best"]
-        log(f"Resuming after epoch {len(history)}")
+        distributed.log(f"Resuming after epoch {len(history)}")
 
     while not _should_stop(history, recipe):
         epoch = len(history)
@@ -75,7 +71,7 @@ def fit(
         # Seeded by the epoch, so that a resumed run drops the same units.
         torch.manual_seed((recipe.seed * 100_003 + epoch) * distributed.world_size + distributed.rank)
         train_loss = _train_one_epoch(trainer, setup.batches(epoch, image_size), timer, title)
-        val_logits, val_loss = _validate(trainer, replace(val, image_size=image_size))
+        val_logits, val_loss = _validate(trainer, replace(val, image_size=image_size), recipe.batch_size)
         if not math.isfinite(train_loss + val_loss):
             raise OcuflowError(f"{title}: the loss is not finite, so training stopped. Lower lr (now {recipe.lr})")
         val_score = score(val_logits[:, : spec.outputs])
@@ -89,16 +85,18 @@ def fit(
         }
         history.append(metrics)
         if best_epoch(history) is metrics:
-            best_weights = {name: value.to("cpu", copy=True) for name, value in network.state_dict().items()}
+            best_weights = {
+                name: value.to("cpu", copy=True) for name, value in trainer.trained_part.state_dict().items()
+            }
         if distributed.is_primary:
             checkpoint.save({**trainer.state_dict(), "history": history, "best": best_weights})
 
         minutes_left = timer.seconds_for(image_sizes[epoch + 1 :]) / 60
-        log(
+        distributed.log(
             f"{title}: loss {train_loss:.4f}, validation loss {val_loss:.4f}, score {val_score:.4f} "
             f"({timer.elapsed():.0f} s; about {minutes_left:.1f} min left)"
         )
-    network.load_state_dict(best_weights)
+    trainer.trained_part.load_state_dict(best_weights)
     return history
 
 
@@ -131,10 +129,10 @@ def _train_one_epoch(trainer: Trainer, batches: Batches, timer: EpochTimer, titl
     return trainer.train_on(timer.time_steps(on_device))
 
 
-def _validate(trainer: Trainer, val: ImageDataset) -> tuple[np.ndarray, float]:
+def _validate(trainer: Trainer, val: ImageDataset, batch_size: int) -> tuple[np.ndarray, float]:
     """Return the validation logits and their loss, which are the same in every process."""
     device = trainer.hardware.device
-    logits = torch.from_numpy(predict_logits(trainer.network, val, trainer.hardware)).to(device)
+    logits = torch.from_numpy(predict_logits(trainer.network, val, trainer.hardware, batch_size)).to(device)
     logits = trainer.distributed.broadcast(logits)
     loss = trainer.criterion.on_findings(logits, torch.from_numpy(val.targets).to(device))
     return logits.cpu().numpy(), loss.item()
@@ -160,7 +158,7 @@ def _fit_classical(
         targets = np.hstack([targets, train.auxiliary_targets])
     network.fit(predict_logits(network.features, train, hardware), targets)
 
-    criterion = create_loss(spec, train, recipe).on_findings
+    criterion = Objective(spec, train, recipe).on_findings
     train_logits = predict_logits(network, train, hardware)
     val_logits = predict_logits(network, val, hardware)
     return {

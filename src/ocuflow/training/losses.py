@@ -3,15 +3,15 @@
 The paper defines them for one class per image. We extend them to multi-label tasks by treating each finding as a
 two-class problem of its own. LDAM works on plain logits, without its normalised classifier and scale.
 
-An ordinal task adds the all-threshold loss: a binary cross-entropy at each cut between two grades. We take the
-probability of each side from the softmax, so a network keeps one logit a grade, and the sum is still a proper score.
+An ordinal task adds the all-threshold loss (Rennie and Srebro, 2005): a binary cross-entropy at each cut between two
+grades. They cut one score; we take each side's probability from the softmax, so a network keeps one logit a grade.
 """
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocuflow.core.task_spec import UNKNOWN, TaskSpec
+from ocuflow.core.task_spec import UNKNOWN, Kind, TaskSpec
 
 FOCAL_GAMMA = 2
 LDAM_MAX_MARGIN = 0.5  # for the rarest class
@@ -48,7 +48,8 @@ class Loss(nn.Module):
         self.register_buffer("class_counts", counts.clamp(min=1).float())
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
-        logits, classes = self._as_problems(logits, targets)
+        logits = as_problems(logits, self.kind)
+        classes = self._true_classes(targets)
         one_hot = F.one_hot(classes.clamp(min=0), logits.shape[2])
         if self.name == "focal":
             losses = self._focal(logits, one_hot)
@@ -58,16 +59,12 @@ class Loss(nn.Module):
             losses = self._integrated(logits, one_hot)
         return (losses * (classes != UNKNOWN)).mean()
 
-    def _as_problems(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Return logits as images x problems x classes, and the true classes as images x problems."""
-        logits = logits.float()[:, None]
-        if self.kind == "multilabel":
-            # A sigmoid is a softmax against zero.
-            return F.pad(logits.mT, (1, 0)), targets.long()
-        if self.kind == "binary":
-            return logits, targets.long()
+    def _true_classes(self, targets: Tensor) -> Tensor:
+        """Return the true classes as images x problems."""
+        if self.kind in ("multilabel", "binary"):
+            return targets.long()
         highest, classes = targets.max(dim=1, keepdim=True)
-        return logits, torch.where(highest == 1, classes, UNKNOWN)
+        return torch.where(highest == 1, classes, UNKNOWN)
 
     def _integrated(self, logits: Tensor, one_hot: Tensor) -> Tensor:
         plain = self._log_loss(logits, one_hot)
@@ -92,29 +89,21 @@ class Loss(nn.Module):
         return loss + self.ordinal_weight * _all_threshold(logits, one_hot)
 
 
-class Objective(nn.Module):
-    """What training minimises: the loss on the task's findings, and a weighted one on the auxiliary labels.
+def as_problems(logits: Tensor, kind: Kind) -> Tensor:
+    """Return logits as images x problems x classes."""
+    logits = logits.float()[:, None]
+    if kind == "multilabel":
+        # A sigmoid is a softmax against zero.
+        return F.pad(logits.mT, (1, 0))
+    return logits
 
-    The auxiliary labels come after the task's own, among the logits and among the targets.
-    """
 
-    def __init__(self, spec: TaskSpec, findings: Loss, auxiliary: Loss | None, auxiliary_weight: float) -> None:
-        super().__init__()
-        self.spec = spec
-        self.findings = findings
-        self.auxiliary = auxiliary
-        self.auxiliary_weight = auxiliary_weight
-
-    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
-        loss = self.on_findings(logits, targets)
-        if self.auxiliary is not None:
-            auxiliary_loss = self.auxiliary(logits[:, self.spec.outputs :], targets[:, len(self.spec.findings) :])
-            loss = loss + self.auxiliary_weight * auxiliary_loss
-        return loss
-
-    def on_findings(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Return the loss on the task's own findings alone."""
-        return self.findings(logits[:, : self.spec.outputs], targets[:, : len(self.spec.findings)])
+def distillation_loss(logits: Tensor, teacher_logits: Tensor, kind: Kind, temperature: float) -> Tensor:
+    """Return the mean divergence from a teacher's softened answers, scaled as by Hinton et al. (arXiv 1503.02531)."""
+    student = (as_problems(logits, kind) / temperature).log_softmax(dim=2)
+    teacher = (as_problems(teacher_logits, kind) / temperature).log_softmax(dim=2)
+    divergence = F.kl_div(student, teacher, reduction="none", log_target=True).sum(dim=2)
+    return temperature**2 * divergence.mean()
 
 
 def _cross_entropy(logits: Tensor, one_hot: Tensor) -> Tensor:

@@ -24,6 +24,13 @@ class Recipe(Section):
     start_size: int | None = Field(None, ge=16)  # images grow from this side to their full one
     patience: PositiveInt = 5  # epochs without a better validation score before stopping
     augment: dict[str, dict[str, Any]] = {}  # albumentations transforms and their arguments, in order
+    folds: int | None = Field(None, ge=2)  # of the training patients; the folds' networks become one ensemble
+    teacher: str | None = None  # another run of the task, whose answers are learned beside the labels
+    teacher_weight: float = Field(1.0, ge=0)
+    teacher_temperature: PositiveFloat = 2.0
+    warm_start: bool = True  # a retraining may go on from the run's last weights
+    warm_replay: PositiveFloat = 6.0  # old images for each new one
+    warm_lr: PositiveFloat = 0.1  # as a share of `lr`
     seed: NonNegativeInt = 0
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     processes: PositiveInt = 1  # the world size: processes share each batch, with a GPU each

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import nn
 
 from ocuflow.core.task_spec import TaskSpec
@@ -14,7 +13,7 @@ from ocuflow.training.batches import Batches, ImageDataset, epoch_order
 from ocuflow.training.distributed import SINGLE_PROCESS, DistributedContext
 from ocuflow.training.hardware import Hardware
 from ocuflow.training.input_cache import cache_inputs
-from ocuflow.training.losses import Loss, Objective
+from ocuflow.training.objective import Objective
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.trainer import Trainer
 
@@ -45,24 +44,24 @@ def set_up_training(
     scratch: Path | None = None,
 ) -> TrainingSetup:
     """Return the augmentation, cached inputs and trainer with which `recipe` trains `network` on `dataset`."""
-    augment = Augmentation(recipe.augment) if recipe.augment else None
+    augment = create_augmentation(recipe)
     start = time.perf_counter()
-    dataset = cache_inputs(network, dataset, augment, hardware, scratch)
+    dataset = with_cached_inputs(network, dataset, augment, hardware, scratch)
     caching_seconds = time.perf_counter() - start
-    criterion = create_loss(spec, dataset, recipe)
+    criterion = Objective(spec, dataset, recipe)
     steps_per_epoch = len(Batches(dataset, np.arange(len(dataset)), recipe.batch_size))
     trainer = Trainer(network, criterion, recipe, hardware, steps_per_epoch, distributed, dataset.is_encoded)
     return TrainingSetup(recipe, dataset, augment, trainer, caching_seconds)
 
 
-def create_loss(spec: TaskSpec, dataset: ImageDataset, recipe: Recipe) -> Objective:
-    """Return the recipe's loss, with the class frequencies that its first epoch samples."""
-    order = epoch_order(dataset.targets, recipe.seed, 0, recipe.balance)
+def with_cached_inputs(
+    network: nn.Module, dataset: ImageDataset, augment: Augmentation | None, hardware: Hardware, scratch: Path | None
+) -> ImageDataset:
+    """Return `dataset` with its inputs cached where that pays. Folds come with the cache that they share."""
+    if dataset.cached_inputs is not None:
+        return dataset
+    return cache_inputs(network, dataset, augment, hardware, scratch)
 
-    def loss_for(labels: TaskSpec, targets: np.ndarray) -> Loss:
-        return Loss(labels, torch.from_numpy(targets[order]), recipe.loss, recipe.loss_lambda, recipe.ordinal_weight)
 
-    auxiliary = None
-    if dataset.auxiliary_targets is not None:
-        auxiliary = loss_for(TaskSpec("multilabel", ()), dataset.auxiliary_targets)
-    return Objective(spec, loss_for(spec, dataset.targets), auxiliary, recipe.auxiliary_weight)
+def create_augmentation(recipe: Recipe) -> Augmentation | None:
+    return Augmentation(recipe.augment) if recipe.augment else None

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.models.foundation import Foundation
 from ocuflow.models.inputs import on_pixels
 from ocuflow.training.batches import Batch, Batches, ImageDataset
 from ocuflow.training.distributed import DistributedContext
 from ocuflow.training.hardware import Hardware
-from ocuflow.training.losses import Objective
+from ocuflow.training.objective import Objective
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import lr_factor
 
 FINITE_CHECK_STEPS = 20  # each check waits for the GPU
 SGD_MOMENTUM = 0.9
 CPU_PREDICTION_PIXELS = 500_000  # in a batch, so that its feature maps stay in the processor's cache
-GPU_PREDICTION_BATCH_SIZE = 128
 
 
 class Trainer:
@@ -36,6 +36,8 @@ class Trainer:
         inputs_are_encoded: bool,
     ) -> None:
         self.network = network
+        # A frozen encoder is far larger than its head, and would be most of the work of saving an epoch.
+        self.trained_part = network.tuned if isinstance(network, Foundation) else network
         self.criterion = criterion.to(hardware.device)
         self.hardware = hardware
         self.distributed = distributed
@@ -44,7 +46,7 @@ class Trainer:
             _submodule(network, name).requires_grad_(False)
         model = _prepare_model(network, hardware, inputs_are_encoded)
         self.model = distributed.wrap_model(model, hardware.device)
-        self.optimizer = _create_optimizer(network, recipe)
+        self.optimizer = _create_optimizer(network, recipe, hardware.precision)
         self.scheduler = _create_scheduler(self.optimizer, recipe, steps_per_epoch)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
 
@@ -87,22 +89,30 @@ class Trainer:
                 part.load_state_dict(state[name])
 
     def _stateful_parts(self) -> dict[str, Any]:
-        return {"network": self.network, "optimizer": self.optimizer, "schedule": self.scheduler, "scaler": self.scaler}
+        return {
+            "network": self.trained_part,
+            "optimizer": self.optimizer,
+            "schedule": self.scheduler,
+            "scaler": self.scaler,
+        }
 
 
-def predict_logits(network: nn.Module, dataset: ImageDataset, hardware: Hardware) -> np.ndarray:
+def predict_logits(network: nn.Module, dataset: ImageDataset, hardware: Hardware, batch_size: int = 32) -> np.ndarray:
     """Return the network's output for every image, in order."""
-    batches = list(predict_batches(network, dataset, hardware))
+    batches = list(predict_batches(network, dataset, hardware, batch_size))
     return torch.cat(batches).float().cpu().numpy()
 
 
-def predict_batches(network: nn.Module, dataset: ImageDataset, hardware: Hardware) -> Iterator[Tensor]:
-    """Yield the network's output batch by batch, in order and on the device."""
+def predict_batches(
+    network: nn.Module, dataset: ImageDataset, hardware: Hardware, batch_size: int = 32
+) -> Iterator[Tensor]:
+    """Yield the network's output batch by batch, in order and on the device.
+
+    `batch_size` is that of training, and so says how much a GPU holds.
+    """
     model = _prepare_model(network, hardware, dataset.is_encoded).eval()
     if hardware.device.type == "cpu":
         batch_size = max(2, CPU_PREDICTION_PIXELS // dataset.image_size**2)
-    else:
-        batch_size = GPU_PREDICTION_BATCH_SIZE
     for inputs, _ in Batches(dataset, np.arange(len(dataset)), batch_size).on(hardware.device):
         # TF32 would put fp32 results further from the packaged model's than the gate allows.
         with torch.no_grad(), hardware.autocast(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -123,10 +133,12 @@ def _submodule(network: nn.Module, name: str) -> nn.Module:
     return modules[name]
 
 
-def _create_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+def _create_optimizer(network: nn.Module, recipe: Recipe, precision: str) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     settings: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay, "fused": True}
     if recipe.optimizer == "sgd":
+        # Fused SGD leaves its momentum uninitialised if a gradient scaler skips the first step.
+        settings["fused"] = precision != "fp16"
         return torch.optim.SGD(parameters, momentum=SGD_MOMENTUM, **settings)
     if recipe.optimizer == "adam":
         return torch.optim.Adam(parameters, **settings)

@@ -1,0 +1,159 @@
+"""Starting a network from a package's, head included. Outputs are matched by the names of their labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.schema import parse
+from ocuflow.core.task_spec import TaskSpec
+from ocuflow.inference.card import Card
+from ocuflow.inference.package import WEIGHTS
+from ocuflow.models import BLEND, create_model
+from ocuflow.models.ensembles import heads_of
+from ocuflow.models.foundation import Foundation, FoundationOptions
+from ocuflow.models.pretrained import ENCODER_PREFIX, StateDict, load_vit, load_weights, read_state_dict, under
+
+ENCODER_OPTIONS = {"backbone", "blocks", "field", "windows"}  # a head knows only the features that it learned from
+POSITION_MAPS = (".prm.pathology", ".epga.expert")  # PCRNet's, whose size follows that of the images
+
+
+@dataclass(frozen=True)
+class StoredNetwork:
+    """One of the networks in a package. A blend has several."""
+
+    name: str
+    image_size: int
+    options: dict[str, Any]
+    state: StateDict
+
+    def __str__(self) -> str:
+        return f"model: {self.name}, image_size: {self.image_size}, options: {self.options}"
+
+
+def create_from_package(
+    name: str,
+    spec: TaskSpec,
+    auxiliary: Sequence[str],
+    image_size: int,
+    options: dict[str, Any],
+    package: Path,
+    seed: int = 0,
+) -> nn.Module:
+    """Return the network that `create_model` would, with a package's weights. Outputs for new labels start fresh.
+
+    If the package has several networks or heads that fit, consecutive seeds take them in turn.
+    """
+    card = Card.read(package)
+    whole = StoredNetwork(card.architecture, card.image_size, card.options, read_state_dict(package / WEIGHTS))
+    members = _members(whole)
+    alike = [member for member in members if member.name == name] or members
+    stored = alike[seed % len(alike)]
+
+    outputs = spec.outputs + len(auxiliary)
+    network = create_model(name, outputs, image_size, **options)
+    wider = create_model(name, outputs + 1, image_size, **options)
+    sources = output_sources(card, spec, auxiliary)
+    try:
+        if isinstance(network, Foundation) and isinstance(wider, Foundation):
+            _load_encoder(network, options, stored)
+            _load_heads(network, wider, stored, sources, seed)
+        else:
+            _load(network, wider, stored.state, sources)
+    except OcuflowError as error:
+        raise OcuflowError(
+            f"weights: {card.task}@{card.run} does not fit this run's {name} ({error}). Give the run {stored}"
+        ) from None
+    return network
+
+
+def output_sources(card: Card, spec: TaskSpec, auxiliary: Sequence[str]) -> dict[int, np.ndarray]:
+    """Return, for each output whose label the package knows, the weights of the package's logits that give it."""
+    known = _logits_by_label(card)
+    labels = dict(enumerate(auxiliary, start=spec.outputs))
+    sources = {}
+    if spec.kind != "binary":
+        labels |= dict(enumerate(spec.findings))
+    elif spec.findings[0] in known:
+        sources = dict(enumerate(known[spec.findings[0]]))
+    for output, label in labels.items():
+        if label in known:
+            absent, present = known[label]
+            sources[output] = present - absent
+    return sources
+
+
+def _logits_by_label(card: Card) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Return the weights of a package's logits that speak against each label, and those that speak for it."""
+    identity = np.eye(card.outputs)
+    nothing = np.zeros(card.outputs)
+    auxiliary = card.lineage.get("parameters", {}).get("auxiliary", [])
+    own = np.array(card.calibration.readout).T if card.calibration.readout else identity
+
+    known = {}
+    for label, weights in zip(auxiliary, identity[card.outputs - len(auxiliary) :], strict=True):
+        known[label] = (nothing, weights)
+    if card.spec.kind == "binary":
+        return known | {card.spec.findings[0]: (own[0], own[1])}
+    for label, weights in zip(card.spec.findings, own, strict=True):
+        known[label] = (nothing, weights)
+    return known
+
+
+def _members(stored: StoredNetwork) -> list[StoredNetwork]:
+    if stored.name != BLEND:
+        return [stored]
+    members = []
+    for index, member in enumerate(stored.options["members"]):
+        members += _members(StoredNetwork(**member, state=under(stored.state, f"members.{index}.network.")))
+    return members
+
+
+def _load_encoder(network: Foundation, options: dict[str, Any], stored: StoredNetwork) -> None:
+    if stored.name != "foundation":
+        raise OcuflowError("it is another architecture")
+    ours = parse(FoundationOptions, options)
+    theirs = parse(FoundationOptions, stored.options)
+    for option in sorted(ENCODER_OPTIONS):
+        if getattr(ours, option) != getattr(theirs, option):
+            raise OcuflowError(f"its head learned from an encoder with {option}: {getattr(theirs, option)}")
+    load_vit(network.frozen.vit, under(stored.state, ENCODER_PREFIX), "its encoder")
+
+
+def _load_heads(
+    network: Foundation, wider: Foundation, stored: StoredNetwork, sources: dict[int, np.ndarray], seed: int
+) -> None:
+    count = stored.options.get("heads", 1)
+    heads = heads_of(network)
+    for index, head in enumerate(heads, start=seed * len(heads)):
+        prefix = f"tuned.heads.{index % count}." if count > 1 else "tuned."
+        _load(head, heads_of(wider)[0], under(stored.state, prefix), sources)
+
+
+def _load(network: nn.Module, wider: nn.Module, state: StateDict, sources: dict[int, np.ndarray]) -> None:
+    """Load `state`. The tensors with a row for each output are those that `wider`, with one more, has larger."""
+    wider_state = wider.state_dict()
+    adapted = dict(state)
+    for key, own in network.state_dict().items():
+        if key not in state:
+            continue
+        if own.shape != wider_state[key].shape:
+            adapted[key] = _matched_rows(key, own, state[key], sources)
+        elif key.endswith(POSITION_MAPS) and own.shape != state[key].shape:
+            adapted[key] = F.interpolate(state[key][None, None], own.shape, mode="bilinear")[0, 0]
+    load_weights(network, adapted, "it", replaceable=())
+
+
+def _matched_rows(key: str, fresh: Tensor, stored: Tensor, sources: dict[int, np.ndarray]) -> Tensor:
+    if fresh.shape[1:] != stored.shape[1:] or any(len(weights) != len(stored) for weights in sources.values()):
+        raise OcuflowError(f"{key} differs")
+    rows = fresh.clone()
+    for output, weights in sources.items():
+        rows[output] = torch.tensordot(torch.from_numpy(weights).to(stored.dtype), stored, dims=1)
+    return rows
