@@ -107,7 +107,7 @@ def _cross_validate(job: Job, count: int, name: str, distributed: DistributedCon
         logits = predict_logits(network, train.subset(held_out), job.hardware, job.recipe.batch_size)
         calibration = job.calibration(predict_logits(network, val, job.hardware, job.recipe.batch_size))
         folds.append(Fold(held_out, logits, calibration, history))
-        networks.append(network.cpu())
+        networks.append(network)
 
     ensemble = join_networks(networks, job.parameters["model"], job.size, job.parameters["options"])
     return TrainedRun(ensemble.network, ensemble.architecture, ensemble.options, _mean_history(folds), tuple(folds))

@@ -125,7 +125,8 @@ class Job:
     def calibration(self, val_logits: np.ndarray) -> Calibration:
         """Return the calibration of the task's own logits on the validation split."""
         spec = self.data.info.spec
-        return calibrate(spec, val_logits[:, : spec.outputs], self.data.targets("val"))
+        patients = self.data.split("val").group.to_numpy()
+        return calibrate(spec, val_logits[:, : spec.outputs], self.data.targets("val"), patients=patients)
 
     def epoch_score(self, val_logits: np.ndarray) -> float:
         """Return the task's metric on the validation split, under that split's own calibration."""

@@ -17,7 +17,7 @@ from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import fit_calibration, uncalibrated
 from ocuflow.evaluation.names import metric_names
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.pipeline.config import Config
 from ocuflow.pipeline.external import external_images
 from ocuflow.pipeline.fitting import train_run
@@ -41,7 +41,7 @@ class Cell:
     seed: int
     fold: int | None
     job: Job
-    sensitivity: float | None
+    promises: Promises
     val_images: ImageSet
     test_images: ImageSet  # the test split, a fold, or an external dataset
 
@@ -61,7 +61,7 @@ class Cell:
         return self.job.cache / "studies" / f"{self.key}.npz"
 
     def compute(self) -> None:
-        """Train the network, and save its status and logits for each validation and test image."""
+        """Train the network, and save its status, quality and logits for each validation and test image."""
         checkpoint_name = f"study-{self.key}"
         network = train_run(self.job, checkpoint_name).network
         model = TrainedModel(self.job, network, self.name)
@@ -70,6 +70,8 @@ class Cell:
             predictions = predict_images(model, image_set, cache=None)
             arrays[f"{split}_status"] = predictions.status.astype(str)
             arrays[f"{split}_logits"] = predictions.logits
+            arrays[f"{split}_quality"] = predictions.quality
+            arrays[f"{split}_photos"] = predictions.photos.astype(str)
         with atomic(self.path) as partial, partial.open("wb") as file:
             np.savez(file, **arrays)
         checkpoints = self.job.checkpoint_path(checkpoint_name).parent
@@ -79,7 +81,7 @@ class Cell:
     @cached_property
     def calibration(self) -> Calibration:
         val = self._saved("val", self.val_images, uncalibrated(self.job.data.info.spec))
-        return fit_calibration(val, self.sensitivity)
+        return fit_calibration(val, self.promises)
 
     def val_predictions(self) -> Predictions:
         return self._saved("val", self.val_images, self.calibration)
@@ -90,10 +92,9 @@ class Cell:
     def _saved(self, split: str, image_set: ImageSet, calibration: Calibration) -> Predictions:
         spec = self.job.data.info.spec
         with np.load(self.path) as arrays:
-            logits = arrays[f"{split}_logits"]
-            status = arrays[f"{split}_status"]
+            saved = {name: arrays[f"{split}_{name}"] for name in ("logits", "status", "quality", "photos")}
         y_true = targets_of(image_set.images, spec)
-        return Predictions.from_logits(spec, calibration, image_set.images, y_true, logits, status)
+        return Predictions.from_logits(spec, calibration, image_set.images, y_true, **saved)
 
 
 def plan(workspace: Workspace, study: Study, task: str, overrides: dict[str, Any]) -> list[Cell]:
@@ -120,6 +121,7 @@ def _plan_row(workspace: Workspace, study: Study, row: str, task: str, overrides
     if study.folds:
         folds = {fold: _fold_data(data, fold, study.folds) for fold in range(study.folds)}
 
+    promises = Promises(settings.max_false_alarms, settings.max_missed, settings.sensitivity)
     cells = []
     for seed, config in enumerate(configs):
         for fold, fold_data in folds.items():
@@ -127,7 +129,7 @@ def _plan_row(workspace: Workspace, study: Study, row: str, task: str, overrides
             job = create_job(workspace, fold_data, config, RUN)
             val = split_images(workspace, fold_data, "val")
             test = external or split_images(workspace, fold_data, "test")
-            cells.append(Cell(row, seed, fold, job, settings.sensitivity, val, test))
+            cells.append(Cell(row, seed, fold, job, promises, val, test))
     return cells
 
 

@@ -45,7 +45,7 @@ def run_study(workspace: Workspace, name: str, study: Study, overrides: dict[str
         return
 
     registry = open_registry(workspace)
-    study_key = fingerprint(name, [(cell.key, cell.sensitivity) for cell in cells])
+    study_key = fingerprint(name, [(cell.key, cell.promises) for cell in cells])
     parent = _find_or_create_run(registry, f"{name} on {task}", study_key)
     for number, cell in enumerate(cells, 1):
         if not cell.path.exists():
