@@ -26,6 +26,7 @@ GOOD = 0.5  # the score at a margin of 1
 USABLE = 0.25
 BROKEN = 0.3  # scales the margin of a limit that is broken outright, so that the score falls below `USABLE`
 
+USUAL_TRAITS = ("colour", "round")
 TILES = 16  # across the picture
 SMALL_VESSELS_FROM = 200  # pixels across the field
 LARGE_VESSELS_FROM = 80
@@ -35,7 +36,9 @@ CLIPPED = 250
 USUAL_NOISE = 0.5  # grey levels in the thumbnail
 LINES_PER_NOISE = 0.45  # what normal noise adds to `_dark_lines`, for each grey level of its standard deviation
 
-MIN_VISIBILITY = 0.078
+MIN_VISIBILITY = 0.085
+MIN_COARSE_VISIBILITY = 0.15
+MIN_EVENNESS = 0.35
 MIN_LEVEL = 45
 MAX_CLIPPED = 0.6
 MIN_SATURATION = 0.04
@@ -48,7 +51,7 @@ DIM = 75
 BRIGHT = 215
 SHADOWED = 0.55
 CLEAR_VESSELS = 0.7  # in grey levels
-FAINT_VESSELS = 0.006  # of the brightness, so fainter than dim light alone makes them
+FAINT_VESSELS = 0.003  # of the brightness, so fainter than dim light alone makes them
 SHARP_RIM = 0.5  # the share of the step from black to the field that one pixel of the thumbnail takes
 
 
@@ -82,7 +85,9 @@ class FieldMeasures:
     best_vessels: float  # the same in the upper quartile
 
 
-def assess_photo(framed: Framed, modality: str, image_size: int, traits: Collection[str] = ("colour",)) -> PhotoQuality:
+def assess_photo(
+    framed: Framed, modality: str, image_size: int, traits: Collection[str] = USUAL_TRAITS
+) -> PhotoQuality:
     """Return the quality of a picture for a model whose input is `image_size` across and whose data had `traits`."""
     needed = MIN_SHARE_OF_PIXELS * min(image_size, len(framed.pixels))
     pixel_margin = max(framed.box[2:]) / needed
@@ -102,7 +107,10 @@ def assess_photo(framed: Framed, modality: str, image_size: int, traits: Collect
         margins[NO_COLOUR] = field.saturation / MIN_SATURATION
     broken = {reason: margin for reason, margin in margins.items() if margin < 1}
 
-    visibility = _visibility(field, side=min(len(framed.pixels), max(framed.box[2:])))
+    side = min(len(framed.pixels), max(framed.box[2:]))
+    visibility = _visibility(field, side, is_whole_field="round" in traits)
+    if field.evenness < MIN_EVENNESS:  # however sharp the rest is
+        visibility = min(visibility, field.evenness / MIN_EVENNESS)
     if visibility >= 1 and not broken:
         return PhotoQuality(_score(visibility))
 
@@ -117,12 +125,12 @@ def _score(margin: float) -> float:
     return margin / (1 + margin)
 
 
-def _visibility(field: FieldMeasures, side: float) -> float:
+def _visibility(field: FieldMeasures, side: float, is_whole_field: bool) -> float:
     """Return the margin by which the retina can be seen, judged by the vessels that `side` pixels can show."""
-    if side >= SMALL_VESSELS_FROM:
+    if side >= SMALL_VESSELS_FROM and is_whole_field:
         return field.vessels * field.evenness / MIN_VISIBILITY
-    if side >= LARGE_VESSELS_FROM:  # they cross only some of the tiles
-        return field.best_vessels * field.evenness / (2 * MIN_VISIBILITY)
+    if side >= LARGE_VESSELS_FROM:  # these, like the vessels in a close-up, cross only some of the tiles
+        return field.best_vessels * field.evenness / MIN_COARSE_VISIBILITY
     return field.level / MIN_LEVEL
 
 
@@ -135,7 +143,8 @@ def _reasons_for_poor_view(field: FieldMeasures) -> tuple[str, ...]:
         BLURRED: field.best_vessels < FAINT_VESSELS * field.level,
     }
     reasons = tuple(reason for reason, applies in causes.items() if applies)
-    return reasons or (HIDDEN,)  # part of the field is sharp, and the rest shows nothing
+    is_partly_sharp = field.best_vessels > 2 * FAINT_VESSELS * field.level
+    return reasons or (HIDDEN if is_partly_sharp else BLURRED,)
 
 
 def _has_soft_rim(pixels: np.ndarray) -> bool:

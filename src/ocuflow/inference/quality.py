@@ -1,4 +1,4 @@
-"""Whether a picture is one that a model may grade.
+"""Whether a picture is one that a model may grade and be trained on. `photo_quality` says how good it is.
 
 Haze and darkness are never a reason: they are what a cataract looks like. Some limits hold for a whole
 modality. Others are traits that a model requires only if nearly all of its own data had them, since
@@ -76,11 +76,11 @@ def assess(framed: np.ndarray, modality: str) -> Quality:
     if modality == "oct":
         if is_circle:
             return Quality("not an OCT scan: a round field of view")
-        traits = {"grey": is_grey, "layered": _is_layered(value)}
-        return Quality("", tuple(trait for trait, is_present in traits.items() if is_present))
+        return Quality("", _present({"grey": is_grey, "layered": _is_layered(value)}))
 
     has_field = _has_fundus_field(pixels, value, level, is_circle)
-    red, _, blue, _ = cv2.mean(pixels, CENTRE)
+    red, green, blue, _ = cv2.mean(pixels, CENTRE)
+    is_coloured = max(red, green, blue) - min(red, green, blue) > 0.1 * level  # however dark
     roughness = sum(cv2.mean(np.abs(slope), CENTRE)[0] for slope in _slopes(value)) / level
     if min(width, height) < SIDE / 2 or (is_grey and not has_field and not is_circle and _is_layered(value)):
         fault = "a narrow or layered band, like an OCT scan"
@@ -89,9 +89,13 @@ def assess(framed: np.ndarray, modality: str) -> Quality:
     elif blue - red > 0.1 * level:
         fault = "blue"
     else:
-        return Quality("", ("round",) if has_field else ())
+        return Quality("", _present({"colour": is_coloured, "round": has_field}))
     # In so dark a frame it is noise that broke the rule, and the photographer needs to hear of the light.
     return Quality("blank or black" if level < BLACK else f"not a fundus photograph: {fault}")
+
+
+def _present(traits: dict[str, bool]) -> tuple[str, ...]:
+    return tuple(trait for trait, is_present in traits.items() if is_present)
 
 
 def _has_fundus_field(pixels: np.ndarray, value: np.ndarray, level: float, is_circle: bool) -> bool:
