@@ -23,3 +23,5 @@ deployments:
   - name: score
     work_pool:
       name: cpu
+
+  # Shards run as the deployments `encode` and `score-shard`, on the pools of `retrain` and `score`. To move one, list it.

@@ -2,25 +2,27 @@
 
 from functools import partial
 
+from ocuflow.flows.encode import SHARD_DEPLOYMENT, encode_ahead, has_cached_features, pull_features, push_features
 from prefect import flow, get_run_logger
 
 from ocuflow.core.storage import read_json
 from ocuflow.pipeline.orchestration.clone import Clone, open_clone
 from ocuflow.pipeline.orchestration.notices import publish_summary, report_failure
-from ocuflow.pipeline.orchestration.pools import submit, wait_for_run
+from ocuflow.pipeline.orchestration.pools import count_workers, submit, wait_for_run
+from ocuflow.pipeline.orchestration.shards import MIN_SHARD_SIZE
 from ocuflow.pipeline.orchestration.stages import stale_stages, wait_for_dvc
 from ocuflow.pipeline.orchestration.tasks import StageRunner, as_task, in_parallel, run_ocuflow
-from ocuflow.pipeline.workspace.inputs import dvc_files
 
-DATA_STAGES = ("generate", "validate", "preprocess", "label")
+DATA_STAGES = ("generate", "validate", "preprocess", "source", "label")
 PACKAGING_STAGES = ("evaluate", "members", "blend", "share")  # they score original files, which GPU workers lack
 
 
 @flow(on_failure=[report_failure], on_crashed=[report_failure])
-def retrain(patience: float = 300) -> None:
+def retrain(patience: float = 300, min_shard_size: int = MIN_SHARD_SIZE) -> None:
     """Retrain on whatever has changed, and promote the models that pass the gates.
 
-    `patience` is how many seconds the gpu pool may have no worker, or a training run send no heartbeat.
+    `patience` is how many seconds the gpu pool may have no worker, or a run that was sent away send no heartbeat.
+    `min_shard_size` is the fewest images that a worker is given to encode.
     """
     with open_clone() as clone:
         if clone.local_workspace:
@@ -31,9 +33,13 @@ def retrain(patience: float = 300) -> None:
         fetch_datasets(runner, clone)
         runner.find_stale(runner.stages())
         if runner.stale - {"report"}:
+            pull_features(clone)
             commit = prepare_data(runner, clone)
-            train_models(runner, clone, commit, patience)
+            push_features(clone)  # those of the new images that were compared for drift
+            train_models(runner, clone, commit, patience, min_shard_size)
+            package_models(runner, clone, commit, patience, min_shard_size)
             promote_models(runner, clone)
+            push_features(clone)
         elif not runner.failures:
             get_run_logger().info("Nothing has changed.")
             publish_summary("retrain", "Nothing has changed.")
@@ -41,18 +47,19 @@ def retrain(patience: float = 300) -> None:
 
 
 @flow
-def train(run: str, commit: str) -> None:
+def train(run: str, commit: str, patience: float = 300, min_shard_size: int = MIN_SHARD_SIZE) -> None:
     """Train one run at a commit, on a worker that shares only git and the DVC remote with the others."""
     with open_clone() as clone:
         clone.check_out(commit)
-        config = clone.workspace.config
-        task = config.runs[run].task
-        data = [f"preprocess@{config.tasks[task].dataset}", f"label@{task}", *dvc_files(clone.root, config.runs[run])]
         stage = f"train@{run}"
-        as_task("pull", clone.pull, *data, stage)
+        as_task("pull", clone.pull, *clone.training_inputs(run), stage)
         runner = StageRunner(clone.root)
         runner.find_stale([stage])
+        needs_features = clone.shares_features and runner.may_be_stale(stage) and has_cached_features(clone, run)
+        uses_shared_features = needs_features and encode_ahead(clone, "train", run, commit, patience, min_shard_size)
         runner.run([stage], {"OCUFLOW_SHARE_CHECKPOINTS": "1"})
+        if uses_shared_features:
+            push_features(clone)
         runner.raise_failures()
         as_task("record", clone.publish, f"Train {run}", run_branch(run), stage)
 
@@ -84,16 +91,28 @@ def report_drift(clone: Clone, task: str) -> None:
     publish_summary(f"drift-{task}", drift["text"], drift["rows"])
 
 
-def train_models(runner: StageRunner, clone: Clone, commit: str, patience: float) -> None:
-    """Train here if the user's workspace is on this machine, and otherwise on the gpu pool. Then package."""
+def train_models(runner: StageRunner, clone: Clone, commit: str, patience: float, min_shard_size: int) -> None:
+    """Train here if the user's workspace is on this machine, and otherwise on the gpu pool."""
     if clone.local_workspace:
         runner.run(runner.stages("train"))
-    else:
-        in_parallel([partial(train_on_pool, runner, clone, run, commit, patience) for run in runner.keys("train")])
+        return
+    send = partial(train_on_pool, runner, clone, commit=commit, patience=patience, min_shard_size=min_shard_size)
+    in_parallel([partial(send, run) for run in runner.keys("train")])
+    pull_features(clone)
+
+
+def package_models(runner: StageRunner, clone: Clone, commit: str, patience: float, min_shard_size: int) -> None:
+    """Evaluate, blend and share. Other workers, if there are any, first help to encode the images to be scored."""
+    for run in runner.keys("evaluate"):
+        needs_features = clone.shares_features and has_cached_features(clone, run)
+        if needs_features and runner.may_be_stale(f"evaluate@{run}") and count_workers(SHARD_DEPLOYMENT) > 1:
+            encode_ahead(clone, "evaluate", run, commit, patience, min_shard_size)
     runner.run(runner.stages(*PACKAGING_STAGES))
 
 
-def train_on_pool(runner: StageRunner, clone: Clone, run: str, commit: str, patience: float) -> None:
+def train_on_pool(
+    runner: StageRunner, clone: Clone, run: str, commit: str, patience: float, min_shard_size: int
+) -> None:
     """Have the gpu pool bring a run's training up to date, and take its weights."""
     stage = f"train@{run}"
 
@@ -101,7 +120,8 @@ def train_on_pool(runner: StageRunner, clone: Clone, run: str, commit: str, pati
         # The data stages have run since the flow asked, and may have left this run's inputs as they were.
         if not stale_stages(clone.root, stage):
             return False
-        wait_for_run(submit("train/train", {"run": run, "commit": commit}), patience)
+        parameters = {"run": run, "commit": commit, "patience": patience, "min_shard_size": min_shard_size}
+        wait_for_run(submit("train/train", parameters), patience)
         return True
 
     if runner.may_be_stale(stage) and runner.attempt(stage, send_if_stale):

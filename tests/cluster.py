@@ -21,6 +21,11 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing, remove_datasets
 
 COMMIT = "git add -A && git -c user.name=t -c user.email=t@example.org commit -q -m change"
+TINY_FOUNDATION = {
+    "model": "foundation",
+    "recipe": "frozen",
+    "options": {"backbone": "vit_tiny_patch16_224", "blocks": 1, "field": "round", "width": 32},
+}
 FINAL_STATES = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
@@ -31,14 +36,14 @@ def offline_checkout(log):
     return env
 
 
-def keep_one_quick_task(root, task, epochs):
+def keep_one_quick_task(root, task, epochs, run=QUICK):
     """Leave in params.yaml only the dataset `task`, a binary task of the same name, and its run `cnn`."""
     with editing(root / "params.yaml") as params:
         remove_datasets(params, ["sample"])
         params["datasets"][task].update(preprocess={"size": 48}, split={"test": 0.35})
         params["tasks"] = {task: {"dataset": task, "kind": "binary", "findings": ["exudates"]}}
         params["blends"] = {}
-        params["runs"] = {"cnn": {"task": task, **QUICK, "epochs": epochs, "patience": epochs}}
+        params["runs"] = {"cnn": {"task": task, **run, "epochs": epochs, "patience": epochs}}
 
 
 class Webhook(http.server.ThreadingHTTPServer):
@@ -210,14 +215,14 @@ class Clinic(ExitStack):
         self.callback(cluster.prefect.clear)
         self.webhook = self.enter_context(Webhook())
 
-    def push_workspace(self, patients, epochs, schedules=()):
+    def push_workspace(self, patients, epochs, schedules=(), run=QUICK):
         """Push a workspace that watches the clinic's S3 prefix, and its data."""
         generate(self.folder / "export", patients)
         self.cluster.s3.upload(self.folder / "export", self.incoming)
         ocuflow("init", self.root)
         source = f"s3://ocuflow/{self.incoming}"
         ocuflow("data", "add", self.task, source, "--format", "table", "--watch", cwd=self.root)
-        keep_one_quick_task(self.root, self.task, epochs)
+        keep_one_quick_task(self.root, self.task, epochs, run)
 
         settings = YAML().load(self.root / "prefect.yaml")
         settings["deployments"][0].update(schedules=list(schedules), parameters={"patience": 60})
@@ -234,7 +239,7 @@ class Clinic(ExitStack):
         return self.enter_context(start_script("docker/worker.sh", pool, home=self.folder / name, env=env))
 
     def wait_until_deployed(self):
-        wait_for(lambda: len(self.cluster.prefect.deployments()) == 3, 240, "the cpu worker to deploy")
+        wait_for(lambda: len(self.cluster.prefect.deployments()) == 5, 240, "the cpu worker to deploy")
 
     def assert_nothing_named_a_patient_or_left_this_machine(self):
         prefect = self.cluster.prefect

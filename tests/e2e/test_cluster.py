@@ -2,12 +2,13 @@
 
 import itertools
 import json
+import re
 import urllib.error
 import urllib.request
 from unittest.mock import patch
 
 import pytest
-from cluster import Clinic, Cluster
+from cluster import TINY_FOUNDATION, Clinic, Cluster
 from ruamel.yaml import YAML
 from support import REPOSITORY, Service, ocuflow, shell, wait_for
 
@@ -103,6 +104,54 @@ def test_a_scheduled_run_makes_a_champion_that_can_be_reproduced_and_scores_a_pr
     prefect.completed(scoring)
     results = cluster.s3.client.get_object(Bucket="ocuflow", Key="r.csv")["Body"].read().decode()
     assert (results.count(",ok,exudates,"), results.count(",unreadable,")) == (290, 10)
+    clinic.assert_nothing_named_a_patient_or_left_this_machine()
+
+
+def test_two_workers_share_encoding_and_scoring_and_a_killed_shard_is_done_again(cluster, clinic):
+    prefect = cluster.prefect
+    clinic.push_workspace(patients=100, epochs=30, run=TINY_FOUNDATION)
+    clinic.start_worker("gpu", "gpu")
+    workers = {name: clinic.start_worker(name, "cpu") for name in ("cpu-1", "cpu-2")}
+    wait_for(lambda: len(prefect.call("POST", "/work_pools/cpu/workers/filter")) == 2, 240, "both cpu workers")
+
+    # Between them the shards encode each picture once, and no stage encodes any.
+    prefect.completed(prefect.start("retrain", min_shard_size=10))
+    log = prefect.logs()
+    assert sum(map(int, re.findall(r"Shard \d of \d: encoded (\d+)", log))) == 200, log
+    assert "Encoding 0 of" in log
+    assert "COMPLETED" in {run["state_type"] for run in prefect.runs("encode")}
+    on_remote = cluster.s3.client.list_objects_v2(Bucket="ocuflow", Prefix=f"{clinic.task}/dvc/features/")
+    assert on_remote["KeyCount"] == 200
+
+    break_images(cluster, clinic, 3)
+    request = {"model": f"{clinic.task}@cnn", "images": f"s3://ocuflow/{clinic.incoming}", "patience": 60}
+
+    def start_scoring(name, **options):
+        out = clinic.folder / name
+        return prefect.start("score", **request, out=f"{out}.csv", per_patient=f"{out}-patients.csv", **options)
+
+    def tables(name):
+        return [(clinic.folder / f"{name}{ending}").read_text() for ending in (".csv", "-patients.csv")]
+
+    prefect.completed(start_scoring("alone"))
+    assert prefect.runs("score-shard") == []
+
+    run_id = start_scoring("shared", min_shard_size=50)
+    prefect.completed(run_id)
+    [shard] = prefect.runs("score-shard")
+    assert (shard["state_type"], shard["parameters"]["model"]) == ("COMPLETED", f"{clinic.task}/1")
+    assert "The shards graded 197 of 200 files" in prefect.logs(run_id)
+    assert tables("shared") == tables("alone")
+
+    run_id = start_scoring("killed", min_shard_size=50)
+    [shard] = wait_for(lambda: [run for run in prefect.runs("score-shard") if run["state_type"] == "RUNNING"])
+    logs = {name: worker.log.read_text() for name, worker in workers.items()}
+    [its_worker] = [name for name in workers if f"submitting flow run '{shard['id']}'" in logs[name]]
+    workers[its_worker].kill()
+    prefect.completed(run_id)
+    assert "Shard 2 of 2 is done again here" in prefect.logs(run_id)
+    assert tables("killed") == tables("alone")
+    assert not cluster.s3.client.list_objects_v2(Bucket="ocuflow", Prefix=f"{clinic.task}/dvc/shards/2")["KeyCount"]
     clinic.assert_nothing_named_a_patient_or_left_this_machine()
 
 

@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from ocuflow.cli import shards
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError
 
 app = typer.Typer()
+app.add_typer(shards.app, name="shard", hidden=True)
 
 LOCAL_PREFECT_PORT = 4200
 

@@ -18,9 +18,11 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.core.locks import claim
 from ocuflow.core.storage import atomic
 from ocuflow.pipeline.orchestration.processes import dvc_lock, run_dvc
+from ocuflow.pipeline.orchestration.shared_features import FOLDER as FEATURES
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.allowlist import stage_listed
 from ocuflow.pipeline.workspace.git import git, identity, try_git
+from ocuflow.pipeline.workspace.inputs import dvc_files
 
 RETRAIN_BRANCH = "ocuflow/retrain"
 MAX_CLONES = 16  # per worker, and so the most flow runs that it takes at once
@@ -52,12 +54,34 @@ class Clone:
         """Whether DVC has a default remote."""
         return bool(DvcConfig(str(self.root / ".dvc"))["core"].get("remote"))
 
+    @property
+    def shares_features(self) -> bool:
+        """Whether the feature cache is kept on the DVC remote, as it is when workers share no disk."""
+        return self.has_remote and not self.local_workspace
+
+    def training_inputs(self, run: str) -> list[str]:
+        """Return the targets that DVC must pull to train a run. The original images are not among them."""
+        config = self.workspace.config
+        task = config.runs[run].task
+        stores = [f"preprocess@{dataset}" for dataset in config.datasets_of(task)]
+        return [*stores, f"label@{task}", *dvc_files(self.root, config.runs[run])]
+
     def check_out(self, commit: str) -> None:
         """Check out a commit, discarding whatever an earlier run left uncommitted."""
         git(self.root, "checkout", "--force", "--detach", commit)
         git(self.root, "clean", "--force", "-d")
         if self.local_workspace:
             self._share_dvc_cache(self.local_workspace)
+            self._share_feature_cache(Workspace(self.local_workspace))
+
+    def _share_feature_cache(self, workspace: Workspace) -> None:
+        """Use a workspace's features, so that no picture is encoded both by hand and on schedule."""
+        theirs = workspace.cache / FEATURES
+        ours = self.workspace.cache / FEATURES
+        theirs.mkdir(parents=True, exist_ok=True)
+        if not os.path.lexists(ours):
+            ours.parent.mkdir(parents=True, exist_ok=True)
+            ours.symlink_to(os.path.relpath(theirs.resolve(), ours.parent.resolve()), target_is_directory=True)
 
     def _share_dvc_cache(self, workspace: Path) -> None:
         """Use a workspace's DVC cache, and its uncommitted DVC settings."""

@@ -20,7 +20,11 @@ ENTRYPOINTS = {
     "retrain": "ocuflow.flows.retrain.retrain",
     "train": "ocuflow.flows.retrain.train",
     "score": "ocuflow.flows.score.score",
+    "encode": "ocuflow.flows.encode.encode",
+    "score-shard": "ocuflow.flows.score.score_shard",
 }
+# The flows that take shards, each with the flow on whose pool it runs unless prefect.yaml lists it.
+SHARD_FLOWS = {"encode": "retrain", "score-shard": "score"}
 # Workers have the code already. Given no pull step at all, Prefect would copy the worker's whole current folder.
 PULL_NOTHING = {"prefect.deployments.steps.set_working_directory": {"directory": "/"}}
 
@@ -30,7 +34,7 @@ def deploy(root: Path) -> list[str]:
     settings = read_yaml(root / "prefect.yaml")
     if not settings.get("deployments"):
         raise OcuflowError(f"prefect.yaml: expected `deployments` named {', '.join(ENTRYPOINTS)}, found none")
-    deployments = [with_entrypoint(deployment) for deployment in settings["deployments"]]
+    deployments = [with_entrypoint(deployment) for deployment in with_shard_deployments(settings["deployments"])]
     _create_work_pools({_work_pool(deployment) for deployment in deployments})
     _apply(root, settings | {"deployments": deployments})
 
@@ -40,6 +44,16 @@ def deploy(root: Path) -> list[str]:
             words = ", ".join(f"{key} {value}" for key, value in schedule.items())
             schedules.append(f"{deployment['name']}: {words}")
     return schedules
+
+
+def with_shard_deployments(deployments: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the deployments, and those for their shards that are not among them."""
+    by_name = {deployment.get("name"): deployment for deployment in deployments}
+    added = []
+    for name, sender in SHARD_FLOWS.items():
+        if sender in by_name and name not in by_name:
+            added.append({"name": name, "work_pool": {"name": _work_pool(by_name[sender])}})
+    return [*deployments, *added]
 
 
 def with_entrypoint(deployment: dict[str, Any]) -> dict[str, Any]:

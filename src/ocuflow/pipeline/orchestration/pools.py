@@ -7,9 +7,11 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.objects import WorkerStatus
 from prefect.deployments import run_deployment
 from prefect.events.filters import EventFilter, EventNameFilter, EventOccurredFilter, EventResourceFilter
 from prefect.exceptions import ObjectNotFound
+from prefect.runtime import flow_run
 from prefect.states import Cancelled, Crashed
 
 from ocuflow.core.errors import OcuflowError, TransientError
@@ -27,6 +29,29 @@ def submit(deployment: str, parameters: dict[str, Any]) -> UUID:
     except ObjectNotFound:
         raise OcuflowError(f"Prefect has no deployment {deployment}; run `ocuflow deploy`", private=False) from None
     return run.id
+
+
+def withdraw(run_id: UUID) -> bool:
+    """Cancel a flow run that no worker has taken, and return whether it was such."""
+    with get_client(sync_client=True) as client:
+        run: Any = client.read_flow_run(run_id)
+        if run.state.is_scheduled():
+            client.set_flow_run_state(run_id, Cancelled(message="withdrawn by the run that sent it"), force=True)
+        return run.state.is_scheduled()
+
+
+def count_workers(deployment: str) -> int:
+    """Return how many workers could share a job: this flow run's own, and the others in the deployment's pool."""
+    with get_client(sync_client=True) as client:
+        try:
+            pool = client.read_deployment_by_name(deployment).work_pool_name
+        except ObjectNotFound:
+            return 1
+        if pool is None:
+            return 1
+        online = sum(worker.status == WorkerStatus.ONLINE for worker in client.read_workers_for_work_pool(pool))
+        is_in_pool = client.read_flow_run(flow_run.id).work_pool_name == pool
+    return max(online, 1) if is_in_pool else online + 1
 
 
 def wait_for_run(run_id: UUID, patience: float) -> None:
