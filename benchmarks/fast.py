@@ -21,6 +21,7 @@ from ocuflow.evaluation.calibration import calibrate, fit_calibration
 from ocuflow.evaluation.metrics import estimate
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.models.pretrained import create_pretrained, weights_file
+from ocuflow.pipeline.fitting import train_run
 from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.jobs import create_job
 from ocuflow.pipeline.scoring import predict_images
@@ -76,7 +77,7 @@ def fast_recipe(root: Path, workspace: Workspace, data: TaskData, run: str) -> t
     fast_run = workspace.config.runs[run].model_copy(update={"recipe": "fast"})
     config = workspace.config.model_copy(update={"runs": {run: fast_run}})
     job = create_job(workspace, data, config, run)
-    network, _ = job.train(CHECKPOINT_NAME)
+    network = train_run(job, CHECKPOINT_NAME).network
     seconds = time.perf_counter() - start
     job.checkpoint_path(CHECKPOINT_NAME).unlink()
 

@@ -12,6 +12,7 @@ from ocuflow.core.schema import Section
 
 TOP_K_DIVISOR = 128  # a finding's local logit is the mean of its top one in this many patches
 STATISTICS_STRIDE = 16  # one token in this many updates the running mean and variance
+BRANCH_DROPOUT = 0.5
 INT8_SCALE = 12  # eight-bit tokens count in steps of one over this, and so reach ten standard deviations
 
 
@@ -44,7 +45,10 @@ class AttentionPooling(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         means = self._weights(features).mT @ features
-        return self.linear(self.dropout(means.flatten(1) / 2))
+        logits = self.linear(self.dropout(means.flatten(1) / 2))
+        # Half of the training images get nothing from here, so that the head also learns lesions, which other
+        # cameras show too.
+        return logits * F.dropout(torch.ones_like(logits[:, :1]), BRANCH_DROPOUT, self.training)
 
     def contributions(self, features: Tensor) -> Tensor:
         weight = self.linear.weight.view(-1, features.shape[2])

@@ -9,6 +9,8 @@ from ocuflow.inference.package import WEIGHTS
 from ocuflow.packaging.assembly import uncalibrated_card
 from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.jobs import job_in
+from ocuflow.pipeline.learned import seen_digests
+from ocuflow.pipeline.out_of_fold import add_out_of_fold_metrics
 from ocuflow.pipeline.packages import evaluate_package
 from ocuflow.pipeline.precision import package_network
 from ocuflow.pipeline.workspace import Workspace
@@ -26,8 +28,8 @@ def run(workspace: Workspace, name: str) -> None:
         data.info,
         task=task,
         run=workspace.config.alias(name),
-        architecture=job.parameters["model"],
-        options=job.parameters["options"],
+        architecture=training["architecture"],
+        options=training["options"],
         image_size=job.size,
         lineage=training["lineage"],
     )
@@ -39,5 +41,6 @@ def run(workspace: Workspace, name: str) -> None:
     card = package_network(job, card, package, split_images(workspace, data, "val"), int8)
     out.print(f"The network is packaged in {card.precision}.")
 
-    evaluate_package(workspace, name, data, card, data.seen_digests, training["history"])
+    evaluate_package(workspace, name, data, card, seen_digests(workspace.weights(name)), training["history"])
+    add_out_of_fold_metrics(training, workspace.results("runs", name, "metrics.json"))
     write_package_digest(workspace, name)
