@@ -12,6 +12,7 @@ from ocuflow.evaluation.intervals import Interval, exact_interval
 from ocuflow.evaluation.summary import Evaluation, HeatmapScores, SliceResult
 from ocuflow.evaluation.verdict import Verdict
 from ocuflow.inference.calibration import Promises
+from ocuflow.inference.card import Card
 from ocuflow.reporting import readings
 from ocuflow.reporting.clinical_names import clinical_names
 from ocuflow.reporting.counts import shortcut_checks
@@ -53,8 +54,8 @@ def test_clinical_names(task, findings, expected):
     ("errors", "expected"),
     [
         (5, "kept"),
-        (18, "kept, within chance"),
-        (24, "exceeded, within chance"),
+        (18, "kept, but not proven"),
+        (24, "exceeded, perhaps by chance"),
         (35, "broken"),
         (math.nan, "not measured"),
     ],
@@ -91,6 +92,16 @@ def test_a_champions_second_score_is_given_only_if_it_differs():
     assert readings.rechecked_score(evaluation({"auc": 0.9}), verdict, 2) == 0.87
     assert readings.rechecked_score(evaluation({"auc": 0.87002}), verdict, 2) is None
     assert readings.rechecked_score(evaluation({"auc": 0.9}), verdict, 1) is None
+
+
+def test_an_out_of_fold_score_is_shown_only_beside_the_package_of_its_training():
+    lineage = {"parameters": {"folds": 2}, "data_hash": "a"}
+    card = Card("eyes", "run", SPEC, None, 64, (), None, "cnn", {}, (), lineage)
+    summary = {"images": 90, "patients": 50, "metrics": {"auc": {"value": 0.9, "low": 0.8, "high": 0.95}}}
+    training = {"lineage": lineage, "folds": [{}, {}], "out_of_fold": summary}
+    assert readings.out_of_fold(training, card, "auc") == readings.OutOfFold("run", Interval(0.9, 0.8, 0.95), 50, 2)
+    assert readings.out_of_fold(training | {"lineage": lineage | {"data_hash": "b"}}, card, "auc") is None
+    assert readings.out_of_fold({"lineage": lineage}, card, "auc") is None
 
 
 def test_two_aucs_are_told_apart():

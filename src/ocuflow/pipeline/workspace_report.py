@@ -22,7 +22,7 @@ from ocuflow.reporting.clinical_names import clinical_names
 from ocuflow.reporting.counts import count_rows, findings_of, shortcut_checks
 from ocuflow.reporting.pages import write_page
 from ocuflow.reporting.photographs import Photograph
-from ocuflow.reporting.readings import DecisionRate, Reading
+from ocuflow.reporting.readings import DecisionRate, OutOfFold, Reading
 
 FIGURES = ("roc", "precision_recall", "calibration", "confusion", "training", "pcr_maps", "pcr_halves")
 
@@ -50,6 +50,7 @@ class TaskReport:
     verdict: Verdict | None
     head_to_head: HeadToHead | None
     runs: list[ModelReport]
+    out_of_fold: list[OutOfFold]
     versions: dict[int, ModelVersion]
     history: list[Record]
 
@@ -72,13 +73,17 @@ def write_report(workspace: Workspace, registry: Registry) -> list[TaskReport]:
 
 
 def _task_report(workspace: Workspace, registry: Registry, name: str) -> TaskReport:
-    folders = [workspace.model(run) for run in workspace.config.runs_of(name)]
-    evaluated = [folder for folder in folders if (folder / "package" / "evaluation.json").exists()]
-    runs = [_model_report(workspace, name, folder / "package", folder) for folder in evaluated]
+    reports = {}
+    for run in workspace.config.runs_of(name):
+        folder = workspace.model(run)
+        if (folder / "package" / "evaluation.json").exists():
+            reports[run] = _model_report(workspace, name, folder / "package", folder)
+    runs = list(reports.values())
+    out_of_fold = _out_of_fold(workspace, reports)
     path = workspace.results("verdicts", f"{name}.json")
     verdict = Verdict.from_json(read_json(path)) if path.exists() else None
     if registry.find(name) is None:
-        return TaskReport(name, None, None, "", None, verdict, None, runs, {}, [])
+        return TaskReport(name, None, None, "", None, verdict, None, runs, out_of_fold, {}, [])
 
     # The file has the pipeline's last verdict, and `ocuflow promote` may have given one since.
     registered = latest_verdict(registry, name)
@@ -96,9 +101,20 @@ def _task_report(workspace: Workspace, registry: Registry, name: str) -> TaskRep
         verdict=verdict,
         head_to_head=_last_head_to_head(workspace, registry, verdict, versions),
         runs=runs,
+        out_of_fold=out_of_fold,
         versions=versions,
         history=history(registry, name),
     )
+
+
+def _out_of_fold(workspace: Workspace, reports: dict[str, ModelReport]) -> list[OutOfFold]:
+    """Return the cross-validated score of each run that has one."""
+    scores = []
+    for run, report in reports.items():
+        path = workspace.weights(run) / "training.json"
+        if path.exists():
+            scores.append(readings.out_of_fold(read_json(path), report.card, report.evaluation.metric))
+    return [score for score in scores if score]
 
 
 def _champion_report(

@@ -106,7 +106,7 @@ def _draw_training(axes: Axes, history: pd.DataFrame) -> None:
     for column, label in CURVES.items():
         axes.plot(history.epoch, history[column], marker=".", label=label)
     axes.set(title="Training", xlabel="Epoch", ylim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def _confusion_matrices(predictions: Predictions) -> dict[str, np.ndarray]:

@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.evaluation.intervals import Interval
@@ -10,6 +13,7 @@ from ocuflow.evaluation.slices import finding_metric
 from ocuflow.evaluation.summary import Evaluation, SliceResult
 from ocuflow.evaluation.verdict import Verdict
 from ocuflow.inference.calibration import Promises
+from ocuflow.inference.card import Card
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,23 @@ class DecisionRate:
     interval: Interval
     promise: float | None
     reading: Reading | None
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    run: str
+    score: Interval  # on the task's metric
+    patients: int
+    folds: int
+
+
+def out_of_fold(training: dict[str, Any], card: Card, metric: str) -> OutOfFold | None:
+    """Return the cross-validated score in a training.json, if it has one and is the training of this package."""
+    score = training.get("out_of_fold", {}).get("metrics", {}).get(metric)
+    if not score or any(training["lineage"][key] != card.lineage[key] for key in ("parameters", "data_hash")):
+        return None
+    interval = TypeAdapter(Interval).validate_python(score)
+    return OutOfFold(card.run, interval, training["out_of_fold"]["patients"], len(training["folds"]))
 
 
 def decision_rates(evaluation: Evaluation, promises: Promises | None) -> list[DecisionRate]:
@@ -45,9 +66,9 @@ def read_promise(interval: Interval, limit: float) -> Reading:
     if interval.high <= limit:
         return Reading("kept", "pass")
     if interval.value <= limit:
-        return Reading("kept, within chance", "pass")
+        return Reading("kept, but not proven", "pass")
     if interval.low <= limit:
-        return Reading("exceeded, within chance", "inconclusive")
+        return Reading("exceeded, perhaps by chance", "inconclusive")
     return Reading("broken", "fail")
 
 
