@@ -11,7 +11,8 @@ from ocuflow.explain.heatmaps import HOT_SHARE, resize_map
 from ocuflow.inference.files import HEATMAP_MARK
 from ocuflow.inference.preprocessing import Framed
 
-TRACING_SIDE = 384  # cells across the grid on which contours are traced
+TRACING_CELLS = 14  # for each of a heatmap's cells, along the grid on which contours are traced
+MAX_TRACING_SIDE = 384
 SMOOTHING = 5  # neighbouring points that are averaged, to take the grid's steps out of a contour
 POINT_STRIDE = 3
 SUBPIXEL_BITS = 4
@@ -47,12 +48,13 @@ class Heatmap:
 
     def contours(self) -> dict[Level, list[np.ndarray]]:
         """Return each level's closed lines, whose x and y run from 0 to 1 across the picture. An empty map has none."""
+        side = min(TRACING_CELLS * len(self.values), MAX_TRACING_SIDE)
         origin = np.array(self.box[:2])
-        cell = np.array(self.box[2:]) / TRACING_SIDE
+        cell = np.array(self.box[2:]) / side
         # The frame may reach past the picture, and what lies there is padding.
         left, top = np.round(-origin / cell).clip(min=0).astype(int)
         right, bottom = np.round((1 - origin) / cell).clip(min=0).astype(int)
-        visible = resize_map(self.values, TRACING_SIDE)[top:bottom, left:right]
+        visible = resize_map(self.values, side)[top:bottom, left:right]
         peak = visible.max(initial=0)
         if not peak > 0:
             return {}
