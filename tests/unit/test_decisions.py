@@ -53,7 +53,7 @@ def named(spec, mask):
         ([0.9, 0.9, 0.1], USABLE, "refer", "cataract", "cataract"),
         ([0.9, 0.9, 0.1], HAZY, "refer", "cataract", "cataract"),
         ([0.9, 0.1, 0.1], HAZY, "retake", "", ""),
-        ([0.3, 0.45, 0.1], HAZY, "retake", "", ""),
+        ([0.6, 0.2, 0.1], HAZY, "retake", "", ""),
         ([0.9, 0.9, 0.1], POOR, "retake", "", ""),
     ],
 )
@@ -189,22 +189,39 @@ def test_the_predicted_grade_suits_quadratic_kappa_better_than_the_most_probable
 @every_kind
 @settings(max_examples=10)
 @given(seeds)
-def test_retakes_improve_no_metric_and_move_no_threshold(spec, seed):
+def test_retakes_buy_no_referrals_and_improve_no_metric_but_the_misses(spec, seed):
     rng = np.random.default_rng(seed)
     good = cohort(rng, spec, 60)
     calibration = fit_calibration(good)
     good = good.with_calibration(calibration)
     is_wrong = ~good.correct.all(axis=1) & (rng.random(len(good)) < 0.4)
     poor = replace(good, photos=np.where(is_wrong, rng.choice([USABLE, HAZY, POOR], len(good)), GOOD))
-    assert fit_calibration(poor) == calibration
+    refitted = estimate(good.with_calibration(fit_calibration(poor)))
+    assert refitted["false_alarms"] < 0.1
 
     before = estimate(good)
     after = estimate(poor.with_calibration(calibration))
     assert after["retake"] > 0
     assert after["auc"] == before["auc"]
-    for name in before:
+    for name in before.keys() - {"missed"}:
         sign = -1 if name.split("/")[0] in LOWER_IS_BETTER else 1
         assert not sign * (after[name] - before[name]) > 1e-9, name
+
+
+def test_the_misses_that_are_promised_are_those_of_the_answers_given():
+    val = cohort(np.random.default_rng(0), BINARY, 1000)
+    val = replace(val, photos=np.where(np.arange(len(val)) % 4, GOOD, USABLE))
+    found = val.with_calibration(fit_calibration(val))
+    cleared = (found.decision[found.y_true[:, 0] == 1] == "clear").mean()
+    assert 0.09 < cleared < 0.1
+    assert estimate(found)["missed"] == pytest.approx(cleared)
+
+
+def test_a_cataract_needs_less_evidence_within_the_same_false_alarms():
+    calibration, test = fitted(LABELS, patients=2000)
+    _, diabetes, cataract, other = calibration.thresholds
+    assert diabetes == other == pytest.approx(1 - (1 - cataract) ** 3)
+    assert estimate(test)["false_alarms"] == pytest.approx(0.097, abs=0.02)
 
 
 def test_a_wanted_sensitivity_makes_up_for_cases_that_get_a_retake():

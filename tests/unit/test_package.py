@@ -167,6 +167,7 @@ def test_a_file_must_be_a_file_in_the_package(package, tmp_path, name):
         ("calibration.promises", 0.1, "JSON object for the Promises"),
         ("calibration.promises.max_missed", 10, "under `calibration.promises`"),
         ("calibration.grade_cuts", [0.5], "under `calibration.grade_cuts`"),
+        ("calibration.base_rates", [2], "under `calibration.base_rates`"),
         ("calibration.both_eyes", [[1, 0]], "under `calibration.both_eyes`"),
         ("calibration.readout", [[1, 0]] * 3, "expected 3 logits"),
     ],

@@ -99,7 +99,7 @@ def test_a_missing_eye_is_said():
 def test_both_eyes_make_a_patients_probability_but_one_eye_keeps_its_own():
     eyes = {"1-left": [0.8], "1-right": [0.8], "2-left": [0.8], "2-right": [0.1], "3-left": [0.8], "3-left-b": [0.7]}
     table = results(BINARY, eyes)
-    rows = per_patient(table, table.image.str[0], BINARY, table.image.str.split("-").str[1], [[1, 0.5, 0]])
+    rows = per_patient(table, table.image.str[0], BINARY, table.image.str.split("-").str[1], [[1, 0.5, 0, 0]])
     assert rows.amd.tolist() == pytest.approx([8 / 9, 4 / 7, 0.8])  # odds of 4 x 2, and 4 / 3
     assert set(rows.decision) == {"refer"}
 

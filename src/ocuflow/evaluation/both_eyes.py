@@ -10,7 +10,7 @@ from ocuflow.inference.both_eyes import WORSE_EYE_ALONE, eye_features
 from ocuflow.inference.decisions import is_disease
 
 MIN_PATIENTS = 10  # with a finding and without it; with fewer, the worse eye stands alone
-PRIOR_SPREAD = np.array([0.25, 0.25, 1.0])  # the standard deviation of each weight about WORSE_EYE_ALONE
+PRIOR_SPREAD = np.array([0.25, 0.25, 0.25, 1.0])  # the standard deviation of each weight about WORSE_EYE_ALONE
 
 
 def fit_both_eyes(val: Predictions) -> tuple[list[float], ...]:
@@ -48,5 +48,5 @@ def _fit_weights(features: np.ndarray, y_true: np.ndarray) -> list[float]:
         loss = (np.logaddexp(0, log_odds) - y_true * log_odds).sum() + departure @ departure / 2
         return loss, features.T @ (expit(log_odds) - y_true) + departure / PRIOR_SPREAD
 
-    bounds = [(0, None), (0, None), (None, None)]  # more evidence in either eye never lowers a probability
+    bounds = [(0, None)] * 3 + [(None, None)]  # more evidence never lowers a probability
     return minimize(loss_and_gradient, WORSE_EYE_ALONE, jac=True, bounds=bounds).x.tolist()

@@ -11,7 +11,7 @@ import numpy as np
 from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 from ocuflow.evaluation.both_eyes import fit_both_eyes
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.evaluation.thresholds import with_thresholds
+from ocuflow.evaluation.thresholds import Validation, with_thresholds
 from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.inference.decisions import GOOD, image_probabilities
 
@@ -86,7 +86,8 @@ def calibrate(
     if photos is None:
         photos = np.full(len(y_true), GOOD)
     scaled = replace(scaled, base_rates=tuple(scaled.probabilities(spec, logits).mean(axis=0).tolist()))
-    return with_thresholds(spec, scaled, image_probabilities(spec, scaled, logits, photos), y_true, patients, photos)
+    probabilities = image_probabilities(spec, scaled, logits, photos)
+    return with_thresholds(spec, scaled, Validation(probabilities, y_true, patients, photos))
 
 
 def _fit_scaling(

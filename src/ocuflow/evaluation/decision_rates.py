@@ -1,7 +1,7 @@
 """How often each decision is made, and for whom.
 
-A retake improves no rate: it counts as the mistake or the review that it would have been with a good photograph, and
-never as a right decision. An image that is refused counts against every rate.
+A retake counts as the false alarm or the review that it would have been with a good photograph, and never as a right
+decision. It is no miss, since the eye is not cleared. An image that is refused counts against every rate.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ def decision_counts(predictions: Predictions, name: str) -> tuple[np.ndarray, np
     unchecked = predictions.decision_if_good
     counted, among = {
         "false_alarms": ((unchecked == REFER) | predictions.refused, healthy),
-        "missed": ((unchecked == CLEAR) | predictions.refused, diseased),
+        "missed": ((predictions.decision == CLEAR) | predictions.refused, diseased),
         "diseased_referred": (predictions.decision == REFER, diseased),
         "healthy_cleared": (predictions.decision == CLEAR, healthy),
         "review": ((unchecked == REVIEW) | predictions.refused, everyone),

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ocuflow.core.task_spec import TaskSpec
-from ocuflow.inference.decisions import is_disease
+from ocuflow.inference.decisions import any_disease, is_disease
 
-WORSE_EYE_ALONE = (1.0, 0.0, 0.0)  # the weights of the worse eye's log odds and the better eye's, and an offset
+# The weights of the log odds in the worse eye, in the better eye and of any disease in the patient, and an offset.
+WORSE_EYE_ALONE = (1.0, 0.0, 0.0, 0.0)
 LIMIT = 1e-6  # probabilities nearer to 0 or 1 than this say no more
 
 
@@ -39,8 +40,7 @@ def eye_features(
 
     Log odds are those against health, so for the healthy label they are turned around. An eye has its worst image's.
     """
-    clipped = probabilities.clip(LIMIT, 1 - LIMIT)
-    log_odds = pd.DataFrame(_signs(spec) * np.log(clipped / (1 - clipped)), patients)
+    log_odds = pd.DataFrame(_signs(spec) * _log_odds(probabilities), patients)
     graded = ~np.isnan(probabilities).all(axis=1)
     left = log_odds[graded & (eyes == "left")].groupby(level=0).max()
     right = log_odds[graded & (eyes == "right")].groupby(level=0).max()
@@ -49,7 +49,14 @@ def eye_features(
     # An image of unknown side may be the worst of all, and must not be passed over.
     worse = log_odds.groupby(level=0).max().loc[left.index].to_numpy()
     better = np.minimum(left.to_numpy(), right.to_numpy())
-    return left.index, np.stack([worse, better, np.ones_like(worse)], axis=2)
+    ones = np.ones_like(worse)
+    risk = any_disease(spec, spec.probabilities(np.nan_to_num(worse, nan=-np.inf)), is_disease(spec))
+    return left.index, np.stack([worse, better, _log_odds(risk)[:, None] * ones, ones], axis=2)
+
+
+def _log_odds(probabilities: np.ndarray) -> np.ndarray:
+    clipped = probabilities.clip(LIMIT, 1 - LIMIT)
+    return np.log(clipped / (1 - clipped))
 
 
 def _signs(spec: TaskSpec) -> np.ndarray:

@@ -26,6 +26,7 @@ BLANK = "blank"  # nothing: it is nearly black
 BLANK_BELOW = 0.05  # the quality score
 
 LIKELY = 0.5  # more probable than not
+OPAQUE_FROM = 0.25  # the probability of cataract from which it may be called on a poor photograph
 TINY = 1e-12  # keeps logarithms and quotients of probabilities finite
 BEHIND_LENS = "the lens hides the retina, so this finding is neither named nor ruled out"
 
@@ -91,8 +92,8 @@ def is_lens(spec: TaskSpec) -> np.ndarray:
 
 
 def may_be_opaque(spec: TaskSpec, probabilities: np.ndarray, photos: np.ndarray) -> np.ndarray:
-    """Return which photographs are poor in a way that a cataract explains, and likely show one."""
-    return np.isin(photos, (USABLE, HAZY)) & (any_disease(spec, probabilities, is_lens(spec)) >= LIKELY)
+    """Return which photographs are poor in a way that a cataract explains, and may well show one."""
+    return np.isin(photos, (USABLE, HAZY)) & (any_disease(spec, probabilities, is_lens(spec)) >= OPAQUE_FROM)
 
 
 def photo_grade(quality: PhotoQuality) -> str:
