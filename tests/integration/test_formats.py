@@ -6,6 +6,7 @@ import pytest
 from support import QUICK, fundus, oct_scan, ocuflow, read_csv, run_stages, save
 
 from ocuflow.core.storage import read_json
+from ocuflow.core.task_spec import ODIR_FINDINGS
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 
@@ -77,6 +78,9 @@ def test_from_export_to_prediction(tmp_path, write):
     assert (config.tasks["eyes"].kind, config.datasets["eyes"].modality) == (kind, modality)
     if write is odir:
         assert list(config.tasks) == ["eyes", "eyes-amd", "eyes-cataract", "eyes-dr", "eyes-glaucoma", "eyes-myopia"]
+        assert config.tasks["eyes"].findings == ODIR_FINDINGS
+        assert "referable_dr" in config.tasks["eyes"].auxiliary
+        assert (config.runs_of("eyes-dr"), config.shares["eyes-dr-shared"].source) == (["eyes-dr-shared"], "eyes")
     if write is folder:
         assert "CNV-60-2.jpeg: would leak" in checked.err
 

@@ -160,6 +160,9 @@ def test_what_later_changes_cost_and_what_stays_unseen(clinics, tmp_path):
         params["datasets"]["south"]["derived"]["exudates"] = "grade_3"
         params["datasets"]["west"]["derived"]["exudates"] = "grade_3"
         params["sources"]["eyes-east"]["train_only"] = False
+        params["tasks"]["new"] = {"dataset": "north", "kind": "binary", "findings": ["exudates"]}
+        params["sources"]["new-south"] = {"task": "new", "dataset": "south"}
+        params["runs"]["new-cnn"] = {"task": "new", **QUICK}
     run_stages(root, "watch", "validate", "source", "label")
     with contextlib.chdir(root), Repo() as repo:
         stale = set(repo.status())
