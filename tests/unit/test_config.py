@@ -31,6 +31,7 @@ from ocuflow.pipeline.workspace import Workspace
         ("blends.mean", {"task": "sample", "runs": ["sample-cnn", "sample-cnn"]}, "two or more different runs"),
         ("runs.v2", {"task": "sample", "model": "pcrnet18", "recipe": "scratch"}, "sample@v2 is taken"),
         ("datasets.sample.split", {"val": 0.5, "test": 0.5}, "less than 1"),
+        ("runs.sample-cnn.teacher", "sample-cnn", "teacher: expected a run of its task that has no teacher itself"),
         ("tasks.sample.auxiliary", ["exudates"], "auxiliary: expected each once, and none of the findings"),
         ("sources.more", {"task": "sample", "dataset": "sample"}, "sources.more: sample draws on sample already"),
         ("sources.more", {"task": "sample", "dataset": "smaple"}, "sources.more.dataset: unknown name 'smaple'"),

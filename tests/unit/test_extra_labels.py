@@ -104,11 +104,12 @@ def test_a_share_reads_a_finding_through_its_sources_readout_or_an_auxiliary_log
         run="net",
         spec=TaskSpec("multilabel", ("normal", "amd"), "normal"),
         outputs=4,
-        calibration=SimpleNamespace(readout=np.eye(4, 2).tolist()),
+        calibration=SimpleNamespace(readout=[[1, -0.25], [0, 1], [0, 0], [0, 0]]),
         lineage={"parameters": {"auxiliary": ["drusen", "referable_dr"]}},
     )
     logits = np.array([1, 10, 100, 1000])
-    assert (logits @ binary_readout(source, TaskSpec("binary", ("amd",), "normal"))).tolist() == [HEALTHY_WEIGHT, 10]
+    without, with_it = logits @ binary_readout(source, TaskSpec("binary", ("amd",), "normal"))
+    assert with_it - without == 10 - HEALTHY_WEIGHT
     assert (logits @ binary_readout(source, TaskSpec("binary", ("referable_dr",)))).tolist() == [0, 1000]
     with pytest.raises(OcuflowError, match="has not learned 'laser_scars'"):
         binary_readout(source, TaskSpec("binary", ("laser_scars",)))

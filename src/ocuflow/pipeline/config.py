@@ -173,6 +173,20 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_teachers(self) -> Self:
+        teachers = {name: self.recipe_of(name).teacher for name in self.runs}
+        for name, teacher in teachers.items():
+            untaught = [
+                other for other in self.runs if self.runs[other].task == self.runs[name].task and not teachers[other]
+            ]
+            if teacher and teacher not in untaught:
+                raise ValueError(
+                    f"runs.{name}.teacher: expected a run of its task that has no teacher itself, found {teacher!r}; "
+                    "name one, or remove the key"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _check_blends(self) -> Self:
         for name, blend in self.blends.items():
             _expect(f"blends.{name}.task", blend.task, self.tasks)

@@ -15,6 +15,9 @@ STANDARD_SIZE = 64  # STANDARD_CNN does no better at its paper's 224, in ten tim
 GROWN_FROM = 160
 SMALL_IMAGE = 64
 FINETUNING_STEPS = 800  # small datasets get more epochs to reach this many
+MANY_STEPS = 100  # in an epoch; from here on the fewest epochs do
+MIN_EPOCHS = 5
+MAX_EPOCHS = 15
 FEW_STEPS = 50  # in an epoch; a head then needs more epochs than its recipe has
 
 
@@ -47,7 +50,7 @@ def default_entries(name: str, ingested: IngestedDataset, format: str, size: int
         elif size <= SMALL_IMAGE:  # a stem for small images has no pretrained weights
             runs = {"pcrnet18": {"model": "pcrnet18", "recipe": "scratch", "epochs": 10, "lr": 0.002}}
         else:
-            runs = _pretrained_runs(ingested, size)
+            runs = _pretrained_runs(task, ingested, size)
             entries["blends"][f"{task}-blend"] = {"task": task, "runs": [f"{task}-{alias}" for alias in runs]}
         for alias, run in runs.items():
             entries["runs"][f"{task}-{alias}"] = {"task": task, **run}
@@ -63,15 +66,16 @@ def _task_name(dataset: str, suffix: str, number: int, taken: Collection[str]) -
     return f"{name}-{number}" if name in taken else name
 
 
-def _pretrained_runs(ingested: IngestedDataset, size: int) -> dict[str, dict[str, Any]]:
+def _pretrained_runs(task: str, ingested: IngestedDataset, size: int) -> dict[str, dict[str, Any]]:
     """Return a network to fine-tune and a head on a frozen foundation model, by the ends of their names."""
     steps = max(1, (ingested.manifest.split == "train").sum() // 32)  # in an epoch
-    epochs = min(max(round(FINETUNING_STEPS / steps), 5), 15)
+    epochs = MIN_EPOCHS if steps >= MANY_STEPS else min(round(FINETUNING_STEPS / steps), MAX_EPOCHS)
     pcrnet = {"model": "pcrnet18", "weights": BACKBONE, "recipe": ingested.modality, "epochs": epochs, "lr": 0.002}
     pcrnet["image_size"] = min(size, PCRNET_SIZE)
+    pcrnet["teacher"] = f"{task}-dinov2"
     if size >= 2 * GROWN_FROM:
         pcrnet["start_size"] = GROWN_FROM
-    options = {"field": "round" if "round" in ingested.traits else "square", "windows": 4}
+    options = {"field": "round" if "round" in ingested.traits else "square"}
     foundation: dict[str, Any] = {"model": "foundation", "weights": FOUNDATION, "recipe": "frozen", "options": options}
     if steps < FEW_STEPS:
         foundation["epochs"] = 30

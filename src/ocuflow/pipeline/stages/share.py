@@ -68,7 +68,8 @@ def binary_readout(source: Card, binary: TaskSpec) -> Readout:
     if finding not in weights:
         raise OcuflowError(f"{source.task}@{source.run} has not learned {finding!r}; run `dvc repro`")
     healthy = weights[binary.against] if binary.against in weights else np.zeros(source.outputs)
-    return tuple(np.column_stack([HEALTHY_WEIGHT * healthy, weights[finding]]).tolist())
+    taken_off_already = -weights[finding] @ healthy  # by the source's own readout
+    return tuple(np.column_stack([(HEALTHY_WEIGHT - taken_off_already) * healthy, weights[finding]]).tolist())
 
 
 def _weights_by_label(card: Card) -> dict[str, np.ndarray]:

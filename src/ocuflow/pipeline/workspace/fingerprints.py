@@ -103,10 +103,20 @@ def _remove_others(folder: Path, names: Collection[str]) -> None:
 
 
 def _write_input_digests(workspace: Workspace, name: str) -> None:
+    config = workspace.config
+    digests = _input_digests(workspace, name)
+    teacher = config.recipe_of(name).teacher
+    if teacher:  # which is trained within this run's stage
+        digests["teacher"] = fingerprint(
+            config.runs[teacher], config.recipe_of(teacher), _input_digests(workspace, teacher)
+        )
+    _write_if_different(workspace.fingerprints / "runs" / f"{name}.json", digests)
+
+
+def _input_digests(workspace: Workspace, name: str) -> dict[str, Any]:
     run = workspace.config.runs[name]
     modules = {module.name: file_digest(module.path) for module in own_modules(workspace.root, run)}
-    files = _cached_digests(workspace, named_files(workspace.root, run))
-    _write_if_different(workspace.fingerprints / "runs" / f"{name}.json", {"files": files, "modules": modules})
+    return {"files": _cached_digests(workspace, named_files(workspace.root, run)), "modules": modules}
 
 
 def _cached_digests(workspace: Workspace, files: dict[str, Path]) -> dict[str, str]:

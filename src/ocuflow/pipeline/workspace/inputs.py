@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ocuflow.pipeline.config import Run
+from ocuflow.pipeline.config import Config, Run
 from ocuflow.pipeline.workspace.modules import Module, find_modules
 
 
@@ -22,6 +22,13 @@ def own_modules(root: Path, run: Run) -> list[Module]:
     if ":" not in run.model:
         return []
     return find_modules(root, run.model.partition(":")[0])
+
+
+def dvc_files_of(root: Path, config: Config, name: str) -> list[str]:
+    """Return the .dvc files that training a run needs: its own, and its teacher's."""
+    teacher = config.recipe_of(name).teacher
+    files = dvc_files(root, config.runs[name])
+    return list(dict.fromkeys(files + dvc_files(root, config.runs[teacher]))) if teacher else files
 
 
 def dvc_files(root: Path, run: Run) -> list[str]:
