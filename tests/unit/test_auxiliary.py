@@ -1,3 +1,4 @@
+from dataclasses import replace
 from math import log
 
 import numpy as np
@@ -72,3 +73,13 @@ def test_balanced_sampling_goes_by_the_findings_alone():
         return setup.batches(epoch=0).order.tolist()
 
     assert order(dataset_for(BINARY)) == order(ImageDataset(IMAGES, ONE_HOT[:, 1:], 32))
+
+
+def test_a_teacher_speaks_where_labels_are_unknown():
+    teacher_logits = np.tile(np.float32([0, 0, 0, 3]), (24, 1))
+    dataset = replace(dataset_for(BINARY), teacher_logits=teacher_logits)
+    loss = Objective(BINARY, dataset, Recipe(loss="cross_entropy"))
+    logits = torch.zeros(1, 4, requires_grad=True)
+    loss(logits, torch.from_numpy(dataset.loss_targets[13:14])).backward()
+    assert logits.grad[0, :3].tolist() == pytest.approx([0.5, -0.5, 0])
+    assert logits.grad[0, 3].item() == pytest.approx(0.5 - 1 / (1 + np.exp(-1.5)))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ocuflow.core.task_spec import TaskSpec
-from ocuflow.training.losses import Loss
+from ocuflow.training.losses import Loss, distillation_loss
 
 SAMPLED = torch.eye(3, dtype=torch.int8)[[0] * 16 + [1, 1, 2]]  # 16 : 2 : 1
 # For the first class, with logits log 1, log 2 and log 3.
@@ -67,3 +67,10 @@ def test_an_image_without_a_class_teaches_no_class():
     logits = torch.zeros(1, 3, requires_grad=True)
     Loss(TaskSpec("ordinal", ("a", "b", "c")), SAMPLED)(logits, torch.full((1, 3), -1)).backward()
     assert not logits.grad.any()
+
+
+def test_distillation_by_hand():
+    divergence = 0.75 * log(0.75 / 0.5) + 0.25 * log(0.25 / 0.5)  # odds of 9 become odds of 3 at a temperature of 2
+    teacher = torch.tensor([[0, log(9)]])
+    assert distillation_loss(torch.zeros(1, 2), teacher, "binary", 2).item() == pytest.approx(4 * divergence)
+    assert distillation_loss(torch.zeros(1, 2), teacher, "multilabel", 2).item() == pytest.approx(2 * divergence)

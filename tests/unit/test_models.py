@@ -218,6 +218,8 @@ def test_mistakes_are_explained(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(OcuflowError, match=r"Download https://huggingface\.co/timm/absent/resolve"):
         weights_file("absent")
+    with pytest.raises(OcuflowError, match="timm/absent/resolve/v2/model"):
+        weights_file("absent@v2")
 
 
 @pytest.mark.parametrize("size", [22, 28, 29, 64])

@@ -44,3 +44,14 @@ def test_luck_with_seeds_is_not_taken_for_a_better_method(monkeypatch):
 
     assert np.mean([p_value(0) < 0.05 for _ in range(150)]) <= 0.08
     assert np.mean([p_value(1.2) < 0.05 for _ in range(30)]) >= 0.7
+
+
+def test_two_perfect_rows_may_still_differ_on_other_patients():
+    def interval(patients):
+        truth = np.arange(patients) % 2
+        perfect = [make_predictions(truth, truth)]
+        found, p_value = paired_difference(perfect, perfect, "auc")
+        assert (found.value, p_value) == (0, 1)
+        return found
+
+    assert interval(20).low < interval(200).low < 0 < interval(200).high < interval(20).high

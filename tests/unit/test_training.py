@@ -21,6 +21,7 @@ from ocuflow.training.loop import best_epoch, fit
 from ocuflow.training.losses import Loss
 from ocuflow.training.recipe import Recipe
 from ocuflow.training.schedules import image_size_schedule, lr_factor
+from ocuflow.training.setup import set_up_training
 from ocuflow.training.timing import EpochTimer
 from ocuflow.training.trainer import predict_logits
 from ocuflow.training.warps import warp
@@ -264,3 +265,18 @@ def test_a_training_step_never_waits_for_the_device(device):
             stack.callback(torch.cuda.set_sync_debug_mode, "default")
         loss(model(warp(pixels, recipe.augment, generator)), targets).backward()
     assert {parameter.grad.device.type for parameter in model.parameters()} == {device}
+
+
+def test_sgd_goes_on_after_a_first_step_that_overflows_in_fp16():
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 2))
+    recipe = Recipe(optimizer="sgd", lr=1e-3, batch_size=20, epochs=1, schedule="constant")
+    setup = set_up_training(network, BINARY, DATASET, recipe, choose_hardware("cpu", "fp16"))
+    [batch, _] = setup.batches(0).on(torch.device("cpu"))
+    setup.trainer.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**24, backoff_factor=2.0**-20)
+    before = network[1].weight.clone()
+    setup.trainer.train_on([batch])
+    assert torch.equal(network[1].weight, before)
+    assert not setup.trainer.optimizer.state  # or the next step would take up momentum that was never computed
+    setup.trainer.train_on([batch])
+    assert 0 < (network[1].weight - before).abs().max() < 0.01

@@ -14,13 +14,13 @@ from ocuflow.inference.package import NETWORK, WEIGHTS
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.models import create_model, restore_model
 from ocuflow.models.ensembles import join_networks
-from ocuflow.models.pretrained import create_pretrained
-from ocuflow.models.transfer import create_from_package, output_sources
+from ocuflow.models.pretrained import TRAINED_MARK, create_pretrained
+from ocuflow.models.transfer import create_from_package, inherited_options, output_sources
 from ocuflow.packaging.assembly import uncalibrated_card
 from ocuflow.pipeline.starting_package import find_starting_package
 
 TINY = {"backbone": "vit_tiny_patch16_224", "blocks": 1, "width": 8}
-ABC = TaskSpec("multilabel", ("a", "b", "c"))
+ABC = TaskSpec("multilabel", ("a", "b", "c"), against="a")
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
@@ -90,12 +90,27 @@ def test_a_pcrnet_starts_from_one_of_another_size_but_not_from_another_network(t
 def test_a_head_needs_the_encoder_that_it_learned_from_but_any_size_will_do(tmp_path):
     source = create_model("foundation", 4, 32, **TINY)
     package = write_package(tmp_path, source, "foundation", TINY)
-    with pytest.raises(OcuflowError, match="an encoder with windows: 1"):
-        create_from_package("foundation", ABC, [], 32, TINY | {"windows": 4}, package)
+    with pytest.raises(OcuflowError, match="an encoder with windows: 4"):
+        create_from_package("foundation", ABC, [], 32, TINY | {"windows": 1}, package)
     larger = create_from_package("foundation", ABC, [], 64, TINY, package)
     assert torch.equal(larger.tuned.hidden.weight, source.tuned.hidden.weight)
     encoder_only = create_pretrained("foundation", 2, 32, TINY, package / WEIGHTS)
     assert torch.equal(encoder_only.frozen(IMAGES), source.frozen(IMAGES))
+
+
+def test_a_run_inherits_the_encoder_of_a_foundation_model_of_format_2(tmp_path):
+    source = create_model("foundation", 4, 32, **TINY, windows=1, attention=0).eval()
+    package = write_package(tmp_path, source, "foundation", TINY)
+    replace(Card.read(package), format=2).write(package)
+    network = create_from_package("foundation", ABC, ["x"], 32, inherited_options("foundation", package), package)
+    assert torch.allclose(network.eval()(IMAGES), source(IMAGES), atol=1e-6)
+    assert inherited_options("pcrnet18", package) == {}
+
+
+def test_a_runs_weights_are_no_start_without_the_record_of_whom_they_saw(tmp_path):
+    save_file(create_model("standard_cnn", 2, 32).state_dict(), tmp_path / "copy.safetensors", TRAINED_MARK)
+    with pytest.raises(OcuflowError, match="give the package's folder"):
+        create_pretrained("standard_cnn", 2, 32, {}, tmp_path / "copy.safetensors")
 
 
 def test_a_package_of_release_0_2_1_is_a_start_by_its_folder_or_its_weights(tmp_path, monkeypatch):

@@ -23,6 +23,7 @@ from ocuflow.models.standard_cnn import StandardCNN
 Builder = Callable[..., nn.Module]
 
 BLEND = "blend"
+FORMAT_2_FOUNDATION = {"windows": 1, "attention": 0}
 
 
 def _create_timm_model(name: str, num_classes: int, image_size: int, **options: Any) -> nn.Module:
@@ -76,6 +77,14 @@ def restore_model(name: str, num_classes: int, image_size: int, options: dict[st
     network = _create_for_loading(name, num_classes, image_size, options)
     network.load_state_dict(load_file(weights))
     return network.eval()
+
+
+def as_in_format_2(architecture: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that build a network as packages of format 2 have it, whose defaults were others."""
+    if architecture == BLEND:
+        members = options["members"]
+        return {"members": [each | {"options": as_in_format_2(each["name"], each["options"])} for each in members]}
+    return options | FORMAT_2_FOUNDATION if architecture == "foundation" else options
 
 
 def _create_for_loading(name: str, num_classes: int, image_size: int, options: dict[str, Any]) -> nn.Module:

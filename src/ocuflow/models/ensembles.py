@@ -8,7 +8,8 @@ from torch import nn
 
 from ocuflow.models import BLEND
 from ocuflow.models.blend import Blend, Member
-from ocuflow.models.foundation import Foundation, HeadEnsemble, PatchHead
+from ocuflow.models.foundation import Foundation
+from ocuflow.models.patch_head import HeadEnsemble, PatchHead
 
 
 @dataclass(frozen=True)

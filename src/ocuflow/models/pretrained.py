@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError, safe_open
 from timm.models import load_state_dict
 from timm.models.vision_transformer import checkpoint_filter_fn
 from torch import Tensor, nn
@@ -36,6 +37,7 @@ TRANSFORMERS_TO_TIMM = {
     "lambda1": "gamma",
 }
 
+TRAINED_MARK = {"trained_by": "ocuflow"}  # the metadata of a run's weights
 ENCODER_PREFIX = "frozen.vit."  # in a foundation model's own weights
 # The revisions of the backbones that `data add` names, so that a change on the hub changes no model.
 PINNED_REVISIONS = {
@@ -72,6 +74,11 @@ def weights_file(weights: str) -> Path:
 
 def create_pretrained(name: str, num_classes: int, image_size: int, options: dict[str, Any], path: Path) -> nn.Module:
     """Return the network that `create_model` would, with its backbone's weights read from `path`."""
+    if name != "foundation" and _is_trained_run(path):  # a foundation model would take only the frozen encoder
+        raise OcuflowError(
+            f"weights: {path} is a trained run's, and only its package says which patients it has seen; "
+            "give the package's folder, or TASK@alias"
+        )
     if is_timm_model(name):
         # timm knows how to adapt its own weights to another size and other classes.
         try:
@@ -88,6 +95,14 @@ def create_pretrained(name: str, num_classes: int, image_size: int, options: dic
     else:
         load_pretrained(network, path)
     return network
+
+
+def _is_trained_run(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            return file.metadata() == TRAINED_MARK
+    except SafetensorError:  # a file of another kind
+        return False
 
 
 def load_pretrained(network: nn.Module, path: Path) -> None:

@@ -15,7 +15,7 @@ from ocuflow.core.schema import parse
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.inference.card import Card
 from ocuflow.inference.package import WEIGHTS
-from ocuflow.models import BLEND, create_model
+from ocuflow.models import BLEND, as_in_format_2, create_model
 from ocuflow.models.ensembles import heads_of
 from ocuflow.models.foundation import Foundation, FoundationOptions
 from ocuflow.models.pretrained import ENCODER_PREFIX, StateDict, load_vit, load_weights, read_state_dict, under
@@ -31,7 +31,7 @@ class StoredNetwork:
     name: str
     image_size: int
     options: dict[str, Any]
-    state: StateDict
+    prefix: str = ""  # of its keys in the package's weights
 
     def __str__(self) -> str:
         return f"model: {self.name}, image_size: {self.image_size}, options: {self.options}"
@@ -51,10 +51,10 @@ def create_from_package(
     If the package has several networks or heads that fit, consecutive seeds take them in turn.
     """
     card = Card.read(package)
-    whole = StoredNetwork(card.architecture, card.image_size, card.options, read_state_dict(package / WEIGHTS))
-    members = _members(whole)
+    members = _stored_networks(card)
     alike = [member for member in members if member.name == name] or members
     stored = alike[seed % len(alike)]
+    state = under(read_state_dict(package / WEIGHTS), stored.prefix)
 
     outputs = spec.outputs + len(auxiliary)
     network = create_model(name, outputs, image_size, **options)
@@ -62,15 +62,24 @@ def create_from_package(
     sources = output_sources(card, spec, auxiliary)
     try:
         if isinstance(network, Foundation) and isinstance(wider, Foundation):
-            _load_encoder(network, options, stored)
-            _load_heads(network, wider, stored, sources, seed)
+            _check_encoder(options, stored)
+            load_vit(network.frozen.vit, under(state, ENCODER_PREFIX), "its encoder")
+            _load_heads(network, wider, _head_states(state, stored), sources, seed)
         else:
-            _load(network, wider, stored.state, sources)
+            _load(network, wider, state, sources)
     except OcuflowError as error:
         raise OcuflowError(
             f"weights: {card.task}@{card.run} does not fit this run's {name} ({error}). Give the run {stored}"
         ) from None
     return network
+
+
+def inherited_options(name: str, package: Path) -> dict[str, Any]:
+    """Return the options that a run need not repeat: those of a foundation model, less the number of its heads."""
+    for stored in _stored_networks(Card.read(package)):
+        if stored.name == name == "foundation":
+            return {key: value for key, value in stored.options.items() if key != "heads"}
+    return {}
 
 
 def output_sources(card: Card, spec: TaskSpec, auxiliary: Sequence[str]) -> dict[int, np.ndarray]:
@@ -94,16 +103,22 @@ def _logits_by_label(card: Card) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     identity = np.eye(card.outputs)
     nothing = np.zeros(card.outputs)
     auxiliary = card.lineage.get("parameters", {}).get("auxiliary", [])
-    own = np.array(card.calibration.readout).T if card.calibration.readout else identity
 
     known = {}
     for label, weights in zip(auxiliary, identity[card.outputs - len(auxiliary) :], strict=True):
         known[label] = (nothing, weights)
     if card.spec.kind == "binary":
-        return known | {card.spec.findings[0]: (own[0], own[1])}
-    for label, weights in zip(card.spec.findings, own, strict=True):
-        known[label] = (nothing, weights)
+        # A share reads its two logits from another task's network.
+        absent, present = np.array(card.calibration.readout).T if card.calibration.readout else identity
+        return known | {card.spec.findings[0]: (absent, present)}
+    for output, label in enumerate(card.spec.findings):
+        known[label] = (nothing, identity[output])
     return known
+
+
+def _stored_networks(card: Card) -> list[StoredNetwork]:
+    options = as_in_format_2(card.architecture, card.options) if card.format == 2 else card.options
+    return _members(StoredNetwork(card.architecture, card.image_size, options))
 
 
 def _members(stored: StoredNetwork) -> list[StoredNetwork]:
@@ -111,11 +126,11 @@ def _members(stored: StoredNetwork) -> list[StoredNetwork]:
         return [stored]
     members = []
     for index, member in enumerate(stored.options["members"]):
-        members += _members(StoredNetwork(**member, state=under(stored.state, f"members.{index}.network.")))
+        members += _members(StoredNetwork(**member, prefix=f"{stored.prefix}members.{index}.network."))
     return members
 
 
-def _load_encoder(network: Foundation, options: dict[str, Any], stored: StoredNetwork) -> None:
+def _check_encoder(options: dict[str, Any], stored: StoredNetwork) -> None:
     if stored.name != "foundation":
         raise OcuflowError("it is another architecture")
     ours = parse(FoundationOptions, options)
@@ -123,17 +138,21 @@ def _load_encoder(network: Foundation, options: dict[str, Any], stored: StoredNe
     for option in sorted(ENCODER_OPTIONS):
         if getattr(ours, option) != getattr(theirs, option):
             raise OcuflowError(f"its head learned from an encoder with {option}: {getattr(theirs, option)}")
-    load_vit(network.frozen.vit, under(stored.state, ENCODER_PREFIX), "its encoder")
+
+
+def _head_states(state: StateDict, stored: StoredNetwork) -> list[StateDict]:
+    count = stored.options.get("heads", 1)
+    if count == 1:
+        return [under(state, "tuned.")]
+    return [under(state, f"tuned.heads.{index}.") for index in range(count)]
 
 
 def _load_heads(
-    network: Foundation, wider: Foundation, stored: StoredNetwork, sources: dict[int, np.ndarray], seed: int
+    network: Foundation, wider: Foundation, states: list[StateDict], sources: dict[int, np.ndarray], seed: int
 ) -> None:
-    count = stored.options.get("heads", 1)
     heads = heads_of(network)
     for index, head in enumerate(heads, start=seed * len(heads)):
-        prefix = f"tuned.heads.{index % count}." if count > 1 else "tuned."
-        _load(head, heads_of(wider)[0], under(stored.state, prefix), sources)
+        _load(head, heads_of(wider)[0], states[index % len(states)], sources)
 
 
 def _load(network: nn.Module, wider: nn.Module, state: StateDict, sources: dict[int, np.ndarray]) -> None:

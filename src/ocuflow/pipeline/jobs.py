@@ -13,14 +13,15 @@ from ocuflow.core.behaviour import behaviour
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.storage import file_digest, fingerprint
 from ocuflow.data.task import TaskData
-from ocuflow.evaluation.calibration import calibrate
+from ocuflow.evaluation.calibration import Readout, apply_readout, calibrate
 from ocuflow.evaluation.metrics import selection_score
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.calibration import Calibration
 from ocuflow.inference.package import WEIGHTS
 from ocuflow.models import CLASSICAL, create_model
 from ocuflow.models.pretrained import create_pretrained, weights_file
-from ocuflow.models.transfer import create_from_package
+from ocuflow.models.transfer import create_from_package, inherited_options
+from ocuflow.packaging.assembly import own_readout
 from ocuflow.pipeline.config import Config, Run
 from ocuflow.pipeline.starting_package import find_starting_package, seen_by
 from ocuflow.pipeline.workspace import Workspace
@@ -61,6 +62,11 @@ class Job:
         if not self.recipe.teacher:
             return None
         return replace(self, parameters=self.parameters["teacher_parameters"], repository=None)
+
+    @property
+    def readout(self) -> Readout | None:
+        """Return the readout that the package will have, for the task's own logits alone."""
+        return own_readout(replace(self.data.info, auxiliary=()))
 
     @property
     def seen_digests(self) -> list[str]:
@@ -126,7 +132,8 @@ class Job:
         """Return the calibration of the task's own logits on the validation split."""
         spec = self.data.info.spec
         patients = self.data.split("val").group.to_numpy()
-        return calibrate(spec, val_logits[:, : spec.outputs], self.data.targets("val"), patients=patients)
+        logits = apply_readout(val_logits[:, : spec.outputs], self.readout)
+        return replace(calibrate(spec, logits, self.data.targets("val"), patients=patients), readout=self.readout)
 
     def epoch_score(self, val_logits: np.ndarray) -> float:
         """Return the task's metric on the validation split, under that split's own calibration."""
@@ -149,6 +156,7 @@ def create_job(workspace: Workspace, data: TaskData, config: Config, name: str) 
     package = find_starting_package(weights) if weights else None
     if package:
         parameters |= {"weights": package.name, "weights_digest": file_digest(package.folder / WEIGHTS)}
+        parameters["options"] = inherited_options(run.model, package.folder) | parameters["options"]
         known_digests = seen_by(package, workspace, data)
     elif weights:
         parameters["weights_digest"] = file_digest(weights_file(weights))

@@ -81,7 +81,7 @@ class Cell:
     @cached_property
     def calibration(self) -> Calibration:
         val = self._saved("val", self.val_images, uncalibrated(self.job.data.info.spec))
-        return fit_calibration(val, self.promises)
+        return fit_calibration(val, self.promises, self.job.readout)
 
     def val_predictions(self) -> Predictions:
         return self._saved("val", self.val_images, self.calibration)

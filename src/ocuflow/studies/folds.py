@@ -63,19 +63,16 @@ def _task_data(workspace: Workspace, runs: Sequence[str]) -> TaskData:
 def _read(workspace: Workspace, run: str, data: TaskData) -> Predictions:
     path = workspace.weights(run) / TRAINING
     training = read_json(path) if path.exists() else {}
-    if "out_of_fold" not in training or not _is_current(training["lineage"], workspace, run, data):
+    if "out_of_fold" not in training or not _is_current(training, workspace, run, data):
         raise OcuflowError(f"{run} has no folds for today's data and settings; run `dvc repro train@{run}`")
     if not training["out_of_fold"]["images"]:
         raise OcuflowError(f"{run} has no out-of-fold predictions, since its starting weights had seen every patient")
     return read_out_of_fold(path.parent, training, data.info.spec)
 
 
-def _is_current(lineage: dict[str, Any], workspace: Workspace, run: str, data: TaskData) -> bool:
+def _is_current(training: dict[str, Any], workspace: Workspace, run: str, data: TaskData) -> bool:
     settings = run_settings(workspace.config, run)
-    # A job puts the size that it trains at, and a package's version, in place of these two.
-    keys = settings.keys() - {"image_size", "weights"}
-    same_settings = all(lineage["parameters"].get(key) == settings[key] for key in keys)
-    return same_settings and lineage["data_hash"] == data.info.data_hash
+    return training["settings"] == settings and training["lineage"]["data_hash"] == data.info.data_hash
 
 
 def _on_shared_images(tables: Sequence[Predictions]) -> list[Predictions]:

@@ -14,8 +14,9 @@ from ocuflow.core.errors import TransientError
 from ocuflow.core.storage import atomic, file_digest, write_json
 from ocuflow.data.task import TaskData
 from ocuflow.inference.package import WEIGHTS
+from ocuflow.models.pretrained import TRAINED_MARK
 from ocuflow.pipeline.fitting import train_run
-from ocuflow.pipeline.jobs import Job, create_job
+from ocuflow.pipeline.jobs import Job, create_job, run_settings
 from ocuflow.pipeline.learned import Learned, all_targets
 from ocuflow.pipeline.lineage import lineage
 from ocuflow.pipeline.out_of_fold import write_out_of_fold
@@ -74,7 +75,7 @@ def _train(workspace: Workspace, name: str, distributed: DistributedContext) -> 
         return
     weights = {key: value.to("cpu", copy=True).contiguous() for key, value in trained.network.state_dict().items()}
     with atomic(folder / WEIGHTS) as partial:
-        save_file(weights, partial)
+        save_file(weights, partial, TRAINED_MARK)
     _learned(job, warm_start).write(folder)
 
     training: dict[str, Any] = {
@@ -83,6 +84,7 @@ def _train(workspace: Workspace, name: str, distributed: DistributedContext) -> 
         "history": trained.history,
         "best_epoch": best_epoch(trained.history)["epoch"],
         "lineage": run_lineage,
+        "settings": run_settings(workspace.config, name),
         "setup": job.setup_fingerprint,
         "weights_digest": file_digest(folder / WEIGHTS),
     }
