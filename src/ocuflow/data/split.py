@@ -34,11 +34,6 @@ def split_of(identifier: str, rule: SplitRule) -> str:
     return "val" if position < rule.test + rule.val else "train"
 
 
-def fold_of(group: str, folds: int) -> int:
-    """Return a group's fold for cross-validation, counted from 0."""
-    return int(_position(f"fold:{group}") * folds)
-
-
 def _position(text: str) -> float:
     """Return a number from 0 to 1 that is evenly spread over texts."""
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) / 2**64
