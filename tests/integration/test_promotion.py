@@ -10,6 +10,7 @@ from support import QUICK, oct_scan, ocuflow, read_csv, run_stages, save
 
 from ocuflow.core.storage import read_json, write_json
 from ocuflow.data.sample import generate
+from ocuflow.inference.calibration import Calibration
 from ocuflow.inference.card import Card
 from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.workspace import Workspace
@@ -57,6 +58,32 @@ def test_a_new_operating_point_is_promoted_and_its_rollback_holds(workspace):
     assert "sensitivity, lower bound is" in ocuflow("promote", "sample", 3, cwd=workspace, code=1).out
     assert "version 3 (cnn) was rejected" in ocuflow("report", "--no-open", cwd=workspace).out
     assert [record.action for record in history(registry, "sample")].count("forced") == 0
+
+
+def test_a_champion_without_promises_is_replaced_by_its_own_weights_and_so_is_a_promise(workspace):
+    registry = open_registry(Workspace(workspace))
+    package = workspace / "work/models/sample/sample-cnn/package"
+    card = Card.read(package)
+    fitted = card.calibration
+    replace(card, calibration=Calibration(fitted.slopes, fitted.offsets, (0.3,))).write(package)
+    run_stages(workspace, "promote")
+    assert registry.champion("sample") == 2
+
+    card.write(package)
+    run_stages(workspace, "promote")
+    assert (verdict_of(workspace)["change"], registry.champion("sample")) == ("operating point", 1)
+
+    set_task(workspace, max_false_alarms=0.2)
+    run_stages(workspace, "label", "evaluate", "promote")
+    verdict = verdict_of(workspace)
+    assert (verdict["change"], registry.champion("sample")) == ("operating point", 3)
+    assert verdict["checks"]["share of healthy eyes referred, lower bound"]["limit"] == "at most 0.22"
+    assert "| Healthy eyes referred | at most 0.2 |" in (package / "README.md").read_text()
+    metrics = read_json(workspace / "results/runs/sample-cnn/metrics.json")
+    assert metrics["test"]["missed"] < metrics["test_high"]["missed"]
+    comparison = json.loads(ocuflow("compare", "sample", 1, 3, "--json", cwd=workspace).out)
+    assert comparison["differences"]["max_false_alarms"] == {"1": "0.1", "3": "0.2"}
+    assert {"false_alarms", "missed", "review", "retake"} < comparison["versions"][0]["metrics"].keys()
 
 
 def test_the_same_weights_packaged_again_leave_the_champion_in_place(workspace):

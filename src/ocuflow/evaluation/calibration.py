@@ -85,7 +85,8 @@ def calibrate(
         patients = np.arange(len(y_true))
     if photos is None:
         photos = np.full(len(y_true), GOOD)
-    scaled = replace(scaled, base_rates=tuple(scaled.probabilities(spec, logits).mean(axis=0).tolist()))
+    if len(logits):
+        scaled = replace(scaled, base_rates=tuple(scaled.probabilities(spec, logits).mean(axis=0).tolist()))
     probabilities = image_probabilities(spec, scaled, logits, photos)
     return with_thresholds(spec, scaled, Validation(probabilities, y_true, patients, photos))
 
