@@ -19,7 +19,7 @@ def eye(number, sick):
 
 def odir(root):
     terms = ["cataract\uff0cglaucoma", "pathological myopia,dry age-related macular degeneration,drusen"]
-    terms += ["hypertensive retinopathy\uff0cdiabetic retinopathy"]
+    terms += ["hypertensive retinopathy\uff0cmoderate non proliferative retinopathy"]
     rows = [(p, f"{p}_left.jpg", f"{p}_right.jpg", terms[p % 3], "normal fundus") for p in PATIENTS]
     for patient, left, right, *_ in rows:
         save(root / "ODIR-5K_Training_Dataset" / left, eye(patient, True))

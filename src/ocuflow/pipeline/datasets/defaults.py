@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from ocuflow.data.ingestion import IngestedDataset
-from ocuflow.data.manifest import usable
+from ocuflow.data.manifest import indicators, usable
 
 BACKBONE = "resnet18.a1_in1k"
 FOUNDATION = "facebook/dinov2-small"
@@ -30,13 +30,15 @@ def default_size(ingested: IngestedDataset) -> int:
 def default_entries(name: str, ingested: IngestedDataset, format: str, size: int) -> dict[str, dict[str, Any]]:
     """Return a new dataset's entries for `tasks`, `runs`, `blends` and `shares` in params.yaml."""
     entries: dict[str, dict[str, Any]] = {"tasks": {}, "runs": {}, "blends": {}, "shares": {}}
+    extra_labels = ingested.source.extra_labels
+    absent = set(extra_labels) - set(indicators(usable(ingested.manifest).extra_labels))
     for number, (suffix, spec) in enumerate(sorted(ingested.source.specs.items())):
+        if spec.findings[0] in absent:  # such a task could only stop the pipeline
+            continue
         task = _task_name(name, suffix, number, taken=entries["tasks"])
         entries["tasks"][task] = {"dataset": name, "kind": spec.kind, "findings": list(spec.findings)}
         if spec.against:
             entries["tasks"][task]["against"] = spec.against
-
-        extra_labels = ingested.source.extra_labels
         if extra_labels and not suffix:
             entries["tasks"][task]["auxiliary"] = list(extra_labels)
 
