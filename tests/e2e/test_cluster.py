@@ -111,7 +111,9 @@ def test_two_workers_share_encoding_and_scoring_and_a_killed_shard_is_done_again
     prefect = cluster.prefect
     clinic.push_workspace(patients=100, epochs=30, run=TINY_FOUNDATION)
     clinic.start_worker("gpu", "gpu")
-    workers = {name: clinic.start_worker(name, "cpu") for name in ("cpu-1", "cpu-2")}
+    workers = {"cpu-1": clinic.start_worker("cpu-1", "cpu")}
+    clinic.wait_until_deployed()
+    workers["cpu-2"] = clinic.start_worker("cpu-2", "cpu")
     wait_for(lambda: len(prefect.call("POST", "/work_pools/cpu/workers/filter")) == 2, 240, "both cpu workers")
 
     # Between them the shards encode each picture once, and no stage encodes any.
@@ -144,10 +146,12 @@ def test_two_workers_share_encoding_and_scoring_and_a_killed_shard_is_done_again
     assert tables("shared") == tables("alone")
 
     run_id = start_scoring("killed", min_shard_size=50)
-    [shard] = wait_for(lambda: [run for run in prefect.runs("score-shard") if run["state_type"] == "RUNNING"])
-    logs = {name: worker.log.read_text() for name, worker in workers.items()}
-    [its_worker] = [name for name in workers if f"submitting flow run '{shard['id']}'" in logs[name]]
-    workers[its_worker].kill()
+    wait_for(lambda: "RUNNING" in {run["state_type"] for run in prefect.runs("score-shard")}, 300, "a shard")
+    plans = clinic.folder.glob("cpu-*/clone-0/work/cache/score-plan.json")
+    newest_plan = max(plans, key=lambda plan: plan.stat().st_mtime)
+    sender = newest_plan.relative_to(clinic.folder).parts[0]
+    [other] = workers.keys() - {sender}
+    workers[other].kill()
     prefect.completed(run_id)
     assert "Shard 2 of 2 is done again here" in prefect.logs(run_id)
     assert tables("killed") == tables("alone")

@@ -22,7 +22,7 @@ from ocuflow.pipeline.orchestration.shared_features import FOLDER as FEATURES
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.allowlist import stage_listed
 from ocuflow.pipeline.workspace.git import git, identity, try_git
-from ocuflow.pipeline.workspace.inputs import dvc_files
+from ocuflow.pipeline.workspace.inputs import dvc_files_of
 
 RETRAIN_BRANCH = "ocuflow/retrain"
 MAX_CLONES = 16  # per worker, and so the most flow runs that it takes at once
@@ -64,7 +64,7 @@ class Clone:
         config = self.workspace.config
         task = config.runs[run].task
         stores = [f"preprocess@{dataset}" for dataset in config.datasets_of(task)]
-        return [*stores, f"label@{task}", *dvc_files(self.root, config.runs[run])]
+        return [*stores, f"label@{task}", *dvc_files_of(self.root, config, run)]
 
     def check_out(self, commit: str) -> None:
         """Check out a commit, discarding whatever an earlier run left uncommitted."""
