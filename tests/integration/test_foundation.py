@@ -66,7 +66,7 @@ def test_without_a_network_the_error_says_what_to_download(tmp_path):
     code = "from ocuflow.models.pretrained import weights_file; weights_file('facebook/dinov2-small')"
     env = offline(tmp_path / "log") | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     error = shell(f'python -c "{code}"', tmp_path, env, code=1).err
-    assert "facebook/dinov2-small/resolve/main/model.safetensors, put it in the workspace" in error
+    assert re.search(r"dinov2-small/resolve/[0-9a-f]{40}/model\.safetensors, put it in the workspace", error)
 
 
 def test_a_round_field_is_blind_to_the_corners():

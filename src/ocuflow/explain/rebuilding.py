@@ -16,13 +16,12 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from ocuflow.core.errors import OcuflowError
 from ocuflow.inference.card import Card
 from ocuflow.inference.package import CARD, MAX_SIDE, WEIGHTS, InvalidPackage
-from ocuflow.models import BLEND, restore_model
+from ocuflow.models import BLEND, as_in_format_2, restore_model
 
 # The options with which timm and torchvision read or download starting weights. The package's own replace those.
 STARTING_WEIGHTS = re.compile(r"pretrained.*|checkpoint_path|cache_dir|weights")
 FILE_SUFFIX = re.compile(r"\.[A-Za-z]")
 SPARE_PARAMETERS = 50_000_000  # for layers that a network makes and then replaces
-FORMAT_2_FOUNDATION = {"windows": 1, "attention": 0}
 
 UserNetworks = Sequence[tuple[str, dict[str, Any]]]
 
@@ -40,21 +39,13 @@ def rebuild(folder: Path, card: Card, user_networks: UserNetworks) -> nn.Module:
     try:
         options = _safe_options(card.architecture, card.options, user_networks)
         if card.format == 2:
-            options = _as_in_format_2(card.architecture, options)
+            options = as_in_format_2(card.architecture, options)
         with _parameter_limit(weights.stat().st_size + SPARE_PARAMETERS):
             return restore_model(card.architecture, card.outputs, card.image_size, options, weights)
     except OcuflowError:
         raise
     except Exception as error:  # each library has types of its own for options and weights that do not fit
         raise InvalidPackage(weights, f"these are not the weights of the network in {CARD} ({error})") from None
-
-
-def _as_in_format_2(architecture: str, options: dict[str, Any]) -> dict[str, Any]:
-    """Return the options with the values that release 0.2.1 built with, where today's defaults differ."""
-    if architecture == BLEND:
-        members = options["members"]
-        return {"members": [each | {"options": _as_in_format_2(each["name"], each["options"])} for each in members]}
-    return options | FORMAT_2_FOUNDATION if architecture == "foundation" else options
 
 
 def _safe_options(architecture: str, options: dict[str, Any], user_networks: UserNetworks) -> dict[str, Any]:
