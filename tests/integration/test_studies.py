@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,6 +84,19 @@ def test_folds_score_each_patient_once_and_leave_the_test_split_shut(studies):
     options = "--folds", 3, "--seeds", 1, "--set", "model=logistic_regression"
     assert "scored on 3 folds by patient" in ocuflow("study", "mine", *options, cwd=studies).out
     assert pd.read_csv(studies / "studies/mine-sample.csv").runs.tolist() == [3, 3]
+
+
+@pytest.mark.xdist_group("trained")
+def test_a_row_may_have_a_teacher_folds_or_a_frozen_encoder(studies):
+    rows = {
+        "Taught": {"teacher": "sample-cnn", "folds": 2},
+        "Head": {"model": "foundation", "options": {"backbone": "vit_tiny_patch16_224", "blocks": 1, "width": 8}},
+    }
+    base = {"model": "standard_cnn", "recipe": "standard", "epochs": 1, "augment": {}, "image_size": 32}
+    (studies / "studies/more.yaml").write_text(json.dumps({"seeds": 1, "base": base, "rows": rows}))
+    assert ocuflow("study", "more", cwd=studies).out.count("The teacher, standard_cnn") == 2
+    assert pd.read_csv(studies / "studies/more-sample.csv").auc.notna().tolist() == [True, True]
+    assert not list(studies.glob("work/cache/checkpoints/study-*"))
 
 
 @pytest.mark.xdist_group("trained")
