@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ocuflow.core.storage import fingerprint
+from ocuflow.features.encoders import packaged_encoder
 from ocuflow.models import CLASSICAL
+from ocuflow.models.foundation import Foundation
 from ocuflow.pipeline.jobs import Job
 from ocuflow.studies.cells import Cell
 from ocuflow.training.hardware import choose_hardware
@@ -38,6 +40,8 @@ def estimate_seconds(cells: Sequence[Cell]) -> float:
         if key not in speeds:
             speeds[key] = _time_one_batch(job)
         total += _run_seconds(job, speeds[key])
+        if job.parameters["model"] == "foundation" and not job.recipe.augment:
+            speeds[key] = replace(speeds[key], caching=0)  # later cells find the features in the cache
     return total
 
 
@@ -60,7 +64,10 @@ def _time_one_batch(job: Job) -> SecondsPerImage:
     job.cache.mkdir(parents=True, exist_ok=True)
     train = job.examples("train")
     one_batch = train.subset(np.arange(len(train))[: recipe.batch_size])
-    setup = set_up_training(job.network(), job.data.info.spec, one_batch, recipe, hardware, scratch=job.cache)
+    network = job.network()
+    if isinstance(network, Foundation):
+        packaged_encoder(network.frozen, job.cache)  # exported once, which is no cost of each image
+    setup = set_up_training(network, job.data.info.spec, one_batch, recipe, hardware, scratch=job.cache)
     [batch] = setup.batches(epoch=0).on(hardware.device)
     setup.trainer.train_on([batch])  # the first step also picks kernels and allocates memory
     start = time.perf_counter()
