@@ -42,7 +42,7 @@ def odd(trained, tmp_path_factory):
         params["runs"] = {"cnn": {"task": "sample-odd", **QUICK}}
     run_stages(root, "validate", "preprocess", "label", "train", "evaluate", "promote")
     with editing(root / "params.yaml") as params:
-        params["runs"]["cnn"].update(epochs=1, lr=1e-5)
+        params["runs"]["cnn"].update(epochs=1, lr=1e-5, folds=2)
     run_stages(root, "train", "evaluate", "promote", "report")
     return root
 
@@ -57,6 +57,11 @@ def test_the_report_gives_the_verdict_and_the_decisions_beside_their_promises(od
         assert "Not checked for a shortcut: image size" in page.locator("main").inner_text()
         assert "checked: no shortcut found" in page.locator(".champion").inner_text()
         check_layout(page)
+
+        folds = read_json(odd / "work/weights/cnn/training.json")["out_of_fold"]
+        score = "{value:.3f} ({low:.3f} to {high:.3f})".format(**folds["metrics"]["auc_vs_normal"])
+        cells = page.locator("table", has_text="Out of fold").locator("td").all_inner_texts()
+        assert cells == ["cnn", score, str(folds["patients"]), "2"]
 
         test = read_json(odd / "work/models/sample-odd/cnn/package/evaluation.json")["test"]
         newest = page.locator("details", has_text="Newest model of cnn")

@@ -213,7 +213,7 @@ def test_filters_survive_back_and_are_named_in_print(worklist, visit):
         page.locator(".tile.refer").click()
         page.get_by_role("combobox").select_option("glaucoma")
         page.get_by_role("searchbox").fill("left")
-        page.locator("a[href='#retakes']").click()
+        page.get_by_role("link", name="2 photographs must be taken again").click()
         page.go_back()
         page.goto("about:blank")
         page.go_back()
