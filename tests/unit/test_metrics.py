@@ -77,6 +77,12 @@ def test_the_challenge_score_is_the_organisers(seed):
     assert found["challenge_score"] == pytest.approx((sum(parts) + sk.roc_auc_score(flat, flat_p)) / 3)
 
 
+def test_the_challenge_score_leaves_out_patients_with_unknown_labels():
+    truth = np.vstack([np.eye(8), [-1, 1, -1, -1, -1, -1, -1, -1]])
+    probabilities = np.vstack([np.eye(8), np.ones(8)])
+    assert estimate(make_predictions(truth, probabilities, spec=ODIR))["challenge_score"] == 1
+
+
 def test_against_normal_leaves_out_other_diseases_and_unknown_labels_count_for_nothing():
     spec = TaskSpec("multilabel", ("normal", "a", "b"), "normal")
     truth = [[1, 0, 0], [0, 1, 0], [0, 0, 1], [0, -1, 1]]

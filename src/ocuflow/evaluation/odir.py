@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ocuflow.core.task_spec import UNKNOWN
 from ocuflow.evaluation import rates
 from ocuflow.evaluation.predictions import Predictions
 
@@ -19,7 +20,8 @@ def by_patient(values: np.ndarray, codes: np.ndarray, healthy: int | None) -> np
 def challenge_score(predictions: Predictions, weights: np.ndarray) -> np.ndarray:
     """Return the mean of kappa, micro-F1 and AUC over the flattened matrix, with a threshold of 0.5.
 
-    The probabilities are those of `--odir-submission`. A patient has an answer only if each of their images has one.
+    The probabilities are those of `--odir-submission`. A patient has an answer only if each of their images has one,
+    and is left out if any label is unknown.
     """
     healthy = predictions.spec.healthy
     _, first_rows, codes = np.unique(predictions.patients, return_index=True, return_inverse=True)
@@ -28,7 +30,8 @@ def challenge_score(predictions: Predictions, weights: np.ndarray) -> np.ndarray
     probabilities = by_patient(np.nan_to_num(predictions.patient_probabilities), codes, healthy).ravel()
     y_score = np.where(answered, probabilities, ~y_true)
 
-    weights = weights[:, first_rows].repeat(len(predictions.spec.findings), axis=1)
+    is_labelled = ~by_patient(predictions.y_true == UNKNOWN, codes, None).any(axis=1)
+    weights = (weights[:, first_rows] * is_labelled).repeat(len(predictions.spec.findings), axis=1)
     counts = rates.confusion(y_true, y_score > 0.5, answered, 2, weights)
     micro_f1 = rates.accuracy(counts)  # averaged over both values of a flat vector, the two are equal
     return (rates.kappa(counts) + micro_f1 + rates.auc(y_true, y_score, weights)) / 3
