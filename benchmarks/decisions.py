@@ -58,7 +58,7 @@ DEGRADATIONS = {
 def read_eyes(root: Path) -> pd.DataFrame:
     """Return each photograph's `path`, `patient`, `keywords` and `findings`."""
     workbook = next(root.rglob("*.xlsx"), None)
-    table = pd.read_excel(workbook) if workbook else pd.read_csv(next(root.rglob("full_df.csv")))
+    table = pd.read_excel(workbook, engine="openpyxl") if workbook else pd.read_csv(next(root.rglob("full_df.csv")))
     files = {path.name: path for path in root.rglob("*.jpg")}
     sides = []
     for side in "Left", "Right":
