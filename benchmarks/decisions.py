@@ -19,6 +19,7 @@ from ocuflow.data.digests import content_digests
 from ocuflow.data.sources.odir import findings_of
 from ocuflow.evaluation.health import effective_count
 from ocuflow.evaluation.intervals import exact_interval
+from ocuflow.features.graphs import with_feature_cache
 from ocuflow.inference.decisions import DECISIONS, is_lens
 from ocuflow.inference.decoding.images import decode
 from ocuflow.inference.model import Model
@@ -141,9 +142,12 @@ def main() -> None:
     parser.add_argument("--eyepacs", type=Path, help="photographs, with eyepacs-quality.csv in or beside the folder")
     parser.add_argument("--patients", type=Path)
     parser.add_argument("--degraded", type=int, default=60, help="how many healthy eyes")
+    parser.add_argument("--cache", type=Path, help="a folder for features, such as a workspace's work/cache")
     arguments = parser.parse_args()
     with contextlib.chdir(arguments.workspace):
         model = load(arguments.model)
+    if arguments.cache:
+        model = with_feature_cache(model, arguments.cache)
 
     eyes = unseen(read_eyes(arguments.odir), arguments.odir, model)
     if arguments.patients:

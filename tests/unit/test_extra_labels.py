@@ -110,6 +110,6 @@ def test_a_share_reads_a_finding_through_its_sources_readout_or_an_auxiliary_log
     logits = np.array([1, 10, 100, 1000])
     without, with_it = logits @ binary_readout(source, TaskSpec("binary", ("amd",), "normal"))
     assert with_it - without == 10 - HEALTHY_WEIGHT
-    assert (logits @ binary_readout(source, TaskSpec("binary", ("referable_dr",)))).tolist() == [0, 1000]
+    assert (logits @ binary_readout(source, TaskSpec("binary", ("referable_dr",)))).tolist() == [HEALTHY_WEIGHT, 1000]
     with pytest.raises(OcuflowError, match="has not learned 'laser_scars'"):
         binary_readout(source, TaskSpec("binary", ("laser_scars",)))

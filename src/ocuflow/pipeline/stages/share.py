@@ -18,7 +18,7 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.gpus import claim_gpus
 
 # How much the healthy logit counts against the finding's. All of it separates the two no better, and flags more
-# eyes that have some other disease.
+# eyes that have some other disease. Against all other eyes it costs a little at home, and gains on other cameras.
 HEALTHY_WEIGHT = 0.5
 
 
@@ -67,7 +67,7 @@ def binary_readout(source: Card, binary: TaskSpec) -> Readout:
     [finding] = binary.findings
     if finding not in weights:
         raise OcuflowError(f"{source.task}@{source.run} has not learned {finding!r}; run `dvc repro`")
-    healthy = weights[binary.against] if binary.against in weights else np.zeros(source.outputs)
+    healthy = weights.get(binary.against or source.spec.against or "", np.zeros(source.outputs))
     taken_off_already = -weights[finding] @ healthy  # by the source's own readout
     return tuple(np.column_stack([(HEALTHY_WEIGHT - taken_off_already) * healthy, weights[finding]]).tolist())
 
