@@ -58,7 +58,7 @@ class Gates(Section):
 def default_floors(spec: TaskSpec) -> tuple[Floor, ...]:
     """Return floors for a model that ranks well, is useful at its thresholds, and beats chance on every disease."""
     auc = "auc_vs_normal" if main_metric(spec) == "auc_vs_normal" else "auc"
-    many_classes = spec.exclusive and len(spec.findings) >= 3
+    many_classes = len(spec.findings) >= 3  # they share one allowance of false alarms, or exclude each other
     useful = Floor(metric="balanced_accuracy", min=0.6 if many_classes else 0.7)
     if spec.kind == "ordinal":  # a neighbouring grade is a small mistake, which accuracy takes for a whole one
         useful = Floor(metric="quadratic_kappa", min=0.6)
