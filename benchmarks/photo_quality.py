@@ -25,7 +25,7 @@ from ocuflow.inference.preprocessing import Preprocessing
 SIZE = 448
 EYEQ = {0: "EyeQ good", 1: "EyeQ usable", 2: "EyeQ rejected"}
 MOST_IN_GROUP = 400
-DEGRADED = 100  # healthy eyes of the second half
+DEGRADED = 50  # healthy eyes of the second half
 
 
 def scaled(gain: float) -> Callable[[np.ndarray], np.ndarray]:

@@ -23,8 +23,8 @@ NO_COLOUR = "no colour"
 TOO_FEW_PIXELS = "too few pixels for this model"
 
 GOOD = 0.5  # the score at a margin of 1
-USABLE = 0.25
-BROKEN = 0.3  # scales the margin of a limit that is broken outright, so that the score falls below `USABLE`
+USABLE = 0.2
+BROKEN = 0.28  # scales the margin of a broken limit, so that the score is below `USABLE` unless it is a near miss
 
 USUAL_TRAITS = ("colour", "round")
 TILES = 16  # across the picture
@@ -114,11 +114,12 @@ def assess_photo(
     if visibility >= 1 and not broken:
         return PhotoQuality(_score(visibility))
 
-    score = _score(min([visibility, *(BROKEN * margin for margin in broken.values())]))
+    # Too much light may be the eye's doing: a pale myopic fundus and a white cataract both throw the flash back.
+    faults = [BROKEN * margin for reason, margin in broken.items() if reason != OVER_EXPOSED]
+    score = _score(min(visibility, margins[OVER_EXPOSED], *faults))
     reasons = tuple(broken) or _reasons_for_poor_view(field)
     is_hazy = visibility < 1 and field.best_vessels < CLEAR_VESSELS and not _has_soft_rim(framed.thumbnail)
-    has_other_fault = bool(broken.keys() - {OVER_EXPOSED})  # a white cataract throws the flash back
-    return PhotoQuality(score, reasons, may_be_opaque_lens=is_hazy and not has_other_fault)
+    return PhotoQuality(score, reasons, may_be_opaque_lens=is_hazy and not faults)
 
 
 def _score(margin: float) -> float:
