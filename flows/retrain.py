@@ -55,8 +55,11 @@ def train(run: str, commit: str, patience: float = 300, min_shard_size: int = MI
         as_task("pull", clone.pull, *clone.training_inputs(run), stage)
         runner = StageRunner(clone.root)
         runner.find_stale([stage])
-        needs_features = clone.shares_features and runner.may_be_stale(stage) and has_cached_features(clone, run)
-        uses_shared_features = needs_features and encode_ahead(clone, "train", run, commit, patience, min_shard_size)
+        uses_shared_features = False
+        if clone.shares_features and runner.may_be_stale(stage):
+            for trained in clone.workspace.config.recipe_of(run).teacher, run:  # a student trains its teacher first
+                if trained and has_cached_features(clone, trained):
+                    uses_shared_features |= encode_ahead(clone, "train", trained, commit, patience, min_shard_size)
         runner.run([stage], {"OCUFLOW_SHARE_CHECKPOINTS": "1"})
         if uses_shared_features:
             push_features(clone)

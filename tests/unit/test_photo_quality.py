@@ -51,7 +51,7 @@ NOISE = np.random.default_rng(1).normal(0, 14, RETINA.shape)
 DEGRADED = {
     "dark": (PHOTO // 5, TOO_DARK),
     "dark and noisy": (in_field(RETINA / 6 + NOISE), TOO_DARK),
-    "over-exposed": (in_field(2.2 * RETINA), OVER_EXPOSED),
+    "over-exposed": (in_field(4 * RETINA), OVER_EXPOSED),
     "out of focus": (in_field(blurred(RETINA)), BLURRED),
     "out of focus and noisy": (in_field(blurred(RETINA) + NOISE), BLURRED),
     "grey": (GREY, NO_COLOUR),
@@ -67,6 +67,11 @@ def test_a_degraded_photograph_is_of_no_use_and_has_its_own_reason(name):
     found = quality(pixels)
     assert found.reasons == (reason,)
     assert not found.is_usable
+
+
+def test_clipped_red_with_vessels_in_green_is_usable_but_not_good():
+    found = quality(in_field(2 * RETINA))
+    assert (found.reasons, found.is_usable, found.may_be_opaque_lens) == ((OVER_EXPOSED,), True, False)
 
 
 @pytest.mark.parametrize("cut", [np.s_[:], np.s_[80:-80], np.s_[:, 80:-80], np.s_[110:-110, 110:-110]])
@@ -104,7 +109,7 @@ def test_blur_that_takes_in_the_rim_is_no_cataract():
     assert not found.may_be_opaque_lens
 
 
-@pytest.mark.parametrize("name", ["dark", "over-exposed", "grey", "a thumbnail", "the macula in shadow"])
+@pytest.mark.parametrize("name", ["dark", "grey", "a thumbnail", "the macula in shadow"])
 def test_other_faults_are_no_cataract(name):
     assert not quality(DEGRADED[name][0]).may_be_opaque_lens
 

@@ -103,6 +103,8 @@ def assess_photo(
         HIDDEN: MAX_LOPSIDEDNESS / max(field.lopsidedness, 0.01),
         TOO_FEW_PIXELS: pixel_margin,
     }
+    if field.vessels > 2 * MIN_VISIBILITY:  # green shows them, so only red is clipped, as in many a pale fundus
+        margins[OVER_EXPOSED] = max(margins[OVER_EXPOSED], BROKEN)
     if "colour" in traits:
         margins[NO_COLOUR] = field.saturation / MIN_SATURATION
     broken = {reason: margin for reason, margin in margins.items() if margin < 1}
