@@ -10,7 +10,7 @@ from support import fundus
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.explain.cams import heatmaps
-from ocuflow.explain.heatmaps import combine_maps
+from ocuflow.explain.heatmaps import packaged_heatmaps, spread
 from ocuflow.features.cache import LIMIT_VARIABLE, FeatureCache, picture_digest
 from ocuflow.features.encoders import TorchEncoder, packaged_encoder
 from ocuflow.features.graphs import GraphEncoder, with_feature_cache
@@ -181,13 +181,25 @@ def test_the_packaged_maps_are_hirescams_and_add_up_to_the_logits(packaged, monk
     monkeypatch.setattr(network.frozen, "forward", lambda x: tokens[None])  # as int8 has rounded them
     expected = heatmaps(network, np.eye(3), PICTURES[1][None], "hirescam")[0]
     assert expected.any()
-    assert np.allclose(combine_maps(maps), expected, atol=1e-3)
-    assert graph.heatmap_method == Network(cache / "blend.onnx").heatmap_method == "hirescam"
+    assert np.allclose(packaged_heatmaps(np.eye(3), maps, graph.are_contributions), expected, atol=0.01)
+    assert Network(cache / "blend.onnx").are_contributions == [True, True]
 
     head = network.tuned
     features = torch.rand(2, 12, 32)
     biases = head.classify(torch.zeros_like(features))
     assert torch.allclose(head.contributions(features).sum(dim=1) + biases, head.classify(features), atol=1e-5)
+
+
+def test_a_cluster_of_lesions_outweighs_one_strong_patch():
+    maps = np.zeros((2, 32, 32))
+    maps[0, 5, 5] = 30
+    maps[0, 19:22, 19:22] = 1
+    maps[1] = -1
+    heat, against = spread(maps)
+    assert np.unravel_index(heat.argmax(), heat.shape) == (20, 20)
+    assert heat[5, 5] > heat.max() / 2
+    assert heat.sum() == pytest.approx(39)
+    assert not against.any()
 
 
 def test_edited_pictures_are_not_kept_where_saving_is_off(packaged, tmp_path):

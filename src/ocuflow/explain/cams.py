@@ -15,8 +15,8 @@ from scipy.special import softmax
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocuflow.explain.heatmaps import combine_maps
-from ocuflow.explain.layers import TargetLayer, as_input, forward_with_activations, gradient, spread
+from ocuflow.explain.heatmaps import combine_maps, spread
+from ocuflow.explain.layers import TargetLayer, as_input, forward_with_activations, gradient
 from ocuflow.explain.methods import Method
 from ocuflow.models.standard_cnn import StandardCNN
 
@@ -41,7 +41,7 @@ def heatmaps(network: nn.Module, contrasts: np.ndarray, pixels: np.ndarray, meth
         if method == "hirescam" and target.precedes_strides:
             maps = gaussian_filter(maps.clip(min=0), 1, axes=(2, 3))
         if method == "hirescam" and target.is_sparse:
-            maps = spread(torch.from_numpy(maps)).numpy()
+            maps = np.stack([spread(image_maps) for image_maps in maps])
         # As a density, so that layers of any resolution can be added.
         num_cells = maps.shape[2] * maps.shape[3]
         maps = maps * num_cells

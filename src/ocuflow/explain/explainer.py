@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ocuflow.explain.heatmaps import combine_maps
+from ocuflow.explain.heatmaps import packaged_heatmaps
 from ocuflow.explain.methods import Method
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Explainer:
         card = model.card
         self.model = model
         self.card = card
-        has_grad_cams = model.network.has_activation_maps and model.network.heatmap_method == "grad-cam"
+        has_grad_cams = model.network.has_activation_maps and not any(model.network.are_contributions)
         default: Method = "grad-cam" if has_grad_cams else "hirescam"
         self.method = method or default
         self.packaged = model.network.has_activation_maps and self.method == default
@@ -55,7 +55,7 @@ class Explainer:
         if self.packaged:
             if not activation_maps:
                 _, activation_maps = self.model.network(pixels)
-            return combine_maps([np.tensordot(self.contrasts.T, maps, 1) for maps in activation_maps])
+            return packaged_heatmaps(self.contrasts, activation_maps, self.model.network.are_contributions)
         from ocuflow.explain.cams import heatmaps
 
         with self._lock:

@@ -9,6 +9,7 @@ from ocuflow.inference.preprocessing import GRID, Framed
 
 HOT_SHARE = 0.5  # of the peak, from which a cell is part of a hot region
 MAX_BOXES = 5
+SPREAD_CELLS = 1  # the deviation of the blur in `spread`
 
 Point = tuple[int, int]  # x, y
 Box = tuple[int, int, int, int]  # left, top, right, bottom
@@ -26,6 +27,27 @@ def combine_maps(maps_by_layer: Sequence[np.ndarray]) -> np.ndarray:
     total = np.nan_to_num(np.sum(resized, axis=0), nan=0, posinf=0).clip(min=0)
     peaks = total.max(axis=(1, 2), keepdims=True)
     return total / peaks.clip(min=1e-30)
+
+
+def packaged_heatmaps(
+    contrasts: np.ndarray, activation_maps: Sequence[np.ndarray], are_contributions: Sequence[bool]
+) -> np.ndarray:
+    """Return the findings' heatmaps from a network's maps of its logits. `contrasts` is logits x findings."""
+    maps_by_layer = []
+    for maps, is_sparse in zip(activation_maps, are_contributions, strict=True):
+        by_finding = np.tensordot(contrasts.T, maps, 1)
+        maps_by_layer.append(spread(by_finding) if is_sparse else by_finding)
+    return combine_maps(maps_by_layer)
+
+
+def spread(maps: np.ndarray) -> np.ndarray:
+    """Return findings x h x w maps in which a cluster of cells outweighs a lone one, and each keeps its total heat.
+
+    A few scattered patches decide a foundation model's logit, and the strongest would hide all other lesions.
+    """
+    heat = maps.clip(min=0).astype(np.float32)
+    evened = np.stack([cv2.GaussianBlur(np.cbrt(finding_map), (0, 0), SPREAD_CELLS) for finding_map in heat])
+    return evened * heat.sum(axis=(1, 2), keepdims=True) / evened.sum(axis=(1, 2), keepdims=True).clip(min=1e-30)
 
 
 def resize_map(heatmap: np.ndarray, side: int = GRID) -> np.ndarray:

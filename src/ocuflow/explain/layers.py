@@ -19,7 +19,6 @@ from ocuflow.models.inputs import Normalise
 MAX_PREFIX_TOKENS = 5  # class and register tokens, before a transformer's patches
 MIN_GRID_SIDE = 12  # with fewer cells a side, a peak misses small lesions
 CONSTANT_TOLERANCE = 1e-4  # relative to the largest weight
-BINOMIAL_TAPS = (1, 4, 6, 4, 1)  # a Gaussian with a deviation of one cell
 
 
 def as_grid(features: Tensor) -> Tensor:
@@ -37,13 +36,6 @@ def as_grid(features: Tensor) -> Tensor:
 def _shift_half_cell(features: Tensor) -> Tensor:
     """Return a ResNet's features centred on their cells. Its strides centre each on its cell's top left corner."""
     return F.avg_pool2d(F.pad(features, (0, 1, 0, 1), mode="replicate"), 2, stride=1)
-
-
-def spread(maps: Tensor) -> Tensor:
-    """Return N x outputs x side x side maps blurred over about a cell, so that a cluster outweighs a lone cell."""
-    taps = torch.tensor(BINOMIAL_TAPS) / sum(BINOMIAL_TAPS)
-    kernel = torch.outer(taps, taps).expand(maps.shape[1], 1, -1, -1)
-    return F.conv2d(maps, kernel, padding=len(taps) // 2, groups=maps.shape[1])
 
 
 @dataclass(frozen=True)

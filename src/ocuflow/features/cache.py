@@ -31,7 +31,7 @@ class ImageEncoder(Protocol):
 
 def picture_digest(pixels: np.ndarray) -> str:
     """Return a digest of a network's input, which is the same under any file name, label, task or dataset."""
-    return hashlib.sha256(np.ascontiguousarray(pixels)).hexdigest()[:32]
+    return hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:32]
 
 
 class FeatureCache:

@@ -10,9 +10,9 @@ import torch
 from onnx import compose, helper
 from torch import Tensor, nn
 
-from ocuflow.explain.layers import TargetLayer, constant_cam_weights, spread
+from ocuflow.explain.layers import TargetLayer, constant_cam_weights
 from ocuflow.features.graphs import FEATURES, PIXELS, GraphEncoder
-from ocuflow.inference.network import HEATMAP_METHOD
+from ocuflow.inference.network import CONTRIBUTIONS
 from ocuflow.models.foundation import Foundation
 from ocuflow.models.inputs import on_pixels
 from ocuflow.models.onnx_export import to_onnx
@@ -51,7 +51,7 @@ class HeadWithMaps(nn.Module):
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         head = self.network.tuned
         features = head.activation(head.project(tokens))
-        maps = spread(self.network.tokens_to_grid(head.contributions(features)))
+        maps = self.network.tokens_to_grid(head.contributions(features))
         return head.classify(features), maps * self.network.frozen.grid_side**2  # a density, as other maps are
 
 
@@ -68,8 +68,7 @@ def export_foundation(network: Foundation, encoder: GraphEncoder, path: Path) ->
     """Write the graph of `encoder` and the network's head. The features between them keep their name."""
     frozen = network.frozen
     example = torch.zeros(1, frozen.cells.numel(), frozen.vit.embed_dim, dtype=torch.int8)
-    head = to_onnx(HeadWithMaps(network), example, FEATURES, ["logits", MAPS_OUTPUT])
-    helper.set_model_props(head, {HEATMAP_METHOD: "hirescam"})
+    head = to_onnx(HeadWithMaps(network), example, FEATURES, ["logits", CONTRIBUTIONS])
     body = compose.add_prefix(encoder.graph, "encoder.", rename_inputs=False, rename_outputs=False)
 
     joined = helper.make_graph([], "foundation", body.graph.input, head.graph.output, value_info=head.graph.input)
@@ -101,10 +100,7 @@ def average_onnx(members: Sequence[Path], path: Path) -> None:
 def _save(graph: onnx.GraphProto, sources: Sequence[onnx.ModelProto], path: Path) -> None:
     """Write a graph that is made of the nodes of `sources`."""
     opsets = {}
-    properties = {}
     for model in sources:
         opsets.update({opset.domain: opset for opset in model.opset_import})
-        properties.update({entry.key: entry.value for entry in model.metadata_props})
     joined = helper.make_model(graph, opset_imports=opsets.values(), ir_version=sources[0].ir_version)
-    helper.set_model_props(joined, properties)
     onnx.save(joined, path, format="protobuf")

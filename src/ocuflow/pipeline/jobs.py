@@ -146,7 +146,7 @@ class Job:
 def create_job(workspace: Workspace, data: TaskData, config: Config, name: str) -> Job:
     """Return the job that trains the run `name` of `config`."""
     run = config.runs[name]
-    parameters = run_settings(config, name) | _input_digests(workspace.root, run)
+    parameters: dict[str, Any] = run_settings(config, name) | _input_digests(workspace.root, run)
     stored_size = data.info.preprocessing.size
     parameters["image_size"] = min(parameters["image_size"] or stored_size, stored_size)
     parameters["auxiliary"] = list(data.info.auxiliary)
