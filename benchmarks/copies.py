@@ -15,7 +15,7 @@ from ocuflow.core.parallel import parallel_map
 from ocuflow.data import duplicates
 from ocuflow.inference.files import list_images
 from ocuflow.inference.preprocessing import Preprocessing
-from ocuflow.inference.quality import SIDE
+from ocuflow.inference.refusal import SIDE
 
 NUM_ORIGINALS = 300
 

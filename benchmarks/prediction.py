@@ -30,8 +30,9 @@ from ocuflow.data.task import TaskData
 from ocuflow.explain.explainer import Explainer
 from ocuflow.inference.model import Model
 from ocuflow.inference.network import Network
+from ocuflow.inference.photo_quality import assess_photo
 from ocuflow.inference.preprocessing import Preprocessing
-from ocuflow.inference.quality import assess
+from ocuflow.inference.refusal import assess
 from ocuflow.packaging.assembly import write_and_open
 from ocuflow.packaging.graphs import export_onnx
 from ocuflow.pipeline.image_sets import split_images
@@ -61,7 +62,8 @@ def time_reading(paths: list[Path], rounds: int) -> None:
         return dataset.transform(image)
 
     def read_and_check(path: Path) -> object:
-        return assess(preprocess(path), "fundus")
+        framed = preprocess.frame(path)
+        return assess(framed.pixels, "fundus"), assess_photo(framed, "fundus", READING_SIZE)
 
     workloads = {
         "stock, with loader workers": lambda: exhaust(loader),

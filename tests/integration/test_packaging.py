@@ -66,7 +66,7 @@ def test_two_versions_load_side_by_side_each_with_its_own_code(outside, bare_pyt
     (other / "MLmodel").write_text((other / "MLmodel").read_text().replace(code.name, renamed.name))
     for path in renamed.rglob("*.py"):
         path.write_text(path.read_text().replace(code.name, renamed.name))
-    with (renamed / "inference/quality.py").open("a") as file:
+    with (renamed / "inference/refusal.py").open("a") as file:
         file.write("\ndef assess(*_): return Quality('refused')\n")
     (outside / "use.py").write_text(
         "import importlib.util, mlflow, pandas, pathlib, pkgutil\n"

@@ -14,7 +14,7 @@ from ocuflow.data.sources import read_source
 from ocuflow.inference.decoding.images import decode
 from ocuflow.inference.files import list_images
 from ocuflow.inference.preprocessing import Preprocessing
-from ocuflow.inference.quality import assess
+from ocuflow.inference.refusal import assess
 from ocuflow.pipeline.workspace import Workspace
 
 

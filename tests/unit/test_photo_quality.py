@@ -13,7 +13,7 @@ from ocuflow.inference.photo_quality import (
     assess_photo,
 )
 from ocuflow.inference.preprocessing import Preprocessing, resize
-from ocuflow.inference.quality import assess
+from ocuflow.inference.refusal import assess
 
 SIDE = 896
 RADIUS = np.hypot(*np.mgrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j])[..., None]

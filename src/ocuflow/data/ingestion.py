@@ -15,7 +15,7 @@ from ocuflow.data.sources import Source
 from ocuflow.data.split import leave_out_leaks, propose_splits
 from ocuflow.data.visits import split_identifiers
 from ocuflow.inference import people
-from ocuflow.inference.quality import Quality
+from ocuflow.inference.refusal import Quality
 
 NEARLY_ALL = 0.9  # a trait that this share of a dataset has is required of the rest
 ANONYMOUS_PREFIX = "image-"  # of the patient that an image without one stands for

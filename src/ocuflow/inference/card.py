@@ -12,7 +12,7 @@ from ocuflow.inference.both_eyes import WORSE_EYE_ALONE
 from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.inference.package import CARD, MAX_SIDE, InvalidPackage, folder_checksum, printable, read_json_object
 from ocuflow.inference.preprocessing import Preprocessing
-from ocuflow.inference.quality import TRAITS
+from ocuflow.inference.refusal import TRAITS
 
 FORMAT = 3
 OLDEST_FORMAT = 2

@@ -16,7 +16,7 @@ from ocuflow.inference.network import Network
 from ocuflow.inference.package import CARD, NETWORK, InvalidPackage, Registration, is_edited
 from ocuflow.inference.photo_quality import PhotoQuality, assess_photo
 from ocuflow.inference.preprocessing import Framed, resize
-from ocuflow.inference.quality import assess
+from ocuflow.inference.refusal import assess
 
 COLUMNS = {
     "image": "string",

@@ -2,7 +2,7 @@
 
 The score rests on the contrast of fine dark lines, the vessels, in the poorer tiles of the field, and on how evenly
 the field is lit. That contrast is in grey levels, not relative to brightness, because dim light does hide the retina.
-Whether a picture is a fundus photograph at all is for `ocuflow.inference.quality` to say.
+Whether a picture is a fundus photograph at all is for `ocuflow.inference.refusal` to say.
 
 Each check gives a margin: what it measures over its limit, so that 1 is just good enough.
 """

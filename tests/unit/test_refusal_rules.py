@@ -5,7 +5,7 @@ from sklearn.datasets import load_sample_image
 from support import fundus, oct_scan
 
 from ocuflow.inference.preprocessing import Preprocessing
-from ocuflow.inference.quality import assess
+from ocuflow.inference.refusal import assess
 
 TRAITS = {"fundus": ["round"], "oct": ["grey", "layered"]}
 NOISE = np.random.default_rng(0).integers(256, size=(400, 400, 3), dtype=np.uint8)
