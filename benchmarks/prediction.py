@@ -63,7 +63,7 @@ def time_reading(paths: list[Path], rounds: int) -> None:
 
     def read_and_check(path: Path) -> object:
         framed = preprocess.frame(path)
-        return assess(framed.pixels, "fundus"), assess_photo(framed, "fundus", READING_SIZE)
+        return assess(framed.thumbnail, "fundus"), assess_photo(framed, "fundus", READING_SIZE)
 
     workloads = {
         "stock, with loader workers": lambda: exhaust(loader),

@@ -78,7 +78,7 @@ def test_two_versions_load_side_by_side_each_with_its_own_code(outside, bare_pyt
         "    importlib.import_module(module.name)\n"  # some decoders are imported only when a file needs them
     )
     shell(f"{bare_python} -E use.py", outside)
-    assert set(read_csv(outside / "other.csv").reason) == {"refused"}
+    assert read_csv(outside / "other.csv").reason.str.startswith("refused").all()
     assert_same(pd.read_csv(outside / "model.csv"), outside)
 
 

@@ -20,7 +20,7 @@ from ocuflow.data.archives import locate
 from ocuflow.data.digests import content_digests
 from ocuflow.data.manifest import join
 from ocuflow.data.settings import Modality
-from ocuflow.inference import quality
+from ocuflow.inference import refusal
 from ocuflow.inference.decoding.images import UnreadableImage
 from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.preprocessing import Preprocessing
@@ -103,10 +103,10 @@ def detect_modality(root: Path, images: list[str]) -> Modality:
 def _inspect(source: Path | np.ndarray, modality: Modality) -> ImageMetadata:
     header = read_header(source) if isinstance(source, Path) else Header()
     try:
-        framed = Preprocessing(modality, quality.SIDE).frame(source)
+        framed = Preprocessing(modality, refusal.SIDE).frame(source)
     except UnreadableImage as error:
         return ImageMetadata(**vars(header), error=str(error))
-    assessed = quality.assess(framed.pixels, modality)
+    assessed = refusal.assess(framed.pixels, modality)
     return ImageMetadata(
         **vars(header),
         pixels=hashlib.sha256(framed.pixels.tobytes()).hexdigest()[:32],
