@@ -1,10 +1,7 @@
 """Telling people what a flow run found, through Prefect's artifacts and the webhook. None of it names a patient."""
 
 import html
-import json
-import os
 import re
-import urllib.request
 from collections.abc import Iterable, Sequence
 from typing import Any
 from uuid import UUID
@@ -14,6 +11,7 @@ from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterFlowRunId, ArtifactFilterType
 
 from ocuflow.core.storage import read_json
+from ocuflow.pipeline.orchestration.webhook import post_event
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.reporting.pages import data_uri
 
@@ -22,15 +20,7 @@ PAGE_SIZE = 100  # artifacts in one request
 
 def notify(event: str, text: str, **details: object) -> None:
     """Post an event to the webhook, if there is one. A webhook that does not answer fails no run."""
-    url = os.environ.get("OCUFLOW_WEBHOOK_URL")
-    if not url:
-        return
-    body = json.dumps({"event": event, "text": text, **details}).encode()
-    try:
-        request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-        urllib.request.urlopen(request, timeout=10).close()
-    except (OSError, ValueError) as error:
-        get_run_logger().warning("The webhook was not delivered (%s)", type(error).__name__)
+    post_event(lambda warning: get_run_logger().warning(warning), event, text, **details)
 
 
 def report_failure(flow: Any, _run: Any, state: Any) -> None:
