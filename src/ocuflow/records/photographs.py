@@ -1,0 +1,91 @@
+"""Keeping a photograph once for each patient, whatever files it comes in."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from ocuflow.core.storage import atomic
+from ocuflow.inference import refusal
+from ocuflow.inference.decoding.formats import HEAD, identify
+from ocuflow.inference.decoding.images import UnreadableImage
+from ocuflow.inference.headers import read_header
+from ocuflow.inference.people import GUESSES, patient_key
+from ocuflow.inference.preprocessing import Preprocessing
+from ocuflow.records.schema import Photograph
+from ocuflow.records.store import Records
+
+SUFFIXES = {"JPEG": "jpg", "JPEG 2000": "jp2", "DICOM": "dcm"}  # the others are their formats' names
+WHO = ("patient", "patient_key", "scope", "basis")
+
+
+def describe_photograph(content: bytes, modality: str) -> Photograph:
+    """Return a new row with what a file says of itself. Who it shows is for `set_patient` to add."""
+    header = read_header(content)
+    digest = _digest(content)
+    row = Photograph(digest=digest, pixels=digest, age=header.age, sex=header.sex, camera_model=header.camera)
+    set_patient(row, "")
+    try:
+        framed = Preprocessing(modality, refusal.SIDE).frame(content)
+    except UnreadableImage:
+        return row
+    format = identify(content[:HEAD])
+    stem = secrets.token_hex(16)
+    row.file = f"{stem[:2]}/{stem}.{SUFFIXES.get(format, format.lower())}"
+    row.pixels = _digest(framed.pixels.tobytes())
+    return row
+
+
+def set_patient(row: Photograph, identifier: str, scope: str = "", basis: str = "") -> None:
+    row.patient = identifier
+    row.patient_key = patient_key(identifier)
+    row.scope = scope.casefold()
+    row.basis = basis
+
+
+def keep_photograph(records: Records, session: Session, new: Photograph, content: bytes) -> Photograph:
+    """Return the stored row of this picture and patient. If there is none, `new` and its file are stored."""
+    same_picture = session.scalars(select(Photograph).filter_by(pixels=new.pixels).order_by(Photograph.id)).all()
+    row = _same_patient(same_picture, new)
+    if row is None:
+        row = new
+        session.add(row)
+    else:
+        _complete(row, new)
+    if row.file and not records.path(row.file).exists():
+        with atomic(records.path(row.file)) as partial:
+            partial.write_bytes(content)
+    session.flush()
+    return row
+
+
+def delete_photographs(records: Records, session: Session, rows: Iterable[Photograph]) -> None:
+    """Delete photographs with their files, answers and grades. Files go first, so that none outlasts its row."""
+    for row in rows:
+        if row.file:
+            records.path(row.file).unlink(missing_ok=True)
+        session.execute(delete(Photograph).filter_by(id=row.id))
+
+
+def _same_patient(rows: Sequence[Photograph], new: Photograph) -> Photograph | None:
+    """Return the row that has the same patient, or else one that does not contradict `new`."""
+    same = [row for row in rows if (row.patient_key, row.scope) == (new.patient_key, new.scope)]
+    compatible = [row for row in rows if not row.patient or not new.patient or row.patient_key == new.patient_key]
+    return next(iter(same + compatible), None)
+
+
+def _complete(row: Photograph, new: Photograph) -> None:
+    """Add what a later file says and the row lacks. A stated patient also replaces a guess."""
+    if new.patient and (not row.patient or (row.basis in GUESSES and new.basis not in GUESSES)):
+        for column in WHO:
+            setattr(row, column, getattr(new, column))
+    for column in "name", "eye", "site", "age", "sex", "camera_model":
+        setattr(row, column, getattr(row, column) or getattr(new, column) or "")
+    if row.signature is None:
+        row.signature = new.signature
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""`ocuflow serve`: predictions over HTTP, the review app and the monitoring page."""
