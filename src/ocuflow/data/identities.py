@@ -116,6 +116,14 @@ class Identities:
         persons, seen_persons = components(links, [digests, pd.Series(list(seen_digests), dtype=str)])
         return pd.Series(np.isin(persons, seen_persons), digests.index)
 
+    def test_rows(self) -> pd.Series:
+        """Return, for each of the dataset's rows under its present rule, whether its person is in the test split."""
+        own = self.own_rows[self.own_rows.rule == rule_name(self.rule)]
+        ranks = own.split.map(RANKS).astype(float)
+        lowest = ranks.groupby(own.person).transform("min")  # nobody moves towards the test split
+        lowest_used = ranks.where(own.used).groupby(own.person).transform("min")
+        return lowest_used.fillna(lowest) == RANKS["test"]
+
     def _under_rule(self) -> pd.DataFrame:
         return self.rows[self.rows.rule == rule_name(self.rule)]
 
@@ -156,12 +164,13 @@ def _with_hashed_names(images: pd.DataFrame) -> pd.DataFrame:
     """Return the images with a digest in place of every name that could identify a patient."""
     hashed = {}
     for column in "patient", "identifier", "scope":
-        digests = {name: _hash_name(name) for name in images[column].unique().tolist()}
+        digests = {name: hash_name(name) for name in images[column].unique().tolist()}
         hashed[column] = images[column].map(digests).astype(str)
     return images.assign(**hashed)
 
 
-def _hash_name(name: str) -> str:
+def hash_name(name: str) -> str:
+    """Return a patient, an identifier or a site as the record has it."""
     return hashlib.sha256(patient_key(name).encode()).hexdigest()[:16] if name else ""
 
 

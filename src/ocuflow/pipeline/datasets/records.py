@@ -48,10 +48,15 @@ def ingest(workspace: Workspace, source: Source, identities: Identities) -> Inge
     return build_manifest(source, dataset.modality, dataset.layout.patient_pattern, identities, cache)
 
 
+def record_files(workspace: Workspace) -> list[Path]:
+    """Return every copy of every dataset's part of the record."""
+    folders = (workspace.identities("").parent, _cached(workspace, "").parent)
+    return [path for folder in folders for path in sorted(folder.glob("*.parquet"))]
+
+
 def read_record(workspace: Workspace, descriptors: bool = True) -> pd.DataFrame:
     """Return the rows of all datasets. Their `descriptors` are most of the bytes, and only recognise new files."""
-    folders = (workspace.identities("").parent, _cached(workspace, "").parent)
-    paths = [path for folder in folders for path in sorted(folder.glob("*.parquet"))]
+    paths = record_files(workspace)
     if descriptors:
         return union(pd.read_parquet(path) for path in paths)
     return union(pd.read_parquet(path, columns=KEYS).assign(descriptor=b"") for path in paths)
