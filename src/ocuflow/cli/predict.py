@@ -7,14 +7,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ocuflow.cli.options import Endpoint, scratch_folder
+from ocuflow.cli.options import Endpoint, ModelName, scratch_folder
 from ocuflow.core.console import private
 from ocuflow.core.errors import OcuflowError
 from ocuflow.explain.methods import Method
 
 app = typer.Typer()
-
-ModelName = Annotated[str, Argument(metavar="MODEL", help="TASK (its champion), TASK@alias, TASK/version or a folder.")]
 
 
 @app.command()

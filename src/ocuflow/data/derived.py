@@ -41,7 +41,7 @@ def with_derived_labels(source: Source, definitions: Mapping[str, Definition], k
 def _with_label(source: Source, name: str, definition: Definition) -> Source:
     if name in source.labels or name == ANY_DISEASE:
         raise ValueError("the dataset has this label already; choose another name")
-    truth = _truth_of(source, definition)
+    truth = truth_of(source, definition)
     labelled = truth[source.manifest.status == OK]
     if not (labelled == TRUE).any():
         raise ValueError("no image has this label, so it says nothing")
@@ -55,7 +55,7 @@ def _with_label(source: Source, name: str, definition: Definition) -> Source:
     return replace(source, manifest=manifest, extra_labels=(*source.extra_labels, name))
 
 
-def _truth_of(source: Source, definition: Definition) -> pd.Series:
+def truth_of(source: Source, definition: Definition) -> pd.Series:
     """Return TRUE, FALSE or UNSURE for each image."""
     is_not_ruled_out = TRUE - _any_of(source, definition.none_of)
     if not definition.any_of:
@@ -68,7 +68,7 @@ def _truth_of(source: Source, definition: Definition) -> pd.Series:
 def _any_of(source: Source, terms: Sequence[str]) -> pd.Series:
     truth = pd.Series(FALSE, source.manifest.index)
     for term in terms:
-        for label in _labels_of(source, term):
+        for label in labels_of(source, term):
             truth = np.maximum(truth, _truth_of_label(source, label))
     return truth
 
@@ -80,7 +80,7 @@ def _truth_of_label(source: Source, label: str) -> pd.Series:
     return present[label].astype(float).mask(unknown.any(axis=1), UNSURE)
 
 
-def _labels_of(source: Source, term: str) -> Sequence[str]:
+def labels_of(source: Source, term: str) -> Sequence[str]:
     """Return the labels that a term stands for: itself, or a grade and all worse ones."""
     for label in term, plain(term):
         if label in source.labels:

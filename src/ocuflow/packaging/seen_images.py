@@ -1,7 +1,7 @@
 """Which images a model has seen, and what it said of the test images. They are given by digest, never by name."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -39,6 +39,10 @@ class SeenImages:
         """Return `seen` as text, as a manifest has it."""
         return self.seen.astype(str).tolist()
 
+    def with_seen(self, sketches: Mapping[str, bytes]) -> Self:
+        """Return these with more images counted as seen. `sketches` has each one's by its digest."""
+        return replace(self, seen=np.array(sorted({*self.seen_digests, *sketches}), "S32"))
+
     def seen_patients(self, manifest: pd.DataFrame, identities: Identities, rule: SplitRule | None) -> pd.Series:
         """Return which rows belong to a patient whom the model may know. `rule` is the one that split its data."""
         seen_groups = manifest.group[identities.seen(manifest.digest, self.seen_digests)]
@@ -48,3 +52,8 @@ class SeenImages:
         # Under another rule, the record does not follow a patient whose pictures have all been replaced.
         identifiers = manifest.get("identifier", manifest.patient)
         return seen | identifiers.map(lambda identifier: split_of(identifier, rule) != "test")
+
+
+def seen_sketches(package: Path) -> dict[str, bytes]:
+    """Return the sketch of each image that a package has seen, by its digest. A package may not say."""
+    return dict.fromkeys(SeenImages.read(package).seen_digests, b"") if (package / FILE).exists() else {}
