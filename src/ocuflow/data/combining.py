@@ -65,6 +65,7 @@ def _qualified(part: Part, is_main: bool) -> pd.DataFrame:
         patient=prefix + manifest.patient,
         group=prefix + manifest.group,
         split=manifest.split.mask((manifest.status == OK) & part.train_only, "train"),
+        source=f"{part.dataset}: " + manifest.get("source", ""),  # the manifests of release 0.2.1 have none
         dataset=part.dataset,
         train_only=part.train_only,
     )

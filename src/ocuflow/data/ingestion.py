@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ocuflow.data.identities import Identities
-from ocuflow.data.inspection import inspect_images
+from ocuflow.data.inspection import PACKED_FIELDS, inspect_images
 from ocuflow.data.manifest import MISSING, NO_PATIENT, OK, UNGRADABLE, UNREADABLE, causes, indicators, leave_out
 from ocuflow.data.sample import GENERATED_MARK
 from ocuflow.data.settings import Modality
@@ -15,7 +15,9 @@ from ocuflow.data.sources import Source
 from ocuflow.data.split import leave_out_leaks, propose_splits
 from ocuflow.data.visits import split_identifiers
 from ocuflow.inference import people
+from ocuflow.inference.cameras import SIGNATURE_LENGTH
 from ocuflow.inference.refusal import Quality
+from ocuflow.inference.sources import find_cameras, name_sources
 
 NEARLY_ALL = 0.9  # a trait that this share of a dataset has is required of the rest
 ANONYMOUS_PREFIX = "image-"  # of the patient that an image without one stands for
@@ -35,6 +37,7 @@ class IngestedDataset:
     modality: Modality
     manifest: pd.DataFrame
     pictures: pd.Series  # of the manifest's rows, as `identities` names them
+    signatures: np.ndarray  # of the rows' cameras; NaN for an image that could not be read
     copies: np.ndarray  # pairs of manifest rows
     identities: Identities  # with this source in it
     traits: tuple[str, ...]  # what nearly all of its images look like, which a model then requires
@@ -64,10 +67,12 @@ def build_manifest(
     is_there = causes(manifest) != MISSING
     inspection = inspect_images(source.root, manifest.image[is_there].tolist(), modality, cache)
     metadata = inspection.metadata.reindex(manifest.image).set_axis(manifest.index)
-    metadata = metadata.fillna({"descriptor": b""}).fillna("")
+    metadata = metadata.fillna(dict.fromkeys(PACKED_FIELDS, b"")).fillna("")
     for column in "age", "sex", "camera", "width", "height", "digest":
         manifest[column] = manifest[column].where(manifest[column] != "", metadata[column])
     manifest, traits = _leave_out_bad_images(manifest, metadata)
+    signatures = _unpack_signatures(metadata.camera_signature)
+    manifest["source"] = name_sources(manifest, find_cameras(signatures, modality))
 
     found = _identify(source, metadata, pattern)
     manifest, caveats = _name_patients(manifest, found, metadata)
@@ -94,6 +99,7 @@ def build_manifest(
         modality=modality,
         manifest=manifest,
         pictures=images.picture,
+        signatures=signatures,
         copies=copies,
         identities=identities.extended(images[(images.picture != "") & (images.patient != "")]),
         traits=traits,
@@ -101,6 +107,12 @@ def build_manifest(
         caveats=tuple(caveats),
         decoded=inspection.decoded,
     )
+
+
+def _unpack_signatures(packed: pd.Series) -> np.ndarray:
+    signatures = np.full((len(packed), SIGNATURE_LENGTH), np.nan, np.float32)
+    signatures[packed.map(len) > 0] = np.frombuffer(b"".join(packed), np.float32).reshape(-1, SIGNATURE_LENGTH)
+    return signatures
 
 
 def _leave_out_bad_images(manifest: pd.DataFrame, metadata: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]]:

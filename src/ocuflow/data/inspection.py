@@ -21,6 +21,7 @@ from ocuflow.data.digests import content_digests
 from ocuflow.data.manifest import join
 from ocuflow.data.settings import Modality
 from ocuflow.inference import refusal
+from ocuflow.inference.cameras import camera_signature
 from ocuflow.inference.decoding.images import UnreadableImage
 from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.preprocessing import Preprocessing
@@ -39,10 +40,12 @@ class ImageMetadata(Header):
     fault: str = ""  # why no model may grade it
     traits: str = ""
     descriptor: bytes = b""  # by which copies are found
+    camera_signature: bytes = b""
     copy_of: str = ""  # digests of earlier images
 
 
 FIELDS = [field.name for field in fields(ImageMetadata)]
+PACKED_FIELDS = ["descriptor", "camera_signature"]  # the others are text
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def inspect_images(root: Path, images: list[str], modality: Modality, cache: Pat
 
     by_digest = pd.concat([readable, new[new.error != ""]]).drop(columns="image")
     metadata = wanted.merge(by_digest).set_index("image")
-    metadata = metadata.astype({column: str for column in metadata if column != "descriptor"})
+    metadata = metadata.astype({column: str for column in metadata if column not in PACKED_FIELDS})
     return Inspection(metadata.assign(digest=metadata.digest.where(metadata.error == "", "")), len(new))
 
 
@@ -115,6 +118,7 @@ def _inspect(source: Path | np.ndarray, modality: Modality) -> ImageMetadata:
         fault=assessed.fault,
         traits=join(assessed.traits),
         descriptor=b"" if assessed.fault else duplicates.describe(framed, modality),
+        camera_signature=camera_signature(framed, modality).tobytes(),
     )
 
 

@@ -26,6 +26,7 @@ COLUMNS = [
     "group",  # the patient, with any others who may be the same person
     "identifier",  # the patient without a site
     *EXTRA_COLUMNS,
+    "source",  # the site, and the camera as stated and as the pixels show it
 ]
 
 OK = "ok"
