@@ -1,4 +1,4 @@
-"""Whether new images differ from those that a model was trained on."""
+"""Whether new images differ from older ones: those that a model was trained on, or those that it answered before."""
 
 from dataclasses import dataclass
 
@@ -6,14 +6,17 @@ import cv2
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 ALPHA = 0.01  # for all signals together
-MIN_PATIENTS = 20
+MIN_PATIENTS = 10  # on each side
+MIN_AUC = 0.7  # many patients would show a smaller difference too, and two ordinary weeks may have one
+NEIGHBOURHOODS = (8, 16, 32)  # in patients
+SHRINKAGE = 0.3  # of the embeddings' correlations, which few patients would overfit
 BACKGROUND_LEVEL = 5  # pixels no brighter than this are outside the field of view
+
+CLASSIFIER = "AUC of telling new from old by embedding"
+CLUSTER = "share of new images in a group of similar ones"
+NOT_TESTED = (np.nan, np.nan, 1.0)
 
 
 @dataclass(frozen=True)
@@ -51,26 +54,28 @@ def image_statistics(pixels: np.ndarray) -> dict[str, float]:
     }
 
 
-def detect_drift(old: Sample, new: Sample) -> list[Signal]:
-    """Return a signal for each image statistic, each label and the embeddings, with Bonferroni's correction."""
+def detect_drift(old: Sample, new: Sample, alpha: float = ALPHA) -> list[Signal]:
+    """Return a signal for each image statistic and each label, and two for the embeddings if there are enough.
+
+    Where nothing has changed, the chance that any signal has drifted is at most `alpha`, by Bonferroni's correction.
+    """
     tests = []
     for name in new.statistics:
-        before = old.statistics[name]
-        now = new.statistics[name]
-        tests.append((f"median {name}", before.median(), now.median(), stats.ks_2samp(before, now).pvalue))
+        tests.append((f"median {name}", *_distribution_test(old.statistics[name], new.statistics[name])))
     for name in new.labels:
-        before = old.labels[name]
-        now = new.labels[name]
-        p_value = stats.fisher_exact([_label_counts(before), _label_counts(now)]).pvalue
-        tests.append((f"share with {name}", before.mean(), now.mean(), p_value))
-    auc, p_value = _classifier_test(old.embeddings, new.embeddings)
-    tests.append(("AUC of telling new from old by embedding", 0.5, auc, p_value))
+        tests.append((f"share with {name}", *_share_test(old.labels[name], new.labels[name])))
+    if min(len(old.embeddings), len(new.embeddings)) >= MIN_PATIENTS:
+        order = np.random.default_rng(0).permutation(len(old.embeddings) + len(new.embeddings))  # so ties favour none
+        embeddings = np.vstack([old.embeddings, new.embeddings]).astype(float)[order]
+        is_new = order >= len(old.embeddings)
+        tests.append((CLASSIFIER, *_classifier_test(embeddings, is_new)))
+        tests.append((CLUSTER, *_cluster_test(embeddings, is_new)))
 
-    alpha = ALPHA / len(tests)
-    return [
-        Signal(name, round(before, 3), round(now, 3), float(f"{p_value:.2g}"), bool(p_value < alpha))
-        for name, before, now, p_value in tests
-    ]
+    signals = []
+    for name, before, now, p_value in tests:
+        drifted = p_value < alpha / len(tests) and (name != CLASSIFIER or now >= MIN_AUC)
+        signals.append(Signal(name, round(before, 3), round(now, 3), float(f"{p_value:.2g}"), bool(drifted)))
+    return signals
 
 
 def summarise(signals: list[Signal]) -> str:
@@ -79,20 +84,67 @@ def summarise(signals: list[Signal]) -> str:
     return f"drift in {'; '.join(changes)}" if changes else "no drift found"
 
 
-def _label_counts(labels: pd.Series) -> list[int]:
-    return [(labels == 1).sum(), (labels == 0).sum()]
+def _distribution_test(old: pd.Series, new: pd.Series) -> tuple[float, float, float]:
+    """Return both medians, and the p-value of Kolmogorov and Smirnov's test."""
+    before = _known(old)
+    now = _known(new)
+    if not (len(before) and len(now)):
+        return NOT_TESTED
+    return float(np.median(before)), float(np.median(now)), stats.ks_2samp(before, now).pvalue
 
 
-def _classifier_test(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
-    """Return the AUC and p-value of a classifier that tells new embeddings from old.
+def _share_test(old: pd.Series, new: pd.Series) -> tuple[float, float, float]:
+    """Return both shares, and the p-value of Fisher's exact test, as twice its smaller tail."""
+    before = _known(old)
+    now = _known(new)
+    if not (len(before) and len(now)):
+        return NOT_TESTED
+    hits = int(now.sum())
+    chances = _chances(len(before) + len(now), before.sum() + hits, len(now))
+    smaller_tail = min(chances[: hits + 1].sum(), chances[hits:].sum())
+    return float(before.mean()), float(now.mean()), min(2 * smaller_tail, 1)
+
+
+def _classifier_test(embeddings: np.ndarray, is_new: np.ndarray) -> tuple[float, float, float]:
+    """Return the AUC by chance and as found, and the p-value, of a linear discriminant that tells new from old.
 
     It is fitted on one half and tested on the other, which keeps the rank test exact.
     """
-    embeddings = np.vstack([old, new])
-    is_new = np.repeat([False, True], [len(old), len(new)])
-    classifier = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=500))
-    classifier.fit(embeddings[::2], is_new[::2])
-    scores = classifier.decision_function(embeddings[1::2])
-    y_true = is_new[1::2]
-    p_value = stats.mannwhitneyu(scores[y_true], scores[~y_true], alternative="greater").pvalue
-    return roc_auc_score(y_true, scores), p_value
+    old = embeddings[~is_new]
+    new = embeddings[is_new]
+    differences = np.vstack([old[::2] - old[::2].mean(axis=0), new[::2] - new[::2].mean(axis=0)])
+    covariance = differences.T @ differences / len(differences)
+    shrunk = (1 - SHRINKAGE) * covariance + np.diag(SHRINKAGE * covariance.diagonal() + 1e-9)
+    direction = np.linalg.solve(shrunk, new[::2].mean(axis=0) - old[::2].mean(axis=0))
+    test = stats.mannwhitneyu(new[1::2] @ direction, old[1::2] @ direction, alternative="greater")
+    return 0.5, float(test.statistic / (len(new[1::2]) * len(old[1::2]))), test.pvalue
+
+
+def _cluster_test(embeddings: np.ndarray, is_new: np.ndarray) -> tuple[float, float, float]:
+    """Return the share of new images among all and in the neighbourhood where they crowd most, and its p-value.
+
+    This finds a camera that took only a few of the new images, which hardly moves their mean.
+    """
+    squared_lengths = (embeddings**2).sum(axis=1)
+    distances = squared_lengths - 2 * embeddings[is_new] @ embeddings.T  # but for a constant in each row
+    count = len(distances)
+    distances[np.arange(count), np.flatnonzero(is_new)] = np.inf
+    sizes = [min(size, len(embeddings) - 1) for size in NEIGHBOURHOODS]
+    nearest = np.argpartition(distances, [size - 1 for size in sizes], axis=1)
+    found = []
+    for size in sizes:
+        most = is_new[nearest[:, :size]].sum(axis=1).max()
+        p_value = _chances(len(embeddings) - 1, count - 1, size)[most:].sum()
+        found.append((p_value * count * len(sizes), most / size))
+    p_value, share = min(found)
+    return float(is_new.mean()), float(share), min(p_value, 1)
+
+
+def _chances(total: float, marked: float, drawn: int) -> np.ndarray:
+    """Return the chance of each number of marked items among those drawn, from 0 up."""
+    return np.exp(stats.hypergeom.logpmf(np.arange(drawn + 1), total, marked, drawn))  # `pmf` is far slower
+
+
+def _known(values: pd.Series) -> np.ndarray:
+    numbers = values.to_numpy(float)
+    return numbers[~np.isnan(numbers)]

@@ -54,6 +54,8 @@ def read_summaries(flow_run: UUID) -> list[str]:
 def announce_verdict(workspace: Workspace, task: str) -> None:
     """Publish a task's latest verdict and its run's heatmaps, and tell the webhook of a promotion or rejection."""
     verdict = read_json(workspace.results("verdicts", f"{task}.json"))
+    if not verdict:  # a task without runs has no challenger
+        return
     text = f"{task}: {verdict['summary']} {verdict['caveats']}".strip()
     rows = [{"check": name, **check} for name, check in verdict["checks"].items()]
     publish_summary(f"verdict-{task}", text, rows)
