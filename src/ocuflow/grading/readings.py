@@ -7,6 +7,7 @@ from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.manifest import join
 from ocuflow.grading.rules import Reading
+from ocuflow.reporting.clinical_names import clinical_names
 
 NO_FINDING = "none"  # stands for a healthy eye in a task that has no label for one
 
@@ -24,6 +25,14 @@ def choices(spec: TaskSpec) -> list[Choice]:
         healthy = [spec.against or NO_FINDING]
     abnormal = [Choice(label, spec.kind != "multilabel") for label in diseases(spec)]
     return [Choice(label, True) for label in healthy] + abnormal
+
+
+def choice_names(spec: TaskSpec, task: str) -> dict[str, str]:
+    """Return what each choice is called on a page."""
+    names = clinical_names(spec, task)
+    if spec.kind == "binary":  # whatever its label, the other choice only denies the finding
+        return {spec.against or NO_FINDING: f"{names[spec.findings[0]]}: absent"} | names
+    return {choice.label: names.get(choice.label, "No finding") for choice in choices(spec)}
 
 
 def diseases(spec: TaskSpec) -> list[str]:
@@ -50,6 +59,14 @@ def chosen_in(spec: TaskSpec, labels: str) -> list[str]:
     chosen = [label for label in offered if label in labels.split(";")]
     abnormal = [label for label in chosen if label in diseases(spec)]
     return abnormal or chosen or ([] if spec.exclusive else offered[:1])
+
+
+def within_task(spec: TaskSpec, labels: str) -> str | None:
+    """Return a model's or a dataset's labels as a grader would give them, or None if no grader could."""
+    try:
+        return reading_of(spec, chosen_in(spec, labels)).labels
+    except OcuflowError:
+        return None
 
 
 def is_diseased(spec: TaskSpec, reading: Reading | None) -> bool | None:

@@ -28,6 +28,7 @@ class Grade(Base):
     withdraws: Mapped[str] = mapped_column(default="")  # the key of a grade
     labels: Mapped[str]  # joined by ";"
     gradable: Mapped[bool] = mapped_column(default=True)
+    findings: Mapped[str] = mapped_column(default="")  # the task's at the time, on all of which the grade speaks
     saw_answer: Mapped[bool]
     saw_grades: Mapped[bool] = mapped_column(default=False)
     origin: Mapped[str]  # a queue, or "import"
@@ -50,28 +51,36 @@ class Exposure(Base):
 
 
 class Case(Base):
-    """Where a photograph stands in a task's grading."""
+    """Where a photograph stands in a task's grading. `grading.cases` keeps it up to date."""
 
     __tablename__ = "cases"
-    __table_args__ = (Index(None, "task", "queue", "rank"),)
+    __table_args__ = (Index(None, "task", "queue", "rank", "visit"),)
 
     task: Mapped[str] = mapped_column(primary_key=True)
     photograph_id: Mapped[int] = _of_photograph(primary_key=True)
-    answer_id: Mapped[int | None] = mapped_column(index=True)
-    visit: Mapped[str] = mapped_column(index=True)
-    decision: Mapped[str] = mapped_column(default="")
-    model_labels: Mapped[str] = mapped_column(default="")
-    risk: Mapped[float | None]
-    probability: Mapped[float | None]  # of being sent to a grader
-    draw: Mapped[float | None]
-    selected: Mapped[bool] = mapped_column(default=False)
+    visit: Mapped[str] = mapped_column(index=True)  # a random name for photographs that are graded together
+    arrived_at: Mapped[datetime] = mapped_column(default=now)
     is_test: Mapped[bool] = mapped_column(default=False)
+
+    answer_id: Mapped[int | None] = mapped_column(index=True)
+    decision: Mapped[str] = mapped_column(default="")
+    model_labels: Mapped[str | None]  # none unless the eye was referred or cleared
+    risk: Mapped[float | None]
+    suspect_labels: Mapped[str | None]  # as the dataset has them
     suspect_score: Mapped[float | None]
-    suspect_labels: Mapped[str] = mapped_column(default="")
+
+    # The draws, of which the first two are the answer's own and the others the visit's.
+    sampled: Mapped[bool] = mapped_column(default=False)
+    sample_probability: Mapped[float] = mapped_column(default=0.0)
+    drawn_blind: Mapped[bool] = mapped_column(default=False)
+    drawn_twice: Mapped[bool] = mapped_column(default=False)
+    selected: Mapped[bool] = mapped_column(default=False)
+    probability: Mapped[float | None]  # of being selected; none without an answer
+
+    needs_second: Mapped[bool] = mapped_column(default=False)
     state: Mapped[str] = mapped_column(default="")
     queue: Mapped[str] = mapped_column(default="")
-    rank: Mapped[float] = mapped_column(default=0.0)
-    arrived_at: Mapped[datetime] = mapped_column(default=now)
+    rank: Mapped[float] = mapped_column(default=0.0)  # the lowest is first
 
 
 class Claim(Base):
@@ -85,11 +94,22 @@ class Claim(Base):
     expires_at: Mapped[datetime]
 
 
+class GraderName(Base):
+    """How a grader first wrote their name."""
+
+    __tablename__ = "grader_names"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+
+
 class GradingTask(Base):
-    """A task's question, and how it is graded."""
+    """A task's question, how it is graded, and how far its cases are up to date."""
 
     __tablename__ = "grading_tasks"
 
     task: Mapped[str] = mapped_column(primary_key=True)
     spec: Mapped[dict[str, Any]]
     settings: Mapped[dict[str, Any]]
+    last_answer: Mapped[int] = mapped_column(default=0)
+    test_stamp: Mapped[str] = mapped_column(default="")  # of the record of identities
