@@ -102,8 +102,11 @@ def detailed_similarity(first: np.ndarray, second: np.ndarray, modality: str) ->
     return float(coarse + fine) / 2
 
 
-def recognise(new: Descriptors, known: Descriptors) -> np.ndarray:
-    """Return, for each new picture, the place of the known picture that it is, or -1."""
+def recognise(new: Descriptors, known: Descriptors, attainable: float = 1) -> np.ndarray:
+    """Return, for each new picture, the place of the known picture that it is, or -1.
+
+    `attainable` is a picture's similarity to itself, which is below 1 if the known signatures have been coarsened.
+    """
     if not len(known.signatures):
         return np.full(len(new.signatures), -1)
     known_quarters = _by_quarter(known.signatures)
@@ -114,7 +117,7 @@ def recognise(new: Descriptors, known: Descriptors) -> np.ndarray:
         rows = slice(start, start + step)
         similarities = _all_similarities(_by_quarter(new.signatures[rows]), known_quarters)
         places = np.argpartition(similarities, -nearest, axis=1)[:, -nearest:]
-        similarity = np.take_along_axis(similarities, places, axis=1)
+        similarity = np.take_along_axis(similarities, places, axis=1) / attainable
         gaps = known.thumbnails[places].astype(np.float32) - new.thumbnails[rows, None]
         thumbnails_agree = np.sqrt((gaps**2).mean(axis=2)) < SAME_THUMBNAIL
         is_same = (similarity > SAME_SIGNATURE) | (thumbnails_agree & (similarity > SIMILAR_SIGNATURE))

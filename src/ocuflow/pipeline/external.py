@@ -3,7 +3,7 @@
 `evaluate`, `calibrate`, `compare`, `gates.outside` and studies all choose their images here.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,11 +27,11 @@ from ocuflow.data.manifest import (
 )
 from ocuflow.data.mapping import NO_LABEL, LabelMap, MappedLabels, map_labels, require_disease
 from ocuflow.data.settings import Limits, Modality, SplitRule
-from ocuflow.data.sketches import sketches_of
+from ocuflow.data.sketches import find_copies, sketches_of
 from ocuflow.data.sources import MODALITIES
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.model import Model
-from ocuflow.packaging.seen_images import seen_sketches
+from ocuflow.packaging.seen_images import FILE, seen_sketches
 from ocuflow.pipeline.datasets.exports import Export
 from ocuflow.pipeline.datasets.records import read_dataset, read_identities
 from ocuflow.pipeline.image_sets import ImageSet
@@ -48,6 +48,11 @@ REASONS = {
     NO_PATIENT: "no patient, although the others have one",
     UNLABELLED: NO_LABEL,
 }
+NO_ACCOUNT = f"The package lacks {FILE}, so the model's training images could not be left out. Results may be too high."
+EXACT_FILES_ONLY = (
+    "The package knows {count:,} of its {total:,} training and validation images only as exact files, as packages of "
+    "release 0.2.1 do. A copy that was saved again or resized is not noticed, and would make results too high."
+)
 UNSURE_PATIENTS = (
     "Patients are not stated for every image, so two images of one patient may count as two patients. "
     "Intervals may be too narrow, and figures by patient may be those by eye."
@@ -58,7 +63,7 @@ UNSURE_PATIENTS = (
 class Cohort:
     """The images of an export on which a model may be judged, and an account of all the others."""
 
-    image_set: ImageSet  # with labels in the model's terms; unreadable and ungradable images stay
+    image_set: ImageSet  # `labels` are in the model's terms, and `export_labels` as found; refused images stay
     left_out: pd.DataFrame  # image, patient and reason
     findings: tuple[str, ...]  # those that the export labels
     assumptions: tuple[str, ...]  # about labels and patients; these and the caveats name no patient and no image
@@ -98,37 +103,44 @@ def read_cohort(models: Sequence[Model], export: Export, label_map: LabelMap, wo
     require_disease(source, card.spec, mapped)
     out.print(*mapped.assumptions, sep="\n")
 
-    seen: dict[str, bytes] = {}
-    for model in models:
-        seen |= seen_sketches(model.folder)
+    accounted = [model.folder for model in models if (model.folder / FILE).exists()]
+    seen = seen_sketches(*accounted)
     identities = read_identities(workspace, "", SplitRule()) if workspace else Identities()
     cache = _inspections(workspace, export.root) if workspace else None
     ingested = build_manifest(source, modality, export.layout.patient_pattern, identities, cache)
     _require_limits(ingested.manifest, export.limits)
 
-    cohort = _cohort(ingested, mapped, seen)
+    cohort = _cohort(ingested, mapped, seen, seen.values())
     included = cohort.image_set.images
     left_out = [f"Left out {counted(count, 'image')}: {reason}." for reason, count in cohort.reasons.items()]
     if included.empty:
         raise OcuflowError(" ".join(["no image is left on which to judge the model.", *left_out]), private=False)
     out.print(*ingested.understood, *left_out, sep="\n")
-    return replace(cohort, assumptions=(*source.understood, *cohort.assumptions))
+    blind_spots = _exact_files_only(seen, identities) if len(accounted) == len(models) else [NO_ACCOUNT]
+    assumptions = (*source.understood, *cohort.assumptions)
+    return replace(cohort, assumptions=assumptions, caveats=(*cohort.caveats, *blind_spots))
 
 
-def external_images(workspace: Workspace, name: str, spec: TaskSpec, seen: Mapping[str, bytes]) -> ImageSet:
-    """Return the cohort's images for one of the workspace's datasets. `seen` has a model's sketches by digest."""
+def external_images(
+    workspace: Workspace, name: str, spec: TaskSpec, seen: Collection[str], sketches: Collection[bytes] = ()
+) -> ImageSet:
+    """Return the cohort's images for one of the workspace's datasets. `seen` and `sketches` are a model's."""
     ingested = read_dataset(workspace, name)
-    image_set = _cohort(ingested, map_labels(ingested.source, spec, {}), seen).image_set
+    image_set = _cohort(ingested, map_labels(ingested.source, spec, {}), seen, sketches).image_set
     return ImageSet(image_set.root, image_set.images.assign(dataset=name))
 
 
-def _cohort(ingested: IngestedDataset, mapped: MappedLabels, seen: Mapping[str, bytes]) -> Cohort:
+def _cohort(
+    ingested: IngestedDataset, mapped: MappedLabels, seen: Collection[str], sketches: Collection[bytes]
+) -> Cohort:
     """Return the images to score. Splits do not count, and refusals stay, since a clinic would have them too."""
     manifest = ingested.manifest
     # An unreadable file may have no patient, and is then counted as one.
     manifest = manifest.assign(group=manifest.group.mask(manifest.patient == "", manifest.image), split=EXTERNAL)
-    is_copy = manifest.digest.isin(seen)
-    shows_seen_person = ingested.identities.seen(manifest.digest, seen)
+    record = ingested.identities.rows
+    copies = [*seen, *find_copies(record, manifest.digest, sketches)]
+    is_copy = manifest.digest.isin(copies) | ingested.pictures.isin(record.picture[record.digest.isin(copies)])
+    shows_seen_person = ingested.identities.seen(manifest.digest, copies)
 
     reason = causes(manifest).map(REASONS).fillna(mapped.rows.reason)
     reason = reason.mask((reason == "") & is_copy, SEEN)
@@ -136,16 +148,23 @@ def _cohort(ingested: IngestedDataset, mapped: MappedLabels, seen: Mapping[str, 
     unlisted = pd.DataFrame({"image": ingested.source.unlisted, "patient": "", "reason": UNLISTED}, dtype=str)
     left_out = manifest[["image", "patient"]].assign(reason=reason)[reason != ""]
 
-    images = manifest.assign(labels=mapped.rows.labels, unknown=mapped.rows.unknown).drop(columns=EXTRA_COLUMNS)
-    images = images[reason == ""].reset_index(drop=True)
+    images = manifest.assign(labels=mapped.rows.labels, unknown=mapped.rows.unknown, export_labels=manifest.labels)
+    images = images[reason == ""].drop(columns=EXTRA_COLUMNS).reset_index(drop=True)
     return Cohort(
         image_set=ImageSet(ingested.source.root, images),
         left_out=pd.concat([unlisted, left_out], ignore_index=True),
         findings=mapped.findings,
         assumptions=(*mapped.assumptions, *ingested.understood),
         caveats=tuple(dict.fromkeys(SAMPLE if one == SAMPLE else UNSURE_PATIENTS for one in ingested.caveats)),
-        sketches=sketches_of(ingested.identities.rows, images.digest[images.digest != ""]),
+        sketches=sketches_of(record, images.digest[images.digest != ""]),
     )
+
+
+def _exact_files_only(seen: Mapping[str, bytes], identities: Identities) -> list[str]:
+    """Return a caveat if some of a model's images have neither a sketch nor a descriptor in the workspace's record."""
+    recorded = set(identities.rows.digest[identities.rows.descriptor != b""].tolist())
+    count = sum(not sketch and digest not in recorded for digest, sketch in seen.items())
+    return [EXACT_FILES_ONLY.format(count=count, total=len(seen))] if count else []
 
 
 def _inspections(workspace: Workspace, root: Path) -> Path:

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data.task import TaskData
 from ocuflow.inference.card import Card
 from ocuflow.inference.package import CARD, WEIGHTS
-from ocuflow.packaging.seen_images import FILE, SeenImages
+from ocuflow.packaging.seen_images import FILE, SeenImages, joined, seen_sketches
 from ocuflow.pipeline.image_sets import shows_same_people
 from ocuflow.pipeline.loading import find_package
 from ocuflow.pipeline.workspace import Workspace
@@ -55,6 +56,14 @@ def seen_by(package: StartingPackage, workspace: Workspace, data: TaskData) -> f
                 f"({card.lineage.get('split') or 'as its source gave it'}), or start from other weights"
             )
     return frozenset([*seen, *known.digest])
+
+
+def inherited_sketches(parameters: dict[str, Any]) -> dict[str, bytes]:
+    """Return the sketches in the packages from which a run with these parameters, or its teacher, started."""
+    package = find_starting_package(parameters["weights"]) if parameters["weights"] else None
+    own = seen_sketches(package.folder) if package else {}
+    teacher = parameters.get("teacher_parameters")
+    return joined(own, inherited_sketches(teacher)) if teacher else own
 
 
 def _has_same_split(card: Card, data: TaskData) -> bool:

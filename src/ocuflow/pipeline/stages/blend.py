@@ -12,7 +12,7 @@ from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
 from ocuflow.models import BLEND
 from ocuflow.packaging.assembly import blend_networks, uncalibrated_card, write_and_open
-from ocuflow.packaging.seen_images import SeenImages
+from ocuflow.packaging.seen_images import seen_sketches
 from ocuflow.pipeline.image_sets import ImageSet, split_images
 from ocuflow.pipeline.lineage import lineage
 from ocuflow.pipeline.packages import evaluate_package
@@ -49,10 +49,7 @@ def run(workspace: Workspace, name: str) -> None:
     for split in "val", "test":
         _cache_mean_logits(model, members, split_images(workspace, data, split), workspace.cache)
 
-    seen: set[str] = set()
-    for member in members:
-        seen.update(SeenImages.read(member).seen_digests)
-    evaluate_package(workspace, name, data, card, sorted(seen))
+    evaluate_package(workspace, name, data, card, seen_sketches(*members))
 
 
 def _member_options(card: Card) -> dict[str, object]:

@@ -4,15 +4,19 @@ import shutil
 
 from ocuflow.core.console import out
 from ocuflow.core.storage import read_json
+from ocuflow.data.sketches import sketches_of
 from ocuflow.data.task import TaskData
 from ocuflow.inference.package import WEIGHTS
 from ocuflow.packaging.assembly import uncalibrated_card
+from ocuflow.packaging.seen_images import joined
+from ocuflow.pipeline.datasets.records import read_record
 from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.jobs import job_in
 from ocuflow.pipeline.learned import seen_digests
 from ocuflow.pipeline.out_of_fold import add_out_of_fold_metrics
 from ocuflow.pipeline.packages import evaluate_package
 from ocuflow.pipeline.precision import package_network
+from ocuflow.pipeline.starting_package import inherited_sketches
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.fingerprints import write_package_digest
 from ocuflow.training.gpus import claim_gpus
@@ -41,6 +45,8 @@ def run(workspace: Workspace, name: str) -> None:
     card = package_network(job, card, package, split_images(workspace, data, "val"), int8)
     out.print(f"The network is packaged in {card.precision}.")
 
-    evaluate_package(workspace, name, data, card, seen_digests(workspace.weights(name)), training["history"])
+    recorded = sketches_of(read_record(workspace), seen_digests(workspace.weights(name)))
+    seen = joined(inherited_sketches(job.parameters), recorded)
+    evaluate_package(workspace, name, data, card, seen, training["history"])
     add_out_of_fold_metrics(training, workspace.results("runs", name, "metrics.json"))
     write_package_digest(workspace, name)

@@ -1,15 +1,19 @@
 """Package a task's best model as the answer to a binary task whose finding it has learned too."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.task_spec import TaskSpec
+from ocuflow.data.sketches import sketches_of
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import Readout
 from ocuflow.evaluation.summary import best_on_validation
 from ocuflow.inference.card import Card
 from ocuflow.packaging.assembly import copy_network, uncalibrated_card
-from ocuflow.packaging.seen_images import SeenImages
+from ocuflow.packaging.seen_images import joined, seen_sketches
+from ocuflow.pipeline.datasets.records import read_record
 from ocuflow.pipeline.image_sets import shows_same_people
 from ocuflow.pipeline.lineage import lineage
 from ocuflow.pipeline.packages import evaluate_package
@@ -28,11 +32,11 @@ def run(workspace: Workspace, name: str) -> None:
     data = TaskData.read(workspace.task(share.task))
     source = best_on_validation([workspace.model(run) / "package" for run in workspace.config.runs_of(share.source)])
     source_card = Card.read(source)
-    seen = SeenImages.read(source).seen_digests
+    seen = seen_sketches(source)
     if data.info.sources or workspace.config.sources_of(share.source):  # with one dataset, both have the same splits
         data, leaked = _without_leaks(workspace, data, TaskData.read(workspace.task(share.source)), seen)
         require_two_classes(data, share.task)
-        seen += leaked
+        seen = joined(seen, sketches_of(read_record(workspace), leaked))
     parameters = {"source": f"{source_card.task}@{source_card.run}", **source_card.lineage["parameters"]}
     card = uncalibrated_card(
         data.info,
@@ -51,7 +55,7 @@ def run(workspace: Workspace, name: str) -> None:
 
 
 def _without_leaks(
-    workspace: Workspace, data: TaskData, source: TaskData, seen: list[str]
+    workspace: Workspace, data: TaskData, source: TaskData, seen: Collection[str]
 ) -> tuple[TaskData, list[str]]:
     """Return the data less the held-out patients whom the source has nearer to training, and those images' digests."""
     images = data.images
