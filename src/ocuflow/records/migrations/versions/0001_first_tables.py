@@ -47,10 +47,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("task", "visit", name=op.f("pk_claims")),
     )
     op.create_table(
+        "grader_names",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_grader_names")),
+    )
+    op.create_table(
         "grading_tasks",
         sa.Column("task", sa.Text(), nullable=False),
         sa.Column("spec", sa.JSON(), nullable=False),
         sa.Column("settings", sa.JSON(), nullable=False),
+        sa.Column("last_answer", sa.Integer(), nullable=False),
+        sa.Column("test_stamp", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("task", name=op.f("pk_grading_tasks")),
     )
     op.create_table(
@@ -120,21 +128,25 @@ def upgrade() -> None:
         "cases",
         sa.Column("task", sa.Text(), nullable=False),
         sa.Column("photograph_id", sa.Integer(), nullable=False),
-        sa.Column("answer_id", sa.Integer(), nullable=True),
         sa.Column("visit", sa.Text(), nullable=False),
-        sa.Column("decision", sa.Text(), nullable=False),
-        sa.Column("model_labels", sa.Text(), nullable=False),
-        sa.Column("risk", sa.Double(), nullable=True),
-        sa.Column("probability", sa.Double(), nullable=True),
-        sa.Column("draw", sa.Double(), nullable=True),
-        sa.Column("selected", sa.Boolean(), nullable=False),
+        sa.Column("arrived_at", sa.DateTime(), nullable=False),
         sa.Column("is_test", sa.Boolean(), nullable=False),
+        sa.Column("answer_id", sa.Integer(), nullable=True),
+        sa.Column("decision", sa.Text(), nullable=False),
+        sa.Column("model_labels", sa.Text(), nullable=True),
+        sa.Column("risk", sa.Double(), nullable=True),
+        sa.Column("suspect_labels", sa.Text(), nullable=True),
         sa.Column("suspect_score", sa.Double(), nullable=True),
-        sa.Column("suspect_labels", sa.Text(), nullable=False),
+        sa.Column("sampled", sa.Boolean(), nullable=False),
+        sa.Column("sample_probability", sa.Double(), nullable=False),
+        sa.Column("drawn_blind", sa.Boolean(), nullable=False),
+        sa.Column("drawn_twice", sa.Boolean(), nullable=False),
+        sa.Column("selected", sa.Boolean(), nullable=False),
+        sa.Column("probability", sa.Double(), nullable=True),
+        sa.Column("needs_second", sa.Boolean(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("queue", sa.Text(), nullable=False),
         sa.Column("rank", sa.Double(), nullable=False),
-        sa.Column("arrived_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
             ["photograph_id"], ["photographs.id"], name=op.f("fk_cases_photograph_id"), ondelete="CASCADE"
         ),
@@ -142,7 +154,7 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_cases_answer_id"), "cases", ["answer_id"], unique=False)
     op.create_index(op.f("ix_cases_photograph_id"), "cases", ["photograph_id"], unique=False)
-    op.create_index(op.f("ix_cases_task"), "cases", ["task", "queue", "rank"], unique=False)
+    op.create_index(op.f("ix_cases_task"), "cases", ["task", "queue", "rank", "visit"], unique=False)
     op.create_index(op.f("ix_cases_visit"), "cases", ["visit"], unique=False)
     op.create_table(
         "exposures",
@@ -166,6 +178,7 @@ def upgrade() -> None:
         sa.Column("withdraws", sa.Text(), nullable=False),
         sa.Column("labels", sa.Text(), nullable=False),
         sa.Column("gradable", sa.Boolean(), nullable=False),
+        sa.Column("findings", sa.Text(), nullable=False),
         sa.Column("saw_answer", sa.Boolean(), nullable=False),
         sa.Column("saw_grades", sa.Boolean(), nullable=False),
         sa.Column("origin", sa.Text(), nullable=False),
