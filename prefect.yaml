@@ -24,4 +24,15 @@ deployments:
     work_pool:
       name: cpu
 
+  # Looks at the recorded answers, and posts new alerts to the webhook.
+  - name: monitor
+    schedules:
+      - cron: "0 6 * * *"
+        timezone: UTC
+    concurrency_limit:
+      limit: 1
+      collision_strategy: CANCEL_NEW
+    work_pool:
+      name: cpu
+
   # Shards run as the deployments `encode` and `score-shard`, on the pools of `retrain` and `score`. To move one, list it.

@@ -16,7 +16,7 @@ def test_a_workspace_names_no_code_and_each_deployment_gets_the_flow_of_its_name
         assert deployment.keys().isdisjoint({"entrypoint", "pull"})
         flow = load_flow_from_entrypoint(with_entrypoint(deployment)["entrypoint"])
         names.append(f"{flow.name}/{deployment['name']}")
-    assert names == ["retrain/retrain", "train/train", "score/score", "encode/encode", "score-shard/score-shard"]
+    assert names == [f"{name}/{name}" for name in ("retrain", "train", "score", "monitor", "encode", "score-shard")]
 
 
 def test_shards_run_on_their_senders_pool_unless_they_are_listed():

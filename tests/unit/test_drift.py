@@ -1,8 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 
-from ocuflow.evaluation.drift import Sample, Signal, detect_drift, image_statistics, summarise
+from ocuflow.evaluation.drift import CLASSIFIER, CLUSTER, Sample, Signal, detect_drift, image_statistics, summarise
 
 
 def sample(rng, brightness=0, embedding=0, share=0.2):
@@ -27,11 +30,34 @@ def test_data_like_the_old_seldom_raises_an_alarm():
     [
         ({"brightness": 0.8}, "median brightness"),
         ({"share": 0.5}, "share with amd"),
-        ({"embedding": 0.8}, "AUC of telling new from old by embedding"),
+        ({"embedding": 0.6}, CLASSIFIER),
     ],
 )
 def test_each_kind_of_drift_is_named(change, signal):
     assert drifted(np.random.default_rng(1), **change) == [signal]
+
+
+def test_a_camera_that_took_a_tenth_of_the_new_images_is_found():
+    rng = np.random.default_rng(2)
+    new = sample(rng)
+    new.embeddings[:15] = new.embeddings[:15] / 2 + 2
+    assert CLUSTER in [signal.signal for signal in detect_drift(sample(rng), new, 0.05) if signal.drifted]
+
+
+def test_identical_embeddings_and_unknown_values_are_no_drift():
+    blank = pd.DataFrame({"amd": np.full(60, np.nan)})
+    signals = detect_drift(Sample(blank, np.ones((60, 4)), blank), Sample(blank[:40], np.ones((40, 4)), blank[:40]))
+    assert len(signals) == 4
+    assert min(signal.p for signal in signals) > 0.1
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=40), st.lists(st.booleans(), min_size=1, max_size=40))
+def test_a_share_is_judged_by_the_smaller_tail_of_fishers_test(old, new):
+    samples = [Sample(pd.DataFrame(), np.empty((0, 0)), pd.DataFrame({"amd": labels})) for labels in (old, new)]
+    [signal] = detect_drift(*samples)
+    table = [[sum(labels), len(labels) - sum(labels)] for labels in (old, new)]
+    tail = min(stats.fisher_exact(table, side).pvalue for side in ("less", "greater"))
+    assert signal.p == pytest.approx(min(2 * tail, 1), rel=0.06)
 
 
 def test_the_summary_gives_the_values_of_what_drifted():

@@ -2,14 +2,16 @@
 
 Graders see every referral but few cleared eyes, so plain counts would flatter the model. The eyes are put in strata,
 by decision and by whether they were sure to be queued, and each stratum's graded eyes stand for all of it. A stratum's
-share of healthy or diseased eyes gets an exact interval, with patients as the unit. These are joined by the method of
-variance estimates recovery (MOVER), in its form for a ratio.
+size and its share of healthy or diseased eyes get exact intervals, with patients as the unit. These are joined by the
+method of variance estimates recovery (MOVER), in its form for a ratio.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammaincinv
 
 from ocuflow.evaluation.intervals import Interval, exact_interval
 from ocuflow.inference.decisions import CLEAR, REFER, REVIEW
@@ -24,6 +26,7 @@ RATES = {
     "sensitivity": (DISEASED, (REFER,)),
     "specificity": (HEALTHY, (REVIEW, CLEAR)),
 }
+COLUMNS = ("patient", "chance", "queued", "blind_sample", "blind")
 MAX_UNREPRESENTED = 0.05  # the share of eyes that may lie in strata without a grade, if a rate is to be given
 
 
@@ -42,6 +45,8 @@ class Agreement:
 class Stratum:
     decision: str
     eyes: int
+    represented: int  # the eyes for which its graded ones stand
+    all_patients: int
     patients: float  # that its graded eyes are worth
     shares: dict[str, float]  # of healthy and of diseased eyes among the graded
     waiting: float  # the share of its queued eyes that have no grade
@@ -49,9 +54,13 @@ class Stratum:
     def count(self, truth: str, confidence: float) -> Interval:
         """Return how many of the stratum's eyes are healthy, or diseased."""
         if not self.patients:
-            return Interval(0, 0, self.eyes)
+            return Interval(0, 0, self.represented)
         share = exact_interval(self.shares[truth], self.patients, confidence)
-        return Interval(self.eyes * share.value, self.eyes * share.low, self.eyes * share.high)
+        # Another week would not bring as many such eyes, so the stratum's size is uncertain too.
+        size = _poisson(self.all_patients, confidence)
+        below = np.hypot(share.value - share.low, share.value * (1 - size.low / size.value))
+        above = np.hypot(share.high - share.value, share.value * (size.high / size.value - 1))
+        return Interval(*(self.represented * float(part) for part in (share.value, share.value - below, share.value + above)))
 
     def extreme_count(self, truth: str, waiting_are_such: bool) -> float:
         """Return that count if all the eyes that wait were of that kind, or if none were."""
@@ -59,21 +68,30 @@ class Stratum:
 
 
 def agreement(answers: pd.DataFrame, confidence: float = 0.95, only_blind: bool = False) -> Agreement:
-    """Return the agreement on the answers that could have been queued. Retakes are left out.
+    """Return the agreement on the answers that could have been queued, or on their blind sample. Retakes are left out.
 
-    `chance` is an eye's probability of being queued, and `queued` whether it was. `truth` is null without a grade.
-    A grade of an eye that was not queued does not count, since somebody chose it.
+    `chance` is an eye's probability of being queued, and `queued` whether it was. The `blind_sample` is queued whatever
+    the model says. `truth` is null without a grade. The grade of an eye that was not queued does not count, since
+    somebody chose it.
     """
-    columns = ["decision", "patient", "chance", "queued", "truth", "blind"]
-    eyes = answers.loc[answers.chance.notna() & answers.decision.isin([REFER, REVIEW, CLEAR]), columns]
-    is_graded = eyes.queued & eyes.truth.notna()
+    eyes = np.rec.fromarrays([answers[name].to_numpy() for name in COLUMNS], names=COLUMNS)
+    truths = {truth: (answers.truth == truth).to_numpy() for truth in (HEALTHY, DISEASED)}
+    decisions = {decision: (answers.decision == decision).to_numpy() for decision in (REFER, REVIEW, CLEAR)}
+    is_counted = ~np.isnan(eyes.chance) & np.any(list(decisions.values()), axis=0)
+    is_graded = is_counted & eyes.queued & answers.truth.notna().to_numpy()
     if only_blind:
-        is_graded &= eyes.blind
-    eyes = eyes.assign(graded=is_graded)
-    groups = eyes.groupby(["decision", eyes.chance == 1], observed=True)
-    strata = [_stratum(str(decision), rows) for (decision, _), rows in groups]
+        is_counted &= eyes.blind_sample
+        is_graded &= eyes.blind_sample & eyes.blind
+
+    strata = []
+    for decision, has_decision in decisions.items():
+        for same_chance in eyes.chance == 1, eyes.chance < 1:
+            rows = np.flatnonzero(is_counted & has_decision & same_chance)
+            if len(rows):
+                own_truths = {truth: is_such[rows] for truth, is_such in truths.items()}
+                strata.append(_stratum(decision, eyes[rows], is_graded[rows], own_truths))
     return Agreement(
-        queued=int(eyes.queued.sum()),
+        queued=int((is_counted & eyes.queued).sum()),
         graded=int(is_graded.sum()),
         blind=int((is_graded & eyes.blind).sum()),
         rates={name: _rate(strata, name, confidence) for name in RATES},
@@ -81,27 +99,27 @@ def agreement(answers: pd.DataFrame, confidence: float = 0.95, only_blind: bool 
     )
 
 
-def _stratum(decision: str, eyes: pd.DataFrame) -> Stratum:
-    is_graded = eyes.graded.to_numpy()
+def _stratum(decision: str, eyes: Any, is_graded: np.ndarray, truths: dict[str, np.ndarray]) -> Stratum:
+    # The blind sample is drawn from all decisions alike, so its ungraded part needs no other eyes to stand for it.
+    represented = int((is_graded | ~eyes.blind_sample).sum())
     if not is_graded.any():
-        return Stratum(decision, len(eyes), 0, {HEALTHY: 0, DISEASED: 0}, waiting=1)
-    chances = eyes.chance.to_numpy()
-    weights = 1 / chances[is_graded]  # they differ where the sampling rate has been changed
-    truths = eyes.truth.to_numpy()[is_graded]
-    shares = {truth: float(np.average(truths == truth, weights=weights)) for truth in (HEALTHY, DISEASED)}
-    by_patient = np.bincount(pd.factorize(eyes.patient.to_numpy()[is_graded])[0], weights)
+        return Stratum(decision, len(eyes), represented, 0, 0, dict.fromkeys(truths, 0), waiting=1)
+    weights = 1 / eyes.chance[is_graded]  # they differ with a visit's size, and where the sampling rate was changed
+    shares = {truth: float(np.average(is_such[is_graded], weights=weights)) for truth, is_such in truths.items()}
+    by_patient = np.bincount(pd.factorize(eyes.patient[is_graded])[0], weights)
     patients = by_patient.sum() ** 2 / (by_patient**2).sum()  # Kish's formula
-    waiting = 1 - weights.sum() / (1 / chances[eyes.queued.to_numpy()]).sum()
-    return Stratum(decision, len(eyes), patients, shares, max(waiting, 0))
+    waiting = 1 - weights.sum() / (1 / eyes.chance[eyes.queued]).sum()
+    all_patients = len(pd.unique(eyes.patient))
+    return Stratum(decision, len(eyes), represented, all_patients, patients, shares, max(waiting, 0))
 
 
 def _rate(strata: list[Stratum], name: str, confidence: float) -> Interval:
     """Return a rate with its interval. The interval holds even where too little is graded to give a value."""
     truth, decisions = RATES[name]
-    hits = _total([one.count(truth, confidence) for one in strata if one.decision in decisions])
-    others = _total([one.count(truth, confidence) for one in strata if one.decision not in decisions])
-    unrepresented = sum(one.eyes for one in strata if not one.patients)
-    is_known = unrepresented <= MAX_UNREPRESENTED * sum(one.eyes for one in strata)
+    hits = _total([one.count(truth, confidence) for one in strata if one.decision in decisions], confidence)
+    others = _total([one.count(truth, confidence) for one in strata if one.decision not in decisions], confidence)
+    unrepresented = sum(one.represented for one in strata if not one.patients)
+    is_known = unrepresented <= MAX_UNREPRESENTED * sum(one.represented for one in strata)
     value = _share(hits.value, others.value) if is_known else np.nan
     return Interval(value, _lowest_share(hits, others), 1 - _lowest_share(others, hits))
 
@@ -117,12 +135,18 @@ def _share(part: float, rest: float) -> float:
     return float(part / (part + rest)) if part + rest else np.nan
 
 
-def _total(parts: list[Interval]) -> Interval:
-    """Return the sum of independent counts."""
+def _poisson(count: int, confidence: float) -> Interval:
+    """Return the exact interval of the mean behind a count."""
+    tail = (1 - confidence) / 2
+    return Interval(count, gammaincinv(count, tail) if count else 0, gammaincinv(count + 1, 1 - tail))
+
+
+def _total(parts: list[Interval], confidence: float) -> Interval:
+    """Return the sum of independent counts. Even a sum of none leaves room for a few eyes."""
     value = sum(part.value for part in parts)
     below = float(np.linalg.norm([part.value - part.low for part in parts]))
     above = float(np.linalg.norm([part.high - part.value for part in parts]))
-    return Interval(value, max(value - below, 0), value + above)
+    return Interval(value, max(value - below, 0), value + max(above, _poisson(0, confidence).high))
 
 
 def _lowest_share(part: Interval, rest: Interval) -> float:

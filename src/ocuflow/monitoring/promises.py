@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from ocuflow.inference.calibration import Promises
 from ocuflow.monitoring.agreement import Agreement, agreement
 from ocuflow.monitoring.changes import WEEK, Finding
 
@@ -14,18 +13,18 @@ RECENT_WEEKS = 8
 WORDS = {"false_alarms": ("refers", "healthy"), "missed": ("clears", "diseased")}
 
 
-def broken_promises(answers: pd.DataFrame, promises: Mapping[str, Promises], margin: float) -> list[Finding]:
+def broken_promises(answers: pd.DataFrame, promises: Mapping[str, dict[str, float]], margin: float) -> list[Finding]:
     """Return the rates that are surely more than `margin` above the promise, of the versions that answered last week.
 
-    Each is judged on all sources together, and then on each, both by all grades and by the blind ones alone.
+    Each is judged on all sources together, and then on each, both by all grades and by the blind sample alone.
     """
     latest = answers.time.iloc[-1]
     recent = answers[(answers.time > latest - RECENT_WEEKS * WEEK) & answers.chance.notna()]
     findings: dict[str, Finding] = {}
     for version in answers.version[answers.time > latest - WEEK].unique():
-        if version not in promises:
+        limits = promises.get(version)
+        if not limits:
             continue
-        limits = promises[version].limits
         views = _views(recent[recent.version == version])
         for where, eyes, only_blind in views:
             found = agreement(eyes, 1 - 2 * ALPHA / (len(views) * len(limits)), only_blind)
@@ -44,10 +43,10 @@ def _views(answers: pd.DataFrame) -> list[tuple[str, pd.DataFrame, bool]]:
         parts += [(f' from "{source}"', rows) for source, rows in answers.groupby("source", observed=True)]
     views = []
     for where, rows in parts:
-        is_blind = rows.blind[rows.truth.notna()]
-        if len(is_blind):
+        in_blind_sample = rows.blind_sample[rows.truth.notna()]
+        if len(in_blind_sample):
             views.append((where, rows, False))
-        if is_blind.nunique() > 1:
+        if in_blind_sample.nunique() > 1:
             views.append((where, rows, True))
     return views
 

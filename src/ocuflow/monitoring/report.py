@@ -1,12 +1,12 @@
 """The one computation behind the command, the page and the scheduled flow."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 
 import pandas as pd
+from sqlalchemy import select
 
-from ocuflow.inference.calibration import Promises
 from ocuflow.inference.decisions import DECISIONS
 from ocuflow.monitoring.agreement import Agreement, agreement
 from ocuflow.monitoring.alerts import raise_alerts, read_alerts
@@ -14,6 +14,7 @@ from ocuflow.monitoring.changes import ALL_SOURCES, HISTORY_WEEKS, WEEK, Finding
 from ocuflow.monitoring.promises import RECENT_WEEKS, broken_promises
 from ocuflow.monitoring.settings import Monitoring
 from ocuflow.monitoring.stream import read_stream
+from ocuflow.records.schema import Version
 from ocuflow.records.store import Records
 
 ALL_GRADES = "all"
@@ -53,7 +54,6 @@ class RaisedAlert:
     text: str
     raised_at: datetime
     last_seen_at: datetime
-    delivered: bool
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,7 @@ class Report:
         return [week for week in self.weeks if week.source == ALL_SOURCES]
 
 
-def monitor(
-    records: Records, task: str, settings: Monitoring, promises_of: Callable[[str], Promises | None]
-) -> Report:
+def monitor(records: Records, task: str, settings: Monitoring) -> Report:
     """Return how a task's models have done in the weeks up to its latest answer, and record any new alert."""
     answers = read_stream(records, task, max(settings.weeks, RECENT_WEEKS) + HISTORY_WEEKS)
     if answers.empty:
@@ -82,8 +80,8 @@ def monitor(
     first_recent = latest_week - (RECENT_WEEKS - 1) * WEEK
     looks = dict(_weekly_looks(answers, min(first_shown, first_recent)))
     shown = answers[answers.week >= first_shown]
-    promises = {version: promises_of(version) for version in shown.version.unique()}
-    promised = {version: found for version, found in promises.items() if found}
+    with records.read() as session:
+        promised = {version.name: version.promised for version in session.scalars(select(Version))}
 
     findings: list[Finding] = []
     for week, look in looks.items():
@@ -93,16 +91,16 @@ def monitor(
     return Report(
         task=task,
         latest=answers.time.iloc[-1].to_pydatetime().replace(tzinfo=UTC),
-        alerts=alerts_since(records, task, first_shown.date()),
+        alerts=_alerts_since(records, task, first_shown.date()),
         weeks=list(_weeks(shown, looks)),
         standings=list(_standings(shown, promised)),
     )
 
 
-def alerts_since(records: Records, task: str, day: date) -> list[RaisedAlert]:
+def _alerts_since(records: Records, task: str, day: date) -> list[RaisedAlert]:
     """Return the alerts that were raised, or whose events went on, on that day or later."""
     return [
-        RaisedAlert(alert.kind, alert.text, alert.raised_at, alert.last_seen_at, bool(alert.delivered_at))
+        RaisedAlert(alert.kind, alert.text, alert.raised_at, alert.last_seen_at)
         for alert in read_alerts(records, task)
         if max(alert.raised_at, alert.last_seen_at).date() >= day
     ]
@@ -138,9 +136,9 @@ def _drift_of(look: Look, source: str) -> str:
     return ", ".join(dict.fromkeys(kinds)) or (STEADY if is_judged else NOT_JUDGED)
 
 
-def _standings(answers: pd.DataFrame, promises: dict[str, Promises]) -> Iterator[Standing]:
+def _standings(answers: pd.DataFrame, promises: dict[str, dict[str, float]]) -> Iterator[Standing]:
     for version in answers.version.iloc[::-1].unique():
-        promised = promises[version].limits if version in promises else {}
+        promised = promises.get(version, {})
         for source, rows in _by_source(answers[answers.version == version]):
             yield Standing(version, source, ALL_GRADES, agreement(rows), promised)
             if source == ALL_SOURCES:

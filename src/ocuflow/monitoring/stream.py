@@ -37,7 +37,7 @@ def read_stream(records: Records, task: str, weeks: int) -> pd.DataFrame:
         since = monday_of(latest) - timedelta(weeks=weeks - 1)
         modality = session.scalar(select(Version.modality).filter_by(task=task)) or "fundus"
         answers = pd.concat(_chunks(session, _answers_since(task, since)), ignore_index=True)
-        answers = _with_grades(answers, present_labels(session.connection(), task))
+        answers = _with_grades(answers, present_labels(session, task))
 
     is_readable = answers.signature.notna().to_numpy()
     signatures = vectors(answers.pop("signature")[is_readable]).reshape(-1, SIGNATURE_LENGTH)
@@ -98,6 +98,7 @@ def _answers_since(task: str, since: datetime) -> Select:
             Photograph.camera_model.label("camera"),
             Case.probability.label("chance"),
             Case.selected.label("queued"),
+            (Case.drawn_blind | Case.is_test).label("blind_sample"),
         )
         .join(Photograph, Photograph.id == Answer.photograph_id)
         .outerjoin(Case, Case.answer_id == Answer.id)
@@ -120,6 +121,7 @@ def _chunks(session: Session, query: Select) -> Iterator[pd.DataFrame]:
             familiar=chunk.familiar.astype(float),
             chance=chunk.chance.astype(float),
             queued=chunk.queued.astype(float) == 1,
+            blind_sample=chunk.blind_sample.astype(float) == 1,
         )
 
 

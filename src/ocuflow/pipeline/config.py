@@ -14,6 +14,7 @@ from ocuflow.core.task_spec import Kind, TaskSpec
 from ocuflow.data.settings import Dataset, Preprocess
 from ocuflow.evaluation.gate_settings import EACH, Gates
 from ocuflow.evaluation.names import LOWER_IS_BETTER, WHOLE_TASK_ONLY, metric_names
+from ocuflow.monitoring.settings import Monitoring
 from ocuflow.training.recipe import Recipe
 
 # Names become DVC stages, folders, MLflow models and aliases.
@@ -122,6 +123,7 @@ class Tracking(Section):
 
 class Config(Section):
     mlflow: Tracking = Tracking()
+    monitoring: Monitoring = Monitoring()
     samples: dict[Name, Sample] = {}
     datasets: dict[Name, Dataset] = {}
     tasks: dict[Name, Task] = {}

@@ -20,6 +20,7 @@ ENTRYPOINTS = {
     "retrain": "ocuflow.flows.retrain.retrain",
     "train": "ocuflow.flows.retrain.train",
     "score": "ocuflow.flows.score.score",
+    "monitor": "ocuflow.flows.monitor.monitor",
     "encode": "ocuflow.flows.encode.encode",
     "score-shard": "ocuflow.flows.score.score_shard",
 }

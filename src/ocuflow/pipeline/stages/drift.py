@@ -1,4 +1,4 @@
-"""Compare a task's new images with its champion's training data. Run by the retraining flow; it stops nothing."""
+"""Compare a task's new or unlabelled images with its champion's training data. It stops no retraining."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -8,13 +8,15 @@ import pandas as pd
 
 from ocuflow.core.parallel import parallel_map
 from ocuflow.core.storage import write_json
-from ocuflow.core.task_spec import UNKNOWN
+from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 from ocuflow.data.archives import locate
+from ocuflow.data.manifest import UNLABELLED, causes, join
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, Signal, detect_drift, image_statistics, summarise
 from ocuflow.features.graphs import CachedNetwork, with_feature_cache
 from ocuflow.inference.model import Model
+from ocuflow.pipeline.datasets.parts import read_parts, task_manifest
 from ocuflow.pipeline.image_sets import image_root
 from ocuflow.pipeline.loading import open_registry, user_networks
 from ocuflow.pipeline.versions import open_version
@@ -38,9 +40,10 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[Signal]]:
     champion = open_version(registry, registry.version(name, "champion"))
     data = TaskData.read(workspace.task(name))
     is_seen = data.images.digest.isin(champion.seen_images.seen.astype(str))
-    is_tested = data.images.digest.isin(champion.seen_images.tested.astype(str))
+    images = pd.concat([data.images, _unlabelled(workspace, name, data.info.spec)], ignore_index=True)
+    is_known = images.digest.isin(np.concatenate([champion.seen_images.seen, champion.seen_images.tested]).astype(str))
     old = _one_per_patient(data.images[is_seen])
-    new = _one_per_patient(data.images[~is_seen & ~is_tested])
+    new = _one_per_patient(images[~is_known])
     if min(len(old), len(new)) < MIN_PATIENTS:
         return f"{len(new)} patients with new images and {len(old)} with old ones are too few to judge drift.", []
 
@@ -60,6 +63,14 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[Signal]]:
 
     signals = detect_drift(sample_of(old), sample_of(new))
     return f"{summarise(signals)} ({len(new)} new patients, {len(old)} old).", signals
+
+
+def _unlabelled(workspace: Workspace, task: str, spec: TaskSpec) -> pd.DataFrame:
+    """Return the readable images of a task's datasets that nobody has labelled, with every finding unknown."""
+    parts = read_parts(workspace, task)
+    manifest = task_manifest(workspace, parts)
+    rows = manifest[(causes(manifest) == UNLABELLED) & (manifest.width != "")]
+    return rows.assign(labels="", unknown=join(spec.findings), group=rows.group.where(rows.patient != "", rows.digest))
 
 
 def _one_per_patient(images: pd.DataFrame) -> pd.DataFrame:
