@@ -1,16 +1,20 @@
-"""`ocuflow predict` and `ocuflow export`."""
+"""`ocuflow predict`, `ocuflow evaluate` and `ocuflow export`."""
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from ocuflow.cli.options import Endpoint, ModelName, scratch_folder
+from ocuflow.cli.options import Endpoint, FormatOption, Location, ModelName, scratch_folder, with_export
 from ocuflow.core.console import private
 from ocuflow.core.errors import OcuflowError
 from ocuflow.explain.methods import Method
+
+if TYPE_CHECKING:
+    from ocuflow.data.mapping import LabelMap
+    from ocuflow.pipeline.datasets.exports import Export
 
 app = typer.Typer()
 
@@ -38,6 +42,24 @@ def predict(
     with scratch_folder() as scratch:
         summary = prediction.predict(name, paths, outputs, scratch, method, patient_pattern, endpoint_url)
     private.print(*summary, sep="\n")
+
+
+@app.command()
+@with_export
+def evaluate(
+    name: ModelName,
+    location: Location,
+    format: FormatOption,
+    out: Annotated[Path, Option(metavar="DIR", help="A folder for metrics.json, predictions.csv and report.html.")],
+    prevalence: Annotated[float | None, Option(help="Also give PPV and NPV at this share of disease.")] = None,
+    *,
+    export: "Export",
+    label_map: "LabelMap",
+) -> None:
+    """Judge a model on labelled images, as `predict` would answer. Needs no workspace if MODEL is a folder."""
+    from ocuflow.pipeline import external_evaluation
+
+    external_evaluation.evaluate(name, export, label_map, out, prevalence)
 
 
 @app.command()

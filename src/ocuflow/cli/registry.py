@@ -1,15 +1,21 @@
 """Commands on the model registry."""
 
+import sys
 import webbrowser
+from contextlib import nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+from ocuflow.cli.options import with_export
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.data.settings import Format
 
 if TYPE_CHECKING:
+    from ocuflow.data.mapping import LabelMap
+    from ocuflow.pipeline.datasets.exports import Export
     from ocuflow.pipeline.workspace import Workspace
     from ocuflow.registry.store import Registry
 
@@ -28,20 +34,29 @@ def _open(task: str, any_release: bool = False) -> tuple["Workspace", "Registry"
 
 
 @app.command()
+@with_export
 def compare(
-    task: str,
+    task: Annotated[str, Argument(metavar="TASK", help="A task, or a model as `predict` takes it.")],
     versions: Annotated[
-        list[str] | None, Argument(help="Numbers or aliases; by default the champion and the newest.")
+        list[str] | None,
+        Argument(help="Numbers, aliases or models' folders; by default the champion and the newest."),
     ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
+    location: Annotated[
+        str | None, Option("--on", metavar="PATH", help="Labelled images to compare on, in place of the test set.")
+    ] = None,
+    format: Annotated[Format | None, Option("--format", help="How those images and labels are laid out.")] = None,
+    *,
+    export: "Export | None",
+    label_map: "LabelMap",
 ) -> None:
-    """Show versions side by side, on the same unseen patients."""
+    """Show versions or folders side by side, on the same unseen patients."""
     from ocuflow.core.storage import to_json
     from ocuflow.pipeline import comparison
     from ocuflow.reporting.comparison import print_comparison
 
-    workspace, registry = _open(task)
-    result = comparison.compare(workspace, registry, task, versions or [])
+    with redirect_stdout(sys.stderr) if json else nullcontext():  # how an export was read is no part of the JSON
+        result = comparison.compare(task, versions or [], export, label_map)
     if json:
         out.print(to_json(result), end="")
     else:

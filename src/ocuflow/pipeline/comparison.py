@@ -1,84 +1,106 @@
-"""Versions of a task side by side, on the patients whom none of them has seen."""
+"""Models with the same findings side by side, on the patients whom none of them has seen."""
 
 from collections import defaultdict
+from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
 
 from ocuflow.core.errors import OcuflowError
+from ocuflow.evaluation.accuracy import CONFIDENCE
+from ocuflow.evaluation.external_results import labelled_estimates
 from ocuflow.evaluation.intervals import estimates, gain
+from ocuflow.evaluation.names import main_metric
 from ocuflow.evaluation.paired import delong, mcnemar
 from ocuflow.evaluation.summary import Evaluation
-from ocuflow.pipeline.image_sets import unseen_test
+from ocuflow.pipeline.entrants import Entrant, Field, find_entrants
+from ocuflow.pipeline.image_sets import ImageSet, unseen_test
 from ocuflow.pipeline.promotion import use_test_set
 from ocuflow.pipeline.scoring import predict_images
-from ocuflow.pipeline.versions import PackagedVersion, open_version
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.history import history
-from ocuflow.registry.store import Registry
 from ocuflow.reporting.comparison import ComparedVersion, Comparison
 
-NEWEST = 4  # versions shown beside the champion, unless some are named
-CONFIDENCE = 0.95
+if TYPE_CHECKING:
+    from ocuflow.data.mapping import LabelMap
+    from ocuflow.pipeline.datasets.exports import Export
+    from ocuflow.pipeline.external import Cohort
+
+Key: TypeAlias = int | str
+
+FALLBACK_METRICS = ("auc", "accuracy")  # where an export lacks the labels for the task's own, or has one class
 
 
-def compare(workspace: Workspace, registry: Registry, task: str, named: list[str]) -> Comparison:
-    """Return the comparison of the `named` versions, or of the champion and the newest."""
-    settings = workspace.config.tasks[task]
-    spec = settings.spec
-    numbers = _numbers(registry, task, named)
-    opened = {number: open_version(registry, registry.version(task, number)) for number in numbers}
-    versions = {number: version for number, version in opened.items() if version.card.spec == spec}
-    left_out = [number for number in numbers if number not in versions]
-    if not versions or (named and left_out):
-        raise OcuflowError(f"{task}: expected versions with the task's present findings, which {left_out} do not have")
-    test_set = unseen_test(workspace, task, list(versions.values()))
-    if test_set.images.empty:
-        raise OcuflowError(f"{task}: no test patient is new to all of versions {numbers}; name fewer")
+def compare(first: str, others: list[str], export: "Export | None", label_map: "LabelMap") -> Comparison:
+    """Return the comparison that the command's arguments ask for: on an export, or else on the task's test set."""
+    field = find_entrants(first, others, needs_task=export is None)
+    reference = field.reference.key
+    spec = field.reference.card.spec
+    workspace = Workspace.find()
+    cohort = _cohort(field, export, label_map, workspace) if export else None
+    image_set = cohort.image_set if cohort else _test_set(field)
+    labelled = cohort.findings if cohort else spec.findings
 
-    champion = registry.champion(task)
-    reference = champion if champion in versions else min(versions)
-    metric = settings.gates.metric_for(spec)
-    aliases = registry.aliases(task)
-    predictions = {number: predict_images(one.model, test_set, workspace.cache) for number, one in versions.items()}
-    metrics = {number: estimates(table, None, CONFIDENCE) for number, table in predictions.items()}
+    cache = workspace.cache if workspace else None
+    predictions = {entrant.key: predict_images(entrant.model, image_set, cache) for entrant in field.entrants}
+    metrics = {}
+    for key, table in predictions.items():
+        metrics[key] = labelled_estimates(table, labelled) if cohort else estimates(table, None, CONFIDENCE)
+    wanted = field.workspace.config.tasks[field.task].gates.metric_for(spec) if field.workspace else main_metric(spec)
+    metric = next(name for name in (wanted, *FALLBACK_METRICS) if all(name in own for own in metrics.values()))
+    columns = {spec.findings[column]: column for column in spec.diseases if spec.findings[column] in labelled}
 
-    def compared(number: int) -> ComparedVersion:
-        gained = None
-        columns = {}
-        if number != reference:
-            gained = gain(metrics[number][metric], metrics[reference][metric], CONFIDENCE)
-            columns = {spec.findings[column]: column for column in spec.diseases}
-        pair = (predictions[number], predictions[reference])
+    def compared(entrant: Entrant) -> ComparedVersion:
+        own = metrics[entrant.key]
+        is_reference = entrant.key == reference
+        tested = {} if is_reference else columns
+        pair = (predictions[entrant.key], predictions[reference])
         return ComparedVersion(
-            version=number,
-            run=versions[number].card.run,
-            aliases=sorted(alias for alias, version in aliases.items() if version == number),
-            metrics={name: found.interval for name, found in metrics[number].items()},
-            gain=gained,
-            delong={finding: delong(*pair, column) for finding, column in columns.items()},
-            mcnemar={finding: mcnemar(*pair, column) for finding, column in columns.items()},
+            version=entrant.key,
+            run=entrant.card.run,
+            aliases=list(entrant.aliases),
+            metrics={name: found.interval for name, found in own.items()},
+            gain=None if is_reference else gain(own[metric], metrics[reference][metric], CONFIDENCE),
+            delong={finding: delong(*pair, column) for finding, column in tested.items()},
+            mcnemar={finding: mcnemar(*pair, column) for finding, column in tested.items()},
         )
 
-    caveats = sorted(set().union(*(version.card.caveats for version in versions.values())))
-    caveats += [f"Version {number} has other findings and is left out." for number in left_out]
+    consulted = None
+    if cohort is None and field.workspace and field.registry:
+        consulted = use_test_set(field.workspace, field.registry, field.task)
+    caveats = set(cohort.caveats if cohort else ()).union(*(entrant.card.caveats for entrant in field.entrants))
     return Comparison(
-        task=task,
+        task=field.task,
         metric=metric,
         reference=reference,
-        images=len(test_set.images),
-        patients=test_set.images.patient.nunique(),
-        consulted=use_test_set(workspace, registry, task),
-        versions=[compared(number) for number in versions],
+        images=len(image_set.images),
+        patients=image_set.images.group.nunique(),
+        consulted=consulted,
+        versions=[compared(entrant) for entrant in field.entrants],
         differences=differences(
-            {number: _settings(version) for number, version in versions.items()},
-            {number: version.card.run for number, version in versions.items()},
+            {entrant.key: _settings(entrant) for entrant in field.entrants},
+            {entrant.key: entrant.card.run for entrant in field.entrants},
         ),
-        history=history(registry, task),
-        caveats=caveats,
+        history=history(field.registry, field.task) if field.registry else [],
+        caveats=[*sorted(caveats), *field.notes],
     )
 
 
-def differences(settings: dict[int, dict[str, str]], runs: dict[int, str]) -> dict[str, dict[int, str]]:
+def _cohort(field: Field, export: "Export", label_map: "LabelMap", workspace: Workspace | None) -> "Cohort":
+    from ocuflow.pipeline.external import read_cohort  # the readers are slow to import
+
+    return read_cohort([entrant.model for entrant in field.entrants], export, label_map, workspace)
+
+
+def _test_set(field: Field) -> ImageSet:
+    assert field.workspace is not None
+    test_set = unseen_test(field.workspace, field.task, field.entrants)
+    if test_set.images.empty:
+        keys = [entrant.key for entrant in field.entrants]
+        raise OcuflowError(f"{field.task}: no test patient is new to all of versions {keys}; name fewer")
+    return test_set
+
+
+def differences(settings: dict[Key, dict[str, str]], runs: dict[Key, str]) -> dict[str, dict[Key, str]]:
     """Return each setting in which the versions differ, with its value by version.
 
     A setting that one kind of run has and another lacks is no difference.
@@ -94,26 +116,17 @@ def differences(settings: dict[int, dict[str, str]], runs: dict[int, str]) -> di
     return found
 
 
-def _numbers(registry: Registry, task: str, named: list[str]) -> list[int]:
-    if named:
-        return sorted({int(registry.version(task, which).version) for which in named})
-    numbers = set(list(registry.versions(task))[-NEWEST:])
-    champion = registry.champion(task)
-    if champion:
-        numbers.add(champion)
-    return sorted(numbers)
-
-
-def _settings(version: PackagedVersion) -> dict[str, str]:
-    """Return what went into a version and where its thresholds lie, as text under dotted names."""
-    card = version.card
+def _settings(entrant: Entrant) -> dict[str, str]:
+    """Return what went into a model and where its thresholds lie, as text under dotted names."""
+    card = entrant.card
+    folder = entrant.model.folder
     thresholds = [f"{threshold:.4g}" for threshold in card.calibration.thresholds]
     promises = card.calibration.promises
     nested = card.lineage | {
         **(vars(promises) if promises else {}),
         "clear_below": f"{card.calibration.clear_below:.4g}",
         "preprocess": vars(card.preprocessing),
-        "images": Evaluation.read(version.package).images,
+        "images": Evaluation.read(folder).images if (folder / "evaluation.json").exists() else {},
         "precision": card.precision,
         "thresholds": dict(zip(card.spec.findings, thresholds, strict=True)),
     }

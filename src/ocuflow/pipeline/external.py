@@ -25,7 +25,7 @@ from ocuflow.data.manifest import (
     UNLABELLED,
     causes,
 )
-from ocuflow.data.mapping import NO_LABEL, LabelMap, MappedLabels, map_labels, require_disease
+from ocuflow.data.mapping import NEITHER, NO_CLASS, NO_LABEL, LabelMap, MappedLabels, map_labels, require_disease
 from ocuflow.data.settings import Limits, Modality, SplitRule
 from ocuflow.data.sketches import find_copies, sketches_of
 from ocuflow.data.sources import MODALITIES
@@ -47,6 +47,18 @@ REASONS = {
     CONFLICT: "listed twice, with other labels or patients",
     NO_PATIENT: "no patient, although the others have one",
     UNLABELLED: NO_LABEL,
+}
+# What metrics.json calls each reason, in the order in which they apply.
+REASON_KEYS = {
+    UNLISTED: "unlisted",
+    REASONS[MISSING]: "missing",
+    REASONS[CONFLICT]: "conflicting",
+    REASONS[NO_PATIENT]: "no_patient",
+    NO_LABEL: "unlabelled",
+    NO_CLASS: "no_class",
+    NEITHER: "other_disease",
+    SEEN: "seen",
+    SEEN_PATIENT: "seen_patient",
 }
 NO_ACCOUNT = f"The package lacks {FILE}, so the model's training images could not be left out. Results may be too high."
 EXACT_FILES_ONLY = (
@@ -73,7 +85,8 @@ class Cohort:
     @property
     def reasons(self) -> dict[str, int]:
         """Return how many images were left out for each reason."""
-        return {str(reason): int(count) for reason, count in self.left_out.reason.value_counts(sort=False).items()}
+        counts = self.left_out.reason.value_counts()
+        return {reason: int(counts[reason]) for reason in REASON_KEYS if reason in counts}
 
 
 def predict_export(

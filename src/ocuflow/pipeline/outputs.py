@@ -5,6 +5,7 @@ Call `check_outputs` before the work, and write each file through `data.fetching
 
 import csv
 import io
+import json
 import os
 import re
 import unicodedata
@@ -25,12 +26,14 @@ from ocuflow.inference.patients import PATIENTS_END, PATIENTS_START, SUBMISSION
 OLD_RESULTS = ["image", "status", "finding", "probability", "positive", "model", "threshold", "reason", "caveat"]
 RESULTS = [*OLD_RESULTS, "decision", "quality", "risk", "predicted"]
 OLD_PATIENTS_END = ["model", "caveat"]
+EVALUATED_END = ["export_labels", "risk"]  # of the predictions.csv that `evaluate` writes
 HEATMAPS = ["peak_x", "peak_y", "boxes", "heatmap"]
 SHORTEST_MANIFEST = manifest.COLUMNS.index("group") + 1
 
 PROBABILITY = re.compile(r"|0\.\d{1,6}|1\.0|\d(\.\d)?e-0[56]")  # as pandas writes one rounded to six places
 PAGE_START = "<!doctype html>\n"
 PAGE_MARK = '<p class="quiet">Made by ocuflow, '
+EVALUATION_MARK = {"made_by": "ocuflow evaluate"}  # the first key of its metrics.json
 HEAD_LENGTH = 100_000  # characters that hold a table's header, or a page's mark
 
 OTHER_SUFFIXES = (*IMAGE_SUFFIXES, *WORKBOOK_SUFFIXES, ".npz")
@@ -72,12 +75,14 @@ def check_folder(option: str, folder: Path, outputs: Iterable[str | Path | None]
 
 
 def is_own(file: IO[bytes]) -> bool:
-    """Return whether a file is a table or page as ocuflow writes it. One that was saved by a spreadsheet is not."""
+    """Return whether a file is an output as ocuflow writes it. A table that a spreadsheet has saved is not."""
     text = io.TextIOWrapper(file, encoding="utf-8", newline="")
     try:
         first_line = text.readline(HEAD_LENGTH)
         if first_line == PAGE_START:
             return PAGE_MARK in text.read(HEAD_LENGTH)
+        if first_line == "{\n":
+            return "{" + text.readline(HEAD_LENGTH).strip(" ,\n") + "}" == json.dumps(EVALUATION_MARK)
         if first_line.endswith("\r\n"):
             return False
         return _is_own_table(next(csv.reader([first_line])), csv.reader(text))
@@ -87,7 +92,8 @@ def is_own(file: IO[bytes]) -> bool:
 
 def _is_own_table(header: list[str], rows: Iterator[list[str]]) -> bool:
     is_manifest = len(header) >= SHORTEST_MANIFEST and header == manifest.COLUMNS[: len(header)]
-    if is_manifest or header in (RESULTS, RESULTS + HEATMAPS, OLD_RESULTS, OLD_RESULTS + HEATMAPS):
+    is_evaluated = header[-len(EVALUATED_END) :] == EVALUATED_END
+    if is_manifest or is_evaluated or header in (RESULTS, RESULTS + HEATMAPS, OLD_RESULTS, OLD_RESULTS + HEATMAPS):
         return all(len(row) == len(header) for row in rows)
     if header == SUBMISSION:
         table = list(rows)

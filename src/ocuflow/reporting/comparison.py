@@ -14,7 +14,7 @@ SETTING_WIDTH = 24  # characters
 
 @dataclass(frozen=True)
 class ComparedVersion:
-    version: int
+    version: int | str  # its number, or the folder or name that was typed
     run: str
     aliases: list[str]
     metrics: dict[str, Interval]
@@ -27,32 +27,41 @@ class ComparedVersion:
 class Comparison:
     task: str
     metric: str
-    reference: int  # the champion, or else the first version shown
+    reference: int | str  # the champion, or else the first version shown
     images: int
     patients: int
-    consulted: int  # uses of the test set, this one included
+    consulted: int | None  # uses of the test set, this one included; none on an export
     versions: list[ComparedVersion]
-    differences: dict[str, dict[int, str]]  # in data, code, parameters and operating point
+    differences: dict[str, dict[int | str, str]]  # in data, code, parameters and operating point
     history: list[Record]
     caveats: list[str]
 
 
 def print_comparison(comparison: Comparison) -> None:
+    images = "images" if comparison.consulted is None else "test images"
     out.print(
-        f"{comparison.task}: {comparison.images:,} test images of {comparison.patients:,} patients whom none of these "
+        f"{comparison.task}: {comparison.images:,} {images} of {comparison.patients:,} patients whom none of these "
         "versions has seen, with 95% intervals.\n"
     )
-    titles = [" @".join([f"Version {version.version}", *version.aliases]) for version in comparison.versions]
+    titles = [" @".join([_title(version.version, "Version"), *version.aliases]) for version in comparison.versions]
     print_table(("Metric", *titles), _metric_rows(comparison))
     if len(comparison.versions) > 1:
-        print_table((f"Against version {comparison.reference}", *titles), _paired_rows(comparison))
+        print_table((f"Against {_title(comparison.reference, 'version')}", *titles), _paired_rows(comparison))
         print_table(("What differs", *titles), _difference_rows(comparison))
     history = [
         (record.time, record.action, record.version, record.previous or "", record.user, record.reason)
         for record in comparison.history
     ]
-    print_table(("History", "Action", "Champion", "Before", "By", "Reason"), history)
-    print_footer(comparison.consulted, comparison.caveats)
+    if history:
+        print_table(("History", "Action", "Champion", "Before", "By", "Reason"), history)
+    if comparison.consulted is None:
+        out.print(*comparison.caveats, sep="\n")
+    else:
+        print_footer(comparison.consulted, comparison.caveats)
+
+
+def _title(version: int | str, word: str) -> str:
+    return f"{word} {version}" if isinstance(version, int) else version
 
 
 def _metric_rows(comparison: Comparison) -> Iterator[list[object]]:
@@ -63,7 +72,7 @@ def _metric_rows(comparison: Comparison) -> Iterator[list[object]]:
     if len(by_finding) > 1:
         shown += by_finding
     for name in shown:
-        yield [name, *(version.metrics[name] for version in comparison.versions)]
+        yield [name, *(version.metrics.get(name, "") for version in comparison.versions)]
 
 
 def _paired_rows(comparison: Comparison) -> Iterator[list[object]]:

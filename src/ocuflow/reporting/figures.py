@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import matplotlib as mpl
 import numpy as np
@@ -54,8 +55,8 @@ def roc_points(predictions: Predictions) -> pd.DataFrame:
 
 
 @contextmanager
-def panels(path: Path, count: int = 1, columns: int | None = None) -> Iterator[list[Axes]]:
-    """Yield the axes of a figure, which is saved to `path` when the block ends."""
+def panels(path: Path | IO[bytes], count: int = 1, columns: int | None = None) -> Iterator[list[Axes]]:
+    """Yield the axes of a figure, which is saved to `path` as a PNG when the block ends."""
     columns = columns or math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     width = 4 if count == 1 else 1.8 * columns
@@ -65,7 +66,7 @@ def panels(path: Path, count: int = 1, columns: int | None = None) -> Iterator[l
         labelled, _ = figure.axes[0].get_legend_handles_labels()
         if labelled:
             figure.axes[0].legend(fontsize=8, framealpha=0.7)
-        figure.savefig(path)
+        figure.savefig(path, format="png")
 
 
 def _diseases(predictions: Predictions) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

@@ -16,10 +16,13 @@ from ocuflow.data.sources.names import SourceFiles, eye_in, split_in, words
 from ocuflow.data.sources.rows import ENCODINGS, ColumnsNotFound
 from ocuflow.data.sources.tables import TABLE_SUFFIXES, column_key, named_tables, read_tables
 
+PREDICTIONS_START = b"image,patient,group,split,site,eye,age,sex,"
+
 
 def find_listings(root: Path, files: list[str], layout: Layout, pictures: SourceFiles) -> list[Listing]:
     """Return every sheet that names images or their patients. At least one has labels."""
     tables = [file for file in files if file.lower().endswith(TABLE_SUFFIXES) and "submission" not in words(file)]
+    tables = [file for file in tables if not _holds_predictions(root / file)]
     notes = [file for file in tables if file.lower().endswith(".txt") and not split_in(basename(file))]
     rounds = [named_tables(layout)] if named_tables(layout) else [sorted(set(tables) - set(notes)), notes]
     listings: list[Listing] = []
@@ -54,6 +57,14 @@ def find_listings(root: Path, files: list[str], layout: Layout, pictures: Source
     for listing in listings:
         _read_by_names(root / listing.file, layout)  # its error says which column is lacking
     raise failures[0] if failures else OcuflowError(f"{root}: expected a CSV or Excel table, found none")
+
+
+def _holds_predictions(path: Path) -> bool:
+    """Return whether `ocuflow evaluate` wrote a table. Its column `finding` would be taken for labels."""
+    if path.name != "predictions.csv" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(PREDICTIONS_START)) == PREDICTIONS_START
 
 
 def _discover(root: Path, file: str, layout: Layout, pictures: SourceFiles) -> list[Listing]:

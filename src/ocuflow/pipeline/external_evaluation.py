@@ -1,0 +1,83 @@
+"""What `ocuflow evaluate` does: from a model and a labelled export to metrics.json, predictions.csv and a page."""
+
+from pathlib import Path
+
+from ocuflow.core.console import private
+from ocuflow.core.errors import OcuflowError
+from ocuflow.core.frames import write_csv
+from ocuflow.core.spellings import counted
+from ocuflow.core.storage import write_json
+from ocuflow.data.mapping import LabelMap
+from ocuflow.evaluation.conditions import risks
+from ocuflow.evaluation.external_results import Results, external_results
+from ocuflow.evaluation.predictions import Predictions
+from ocuflow.inference.model import Model
+from ocuflow.pipeline.datasets.exports import Export
+from ocuflow.pipeline.external import REASON_KEYS, predict_export
+from ocuflow.pipeline.loading import load_model
+from ocuflow.pipeline.outputs import EVALUATION_MARK, check_folder, check_outputs
+from ocuflow.pipeline.workspace import Workspace
+from ocuflow.reporting.external_report import Account, print_results, write_report
+from ocuflow.reporting.predictions_csv import PREDICTIONS_CSV, predictions_frame
+
+METRICS = "metrics.json"
+REPORT = "report.html"
+FEW_PATIENTS = 30  # on a side; even 30 right of 30 shows no more than 88%
+
+
+def evaluate(model_name: str, export: Export, label_map: LabelMap, folder: Path, prevalence: float | None) -> None:
+    """Score a model on an export, write the three files into `folder`, and print a summary."""
+    if prevalence is not None and not 0 < prevalence < 1:
+        raise OcuflowError(f"--prevalence: expected a share between 0 and 1, as in 0.05, found {prevalence:g}")
+    check_folder("--out", folder)
+    for name in METRICS, PREDICTIONS_CSV, REPORT:
+        check_outputs({"--out": folder / name})
+    model = load_model(model_name)
+    if folder.resolve().is_relative_to(model.folder.resolve()):
+        raise OcuflowError(f"--out {folder}: the results name patients, and must stay out of the model's folder")
+
+    predictions, cohort = predict_export(model, export, label_map, Workspace.find())
+    results = external_results(predictions, cohort.findings, prevalence)
+    own_caveats = (*model.card.caveats, *model.card.calibration.caveats)
+    caveats = tuple(dict.fromkeys([*_caveats(predictions, results), *cohort.caveats, *own_caveats]))
+    root = cohort.image_set.root
+    names = {reason: cohort.left_out.image[cohort.left_out.reason == reason].tolist() for reason in cohort.reasons}
+    account = Account(root.resolve().name, root, names, cohort.findings, cohort.assumptions, caveats)
+
+    write_report(folder / REPORT, model, predictions, results, account)
+    _write_predictions(folder / PREDICTIONS_CSV, model, predictions)
+    left_out = {key: cohort.reasons.get(reason, 0) for reason, key in REASON_KEYS.items()}
+    notes = {"left_out": left_out, "assumptions": cohort.assumptions, "caveats": caveats}
+    write_json(folder / METRICS, EVALUATION_MARK | {"model": model.name} | vars(results) | notes)
+    print_results(model, results, caveats)
+    private.print(f"Wrote {METRICS}, {PREDICTIONS_CSV} and {REPORT} in {folder}")
+
+
+def _write_predictions(path: Path, model: Model, predictions: Predictions) -> None:
+    by_image = predictions.images[["source", "export_labels"]].assign(risk=risks(predictions))
+    repeated = by_image.loc[by_image.index.repeat(len(predictions.spec.findings))]
+    frame = predictions_frame(predictions, model.card.calibration, model.name)
+    write_csv(frame.assign(**{name: values.to_numpy() for name, values in repeated.items()}), path)
+
+
+def _caveats(predictions: Predictions, results: Results) -> list[str]:
+    """Return what limits the figures from these very images."""
+    caveats = []
+    patients = results.referred.per_patient
+    eyes = results.referred.per_eye
+    if not eyes.positives:
+        caveats.append("No eye is diseased, so sensitivity and AUC cannot be measured, and PPV and NPV mean nothing.")
+    elif patients.positives < FEW_PATIENTS:
+        caveats.append(f"Sensitivity rests on only {counted(patients.positives, 'patient')}: read its interval.")
+    if not eyes.negatives:
+        caveats.append("No eye is healthy, so specificity and AUC cannot be measured, and PPV and NPV mean nothing.")
+    elif patients.negatives < FEW_PATIENTS:
+        caveats.append(
+            f"Only {counted(patients.negatives, 'patient')} had no diseased eye: read specificity's interval."
+        )
+
+    sided = predictions.images[predictions.images.eye != ""]
+    repeats = int(sided.duplicated(["patient", "eye"]).sum())
+    if repeats:
+        caveats.append(f"Some eyes have several images, {repeats:,} more in all. Figures by eye count each image.")
+    return caveats
