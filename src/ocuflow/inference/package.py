@@ -15,7 +15,9 @@ from ocuflow.core.errors import OcuflowError
 CARD = "model.json"
 NETWORK = "network.onnx"
 WEIGHTS = "weights.safetensors"
+EVIDENCE = "evidence.npz"
 REGISTRATION = "version.json"
+FILES = (CARD, NETWORK, WEIGHTS, EVIDENCE, REGISTRATION, "evaluation.json", "calibration.json", "README.md")
 
 MAX_JSON_BYTES = 10_000_000
 MAX_NETWORK_BYTES = 2**31  # the most that one ONNX file can hold
@@ -83,7 +85,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 def check_self_contained(folder: Path) -> None:
     """Raise an `OcuflowError` if a file that ocuflow would read is a link that leads out of the package."""
-    for name in CARD, NETWORK, WEIGHTS, REGISTRATION:
+    for name in FILES:
         path = folder / name
         if path.is_symlink() and not (path.exists() and path.resolve().is_relative_to(folder.resolve())):
             raise OcuflowError(f"{path}: expected a file, found a link that leads out of the package")
@@ -111,7 +113,7 @@ def registration_for(folder: Path, name: str) -> Registration:
     if earlier:
         return Registration(name, earlier.checksum)
     card = read_json_object(folder / CARD)
-    if card.get("format") == 2:  # which states no checksum, so it is taken as found
+    if _predates_checksums(card):  # so it is taken as found
         return Registration(name, folder_checksum(folder, card))
     return Registration(name, card.get("checksum", ""))
 
@@ -120,7 +122,12 @@ def is_edited(folder: Path, digest_of_network: str) -> bool:
     """Return whether model.json or the network differs from what was registered, or else from what was packaged."""
     card = read_json_object(folder / CARD)
     registration = Registration.read(folder)
-    if not registration and card.get("format") == 2:
+    if not registration and _predates_checksums(card):
         return False
     expected = registration.checksum if registration else card.get("checksum")
     return checksum(card, digest_of_network) != expected
+
+
+def _predates_checksums(card: dict[str, Any]) -> bool:
+    """Return whether release 0.2.1 wrote this model.json. Calibrating or importing it adds a checksum."""
+    return card.get("format") == 2 and "checksum" not in card

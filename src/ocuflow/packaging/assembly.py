@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.torch import load_file, save_file
 
 from ocuflow.data.task import TaskInfo
 from ocuflow.evaluation.calibration import Readout, uncalibrated
@@ -75,6 +74,8 @@ def copy_network(source: Path, package: Path) -> None:
 
 def blend_networks(members: Sequence[Path], package: Path) -> None:
     """Give `package` one network whose logits are the mean of those of the packages `members`."""
+    from safetensors.torch import load_file, save_file  # it imports PyTorch, which the other steps can do without
+
     package.mkdir(parents=True, exist_ok=True)
     average_onnx([member / NETWORK for member in members], package / NETWORK)
     weights = {}

@@ -12,10 +12,11 @@ from ocuflow.data.manifest import OK, UNGRADABLE, causes, usable
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.targets import task_rows
 from ocuflow.data.task import TaskData
+from ocuflow.packaging.provenance import is_imported
 from ocuflow.pipeline.datasets.parts import read_manifest, read_parts
 from ocuflow.pipeline.datasets.parts import validated_folder as validated_folder
 from ocuflow.pipeline.datasets.records import read_identities, read_record
-from ocuflow.pipeline.versions import PackagedVersion
+from ocuflow.pipeline.versions import Package, PackagedVersion
 from ocuflow.pipeline.workspace import Workspace
 
 
@@ -39,7 +40,7 @@ def split_images(workspace: Workspace, data: TaskData, split: str) -> ImageSet:
     return ImageSet(image_root(workspace, data), data.split(split))
 
 
-def unseen_test(workspace: Workspace, task: str, versions: Sequence[PackagedVersion]) -> ImageSet:
+def unseen_test(workspace: Workspace, task: str, versions: Sequence[Package]) -> ImageSet:
     """Return today's test images of the patients whom none of `versions` has trained or validated on."""
     if workspace.config.sources_of(task):
         return _unseen_test_of_several(workspace, task, versions)
@@ -76,9 +77,9 @@ def ungradable_share(workspace: Workspace, task: str) -> float:
     return float(is_ungradable.mean()) if len(is_ungradable) else 0
 
 
-def _unseen_test_of_several(workspace: Workspace, task: str, versions: Sequence[PackagedVersion]) -> ImageSet:
+def _unseen_test_of_several(workspace: Workspace, task: str, versions: Sequence[Package]) -> ImageSet:
     """Return the unseen test images from the label stage's table, whose groups span the datasets."""
-    data = _labelled(workspace, task)
+    data = read_task(workspace, task)
     images = data.images
     is_seen = pd.Series(False, images.index)
     for dataset in data.info.datasets:
@@ -89,7 +90,7 @@ def _unseen_test_of_several(workspace: Workspace, task: str, versions: Sequence[
     return ImageSet(image_root(workspace, data), unseen.reset_index(drop=True))
 
 
-def _labelled(workspace: Workspace, task: str) -> TaskData:
+def read_task(workspace: Workspace, task: str) -> TaskData:
     """Return what the label stage has written, or raise an error if that is not for the task as it is now."""
     config = workspace.config
     if workspace.task(task).exists():
@@ -100,16 +101,20 @@ def _labelled(workspace: Workspace, task: str) -> TaskData:
 
 
 def _is_seen(
-    workspace: Workspace, task: str, dataset: str, manifest: pd.DataFrame, versions: Sequence[PackagedVersion]
+    workspace: Workspace, task: str, dataset: str, manifest: pd.DataFrame, versions: Sequence[Package]
 ) -> pd.Series:
     """Return which rows of a dataset's manifest belong to a patient whom one of the versions may know."""
     config = workspace.config
     identities = read_identities(workspace, dataset, config.datasets[dataset].split, descriptors=False)
+    if any(version.seen_images.sketches_off_record(identities) for version in versions):  # a model from elsewhere
+        identities = read_identities(workspace, dataset, config.datasets[dataset].split)
     is_seen = pd.Series(False, manifest.index)
     for version in versions:
         lineage = version.card.lineage
-        # The task's main dataset may be the model's under another name.
-        rules = {config.tasks[task].dataset: lineage["split"], lineage["dataset"]: lineage["split"]}
+        rules = {lineage["dataset"]: lineage["split"]}
+        if isinstance(version, PackagedVersion) and not is_imported(version.card):
+            # It was trained here, so the task's main dataset may be its own under another name.
+            rules[config.tasks[task].dataset] = lineage["split"]
         recorded = (rules | lineage.get("sources", {})).get(dataset)
         is_seen |= version.seen_images.seen_patients(manifest, identities, SplitRule(**recorded) if recorded else None)
     return is_seen

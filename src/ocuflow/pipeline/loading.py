@@ -28,11 +28,16 @@ def open_registry(workspace: Workspace) -> "Registry":
 
 def load_model(name: str) -> "Model":
     """Return the model that `TASK`, `TASK@alias`, `TASK/version` or an exported folder stands for."""
+    return open_package(*locate_package(name))
+
+
+def locate_package(name: str) -> tuple[Path, str | None]:
+    """Return the folder that a model's name stands for, and its `TASK/version` unless the name is the folder's."""
     folder = Path(name)
-    if not _is_package(folder):
-        return open_package(*find_package(name))
+    if not is_package(folder):
+        return find_package(name)
     check_self_contained(folder)
-    return open_package(folder)
+    return folder, None
 
 
 def open_package(folder: Path, name: str | None = None) -> "Model":
@@ -69,7 +74,7 @@ def find_package(name: str) -> tuple[Path, str]:
     return found
 
 
-def _is_package(folder: Path) -> bool:
+def is_package(folder: Path) -> bool:
     """Return whether a folder holds a package or part of one. A folder of images may be named like a task."""
     return any(os.path.lexists(folder / name) for name in (CARD, NETWORK))
 

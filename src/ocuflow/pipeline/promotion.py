@@ -9,6 +9,7 @@ from ocuflow.core.storage import read_json
 from ocuflow.evaluation.checks import Check, holds
 from ocuflow.evaluation.operating_point import OperatingPoint
 from ocuflow.evaluation.verdict import Change, Outcome, Verdict
+from ocuflow.packaging.provenance import is_imported
 from ocuflow.pipeline.gating import change_from, run_gates
 from ocuflow.pipeline.image_sets import validated_folder
 from ocuflow.pipeline.versions import PackagedVersion, open_version
@@ -86,7 +87,7 @@ def _challenge(
         if mode in ("automatic", "experiment") and change in ("weights", "operating point"):
             checks.append(holds("rollback", "never rolled back", not _rolled_back(registry, task, challenger, change)))
 
-        outcome = _outcome(checks, change, mode)
+        outcome = _outcome(checks, change, mode, champion)
         if outcome == "promoted" or outcome == "forced":
             try:
                 move_champion(registry, task, outcome, number, champion_number, reason or "passed every gate")
@@ -127,10 +128,12 @@ def _rolled_back(registry: Registry, task: str, challenger: PackagedVersion, cha
     return False
 
 
-def _outcome(checks: list[Check], change: Change, mode: Mode) -> Outcome:
+def _outcome(checks: list[Check], change: Change, mode: Mode, champion: PackagedVersion | None) -> Outcome:
     if change == "nothing":
         return "champion stays"
-    if change == "package" and mode in ("automatic", "experiment"):
+    # An imported champion's thresholds were a person's choice, and may be the only ones that suit the site's camera.
+    is_chosen = change == "operating point" and champion is not None and is_imported(champion.card)
+    if (change == "package" or is_chosen) and mode in ("automatic", "experiment"):
         return "champion stays"
     if any(check.outcome == "fail" for check in checks):
         return "forced" if mode == "forced" else "rejected"

@@ -17,15 +17,10 @@ if TYPE_CHECKING:  # MLflow is slow to import, and the evaluate stage does not n
 
 
 @dataclass(frozen=True)
-class PackagedVersion:
-    """A version in the registry, and the folder that holds its package."""
+class Package:
+    """A package's folder, whose files are read when they are first needed."""
 
-    version: "ModelVersion"
     package: Path
-
-    @cached_property
-    def model(self) -> Model:
-        return open_package(self.package, f"{self.version.name}/{self.version.version}")
 
     @cached_property
     def card(self) -> Card:
@@ -36,5 +31,16 @@ class PackagedVersion:
         return SeenImages.read(self.package)
 
 
+@dataclass(frozen=True)
+class PackagedVersion(Package):
+    """A version in the registry, and the folder that holds its package."""
+
+    version: "ModelVersion"
+
+    @cached_property
+    def model(self) -> Model:
+        return open_package(self.package, f"{self.version.name}/{self.version.version}")
+
+
 def open_version(registry: "Registry", version: "ModelVersion") -> PackagedVersion:
-    return PackagedVersion(version, registry.package(version))
+    return PackagedVersion(registry.package(version), version)

@@ -81,7 +81,8 @@ def _task_report(workspace: Workspace, registry: Registry, name: str) -> TaskRep
     runs = list(reports.values())
     out_of_fold = _out_of_fold(workspace, reports)
     path = workspace.results("verdicts", f"{name}.json")
-    verdict = Verdict.from_json(read_json(path)) if path.exists() else None
+    stored = read_json(path) if path.exists() else None  # it is empty for a task without runs
+    verdict = Verdict.from_json(stored) if stored else None
     if registry.find(name) is None:
         return TaskReport(name, None, None, "", None, verdict, None, runs, out_of_fold, {}, [])
 

@@ -24,6 +24,7 @@ from ocuflow.inference.card import Card
 from ocuflow.inference.model import COLUMNS
 from ocuflow.inference.package import WEIGHTS
 from ocuflow.packaging.bundle import write_bundle
+from ocuflow.packaging.provenance import IMPORTED, is_imported, tested_on
 from ocuflow.registry.lock import locked
 from ocuflow.registry.relocation import LAST_VERSION
 from ocuflow.registry.store import Registry
@@ -58,6 +59,13 @@ def register(registry: Registry, folder: Path, experiment: str | None = None) ->
     if not experiment:
         registry.client.set_registered_model_alias(card.task, card.run, version.version)
     return registry.version(card.task, version.version)
+
+
+def find_version(registry: Registry, task: str, package: Path) -> ModelVersion | None:
+    """Return the task's version that has a package's weights, data and settings, if there is one."""
+    if not registry.find(task):
+        return None
+    return _same_version(registry, task, _tags(Card.read(package), file_digest(package / WEIGHTS)))
 
 
 def _same_version(registry: Registry, task: str, tags: dict[str, str]) -> ModelVersion | None:
@@ -96,13 +104,15 @@ def _tags(card: Card, weights_digest: str) -> dict[str, str]:
     """Return a version's tags. `identity` covers its weights, data and settings, and no code."""
     keys = "git_commit", "git_uncommitted", "code_hash", "data_hash", "sample"
     tags = {key: str(card.lineage[key]).lower() for key in keys}
+    tested = tested_on(card)
+    origin = [tested["checksum"], tested["data_hash"]] if is_imported(card) else tested["data_hash"]
     return tags | {
         "run": card.run,
         "libraries": " ".join(f"{name}=={version}" for name, version in card.lineage["libraries"].items()),
         "format": str(card.format),
-        "test_set": test_set(card.lineage),
+        "test_set": test_set(tested),
         "weights": weights_digest,
-        "identity": fingerprint(weights_digest, vars(card) | {"lineage": card.lineage["data_hash"]}),
+        "identity": fingerprint(weights_digest, vars(card) | {"lineage": origin}),
     }
 
 
@@ -123,8 +133,9 @@ def _log_run(
         "hardware": card.lineage["hardware"],
     }
     mlflow.set_tags(tags | run_tags)
-    parameters = card.lineage["parameters"] | {"preprocess": vars(card.preprocessing)}
-    client.log_batch(run_id, params=params_for(parameters))
+    # Someone else's parameters stay in the package, since MLflow may not take their names.
+    parameters = {IMPORTED: tested_on(card)} if is_imported(card) else card.lineage["parameters"]
+    client.log_batch(run_id, params=params_for(parameters | {"preprocess": vars(card.preprocessing)}))
     client.log_inputs(run_id, [_dataset(card, split, count) for split, count in evaluation.images.items()])
     for name in "figures", "heatmaps":
         client.log_artifacts(run_id, str(folder / name), name)
@@ -147,8 +158,8 @@ def _log_model(package: Path) -> str:
 
 
 def _dataset(card: Card, split: str, images: int) -> DatasetInput:
-    name = f"{card.lineage['dataset']} {split}"
-    digest = card.lineage["data_hash"]
+    name = f"{tested_on(card)['dataset']} {split}"
+    digest = tested_on(card)["data_hash"]
     dataset = Dataset(name, digest, "code", '{"tags": {}}', profile=f'{{"num_rows": {images}}}')
     return DatasetInput(dataset, [InputTag("mlflow.data.context", split)])
 

@@ -2,6 +2,7 @@
 
 import os
 
+from ocuflow.core.console import out
 from ocuflow.core.storage import write_json
 from ocuflow.evaluation.summary import rank_on_validation
 from ocuflow.pipeline.loading import open_registry
@@ -12,6 +13,12 @@ from ocuflow.reporting.verdicts import print_verdict
 
 
 def run(workspace: Workspace, name: str) -> None:
+    if not workspace.config.runs_of(name):
+        out.print(f"{name} has no run, so its versions come from `ocuflow import`.")
+        for folder in "verdicts", "gates":
+            write_json(workspace.results(folder, f"{name}.json"), {})
+        return
+
     registry = open_registry(workspace)
     experiment = os.environ.get("DVC_EXP_NAME")
     lock_commit = os.environ.get("OCUFLOW_LOCK_COMMIT")

@@ -14,16 +14,17 @@ def run(workspace: Workspace, name: str = "") -> None:
     tasks = write_report(workspace, registry)
     out.print()
     for task in tasks:
-        _print_standing(task)
+        _print_standing(task, has_runs=bool(workspace.config.runs_of(task.name)))
     out.print(f"\nReport:   {workspace.report}\nMetrics:  ocuflow compare TASK")
     if registry.artifacts:
         out.print(f"Registry: MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(registry.uri)}")
 
 
-def _print_standing(task: TaskReport) -> None:
+def _print_standing(task: TaskReport, has_runs: bool) -> None:
     verdict = task.verdict
     if verdict is None:
-        out.print(f"{task.name}: no verdict yet; run `dvc repro`.")
+        commands = "`dvc repro`" if has_runs else "`ocuflow import` and `ocuflow promote`"
+        out.print(f"{task.name}: no verdict yet; run {commands}.")
     else:
         print_summary(verdict)
         for caveat in verdict.caveats:
