@@ -146,14 +146,15 @@ def test_labels_that_the_camera_predicts_are_reported():
     manifest = pd.DataFrame(
         {
             "group": np.arange(400).astype(str),
-            "labels": np.where(sick, "sick", ""),
             "width": np.where(sick ^ (rng.random(400) < 0.1), "800", "600"),
-            "height": "600",
             "site": rng.choice(["a", "b"], 400),
             "camera": np.arange(400).astype(str),  # a value per image predicts nothing about others
         }
     )
-    assert shortcuts(manifest) == {"image size": {"sick": pytest.approx(0.9, abs=0.05)}}
+    attributes = {"image size": manifest.width, "site": manifest.site, "camera": manifest.camera}
+    assert shortcuts(attributes, pd.DataFrame({"sick": sick.astype(int)}), manifest.group) == {
+        "image size": {"sick": pytest.approx(0.9, abs=0.05)}
+    }
 
 
 def test_only_new_and_changed_images_are_decoded_and_the_result_is_the_same(data, tmp_path):

@@ -1,16 +1,20 @@
 """What could spoil a model trained on this data. Counts only: the summary may go into git."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ocuflow.core.task_spec import UNKNOWN
+from ocuflow.data.confounds import CONFOUNDED_AUC, find_confounds, predictive_auc
 from ocuflow.data.ingestion import IngestedDataset
 from ocuflow.data.manifest import MISSING, OK, SPLITS, causes, indicators, usable
 
-SHORTCUT_AUC = 0.7
 SHORTCUT_CASES = 10  # the fewest images with a finding, and without it, to judge by
-FOLDS = 5
+OUTLINE_STEP = 0.2  # in a camera's signature
+MAX_SOURCES = 16  # that are counted one by one
+OTHER_SOURCES = "all others"
 
 
 @dataclass(frozen=True)
@@ -28,17 +32,21 @@ class Audit:
     shortcuts: dict[str, dict[str, float]]  # by attribute, then by the finding that it predicts
     # Whether each attribute could be judged at all. The audits of release 0.2.1 do not say.
     shortcuts_checked: dict[str, bool] | None = None
+    sources: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's `images`, `patients` and `labels`
+    confounds: dict[str, float] = field(default_factory=dict)  # by finding, the AUC of the source alone
 
 
 def audit(ingested: IngestedDataset) -> Audit:
-    """Return what was used and what was left out, with the copies and shortcuts found."""
+    """Return what was used and what was left out, with the sources, copies and shortcuts found."""
     manifest = ingested.manifest
     used = usable(manifest)
     left_out = manifest[manifest.status != OK]
     present = manifest[causes(manifest) != MISSING]
     label_counts = indicators(present.labels).groupby(present.split.replace("", "left_out")).sum()
     pairs = copy_pairs(ingested)
-    judged = _judged_findings(used)
+    judged = _judged_targets(used)
+    attributes = _attributes(used, ingested.signatures[manifest.status == OK])
+    confounds = find_confounds(used, judged.to_numpy(), list(judged.columns))
     return Audit(
         images=used.split.value_counts().reindex(SPLITS, fill_value=0).to_dict(),
         patients=used.groupby("split").patient.nunique().reindex(SPLITS, fill_value=0).to_dict(),
@@ -48,10 +56,10 @@ def audit(ingested: IngestedDataset) -> Audit:
         copies=len(pairs),
         copies_between_patients=int((pairs.patient != pairs.other_patient).sum()),
         copies_with_other_labels=int((pairs.labels != pairs.other_labels).sum()),
-        shortcuts=shortcuts(used),
-        shortcuts_checked={
-            name: values.nunique() > 1 and not judged.empty for name, values in _attributes(used).items()
-        },
+        shortcuts=shortcuts(attributes, judged, used.group),
+        shortcuts_checked={name: values.nunique() > 1 and not judged.empty for name, values in attributes.items()},
+        sources=_source_counts(used),
+        confounds={confound.finding: round(confound.auc, 3) for confound in confounds},
     )
 
 
@@ -65,41 +73,44 @@ def copy_pairs(ingested: IngestedDataset) -> pd.DataFrame:
     return pairs.iloc[np.argsort(is_one_patient, kind="stable")]
 
 
-def shortcuts(images: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """Return the cross-validated AUC with which size, site or camera alone predicts a finding, where it is high."""
-    y_true = _judged_findings(images)
-    folds = pd.factorize(images.group, sort=True)[0] % FOLDS
-    found = {}
-    for attribute, values in _attributes(images).items():
-        if values.nunique() < 2:
-            continue
-        y_score = _excess_prevalence(y_true, values, folds)
-        # The Mann-Whitney statistic, for all findings at once.
-        positives = y_true.sum()
-        rank_sums = y_score.rank().where(y_true).sum()
-        aucs = (rank_sums - positives * (positives + 1) / 2) / (positives * (len(y_true) - positives))
-        high = aucs[aucs >= SHORTCUT_AUC]
-        if len(high):
-            found[attribute] = high.round(3).to_dict()
+def shortcuts(
+    attributes: dict[str, pd.Series], y_true: pd.DataFrame, patients: pd.Series
+) -> dict[str, dict[str, float]]:
+    """Return the cross-validated AUC with which each attribute alone predicts a finding, where it is high."""
+    found: dict[str, dict[str, float]] = {}
+    for attribute, values in attributes.items():
+        for finding in y_true if values.nunique() > 1 else ():
+            auc = predictive_auc(values.to_numpy(), y_true[finding].to_numpy(), patients.to_numpy())
+            if auc >= CONFOUNDED_AUC:
+                found.setdefault(attribute, {})[str(finding)] = round(auc, 3)
     return found
 
 
-def _attributes(images: pd.DataFrame) -> dict[str, pd.Series]:
-    return {"image size": images.width + "x" + images.height, "site": images.site, "camera": images.camera}
+def _attributes(images: pd.DataFrame, signatures: np.ndarray) -> dict[str, pd.Series]:
+    """Return what may give a finding away. The outline is taken more finely than in a source."""
+    outlines = np.unique(np.rint(signatures / OUTLINE_STEP).astype(int), axis=0, return_inverse=True)[1]
+    return {
+        "image size": images.width + "x" + images.height,
+        "site": images.site,
+        "camera": images.camera,
+        "outline": pd.Series(outlines),
+    }
 
 
-def _judged_findings(images: pd.DataFrame) -> pd.DataFrame:
-    """Return the indicators of the findings that enough images have, and enough lack."""
-    y_true = indicators(images.labels)
-    return y_true.loc[:, y_true.sum().between(SHORTCUT_CASES, len(y_true) - SHORTCUT_CASES)]
+def _judged_targets(images: pd.DataFrame) -> pd.DataFrame:
+    """Return 1, 0 or UNKNOWN for each of the findings that enough images have, and enough lack."""
+    present = indicators(images.labels)
+    y_true = present.astype(np.int8).mask(indicators(images.unknown, present.columns), UNKNOWN)
+    return y_true.loc[:, np.minimum((y_true == 1).sum(), (y_true == 0).sum()) >= SHORTCUT_CASES]
 
 
-def _excess_prevalence(y_true: pd.DataFrame, values: pd.Series, folds: np.ndarray) -> pd.DataFrame:
-    """Return how much more common each finding is, in the other folds, among images that share a row's value."""
-    excess = np.zeros(y_true.shape)
-    for fold in range(FOLDS):
-        is_held_out = folds == fold
-        training = y_true[~is_held_out]
-        by_value = training.groupby(values[~is_held_out]).mean() - training.mean()
-        excess[is_held_out] = by_value.reindex(values[is_held_out]).fillna(0)
-    return pd.DataFrame(excess, y_true.index, y_true.columns)
+def _source_counts(images: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """Return each source's numbers of images, patients and labels, starting with the largest."""
+    sizes = images.source.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    names = images.source.where(images.source.isin(sizes.index[:MAX_SOURCES]), OTHER_SOURCES)
+    labels = indicators(images.labels).groupby(names).sum()
+    counts = {}
+    for name in [*sizes.index[:MAX_SOURCES], OTHER_SOURCES][: len(sizes)]:
+        rows = images[names == name]
+        counts[name] = {"images": len(rows), "patients": rows.patient.nunique(), "labels": labels.loc[name].to_dict()}
+    return counts

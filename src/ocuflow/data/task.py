@@ -1,6 +1,7 @@
 """All that training and evaluation know of a task's data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +11,9 @@ from pydantic import TypeAdapter
 
 from ocuflow.core.frames import write_parquet
 from ocuflow.core.storage import write_json
-from ocuflow.core.task_spec import TaskSpec
+from ocuflow.core.task_spec import UNKNOWN, TaskSpec
+from ocuflow.data.balancing import balancing_weights, evidence
+from ocuflow.data.confounds import Confound, find_confounds, held_out_confounds
 from ocuflow.data.settings import SplitRule
 from ocuflow.data.store import StoredImages, open_stores
 from ocuflow.data.targets import targets_of
@@ -67,6 +70,35 @@ class TaskData:
     def auxiliary_targets(self, split: str) -> np.ndarray:
         """Return 1, 0 or UNKNOWN for each image of a split and each auxiliary label."""
         return targets_of(self.split(split), TaskSpec("multilabel", self.info.auxiliary))
+
+    @cached_property
+    def confounds(self) -> tuple[Confound, ...]:
+        """Return the findings that validation and test data must be judged on within sources."""
+        return held_out_confounds(self.images, targets_of(self.images, self.info.spec), self.info.spec.findings)
+
+    @cached_property
+    def val_evidence(self) -> np.ndarray:
+        """Return the validation targets, with UNKNOWN for those that do not count within sources."""
+        targets = self.targets("val")
+        counts = evidence(self.split("val"), targets, self.info.spec, self.confounds, lenient=True)
+        return np.where(counts, targets, UNKNOWN).astype(np.int8)
+
+    @cached_property
+    def training_confounds(self) -> tuple[Confound, ...]:
+        """Return the findings and auxiliary labels that the source gives away in the training split."""
+        targets = np.hstack([self.targets("train"), self.auxiliary_targets("train")])
+        return find_confounds(self.split("train"), targets, (*self.info.spec.findings, *self.info.auxiliary))
+
+    def training_weights(self) -> np.ndarray | None:
+        """Return the weight of each training target, auxiliary ones last, or None if there is no confound."""
+        if not self.training_confounds:
+            return None
+        images = self.split("train")
+        weights = []
+        for spec in self.info.spec, TaskSpec("multilabel", self.info.auxiliary):
+            confounds = [confound for confound in self.training_confounds if confound.finding in spec.findings]
+            weights.append(balancing_weights(images, targets_of(images, spec), spec, confounds))
+        return np.hstack(weights)
 
     @property
     def seen_digests(self) -> list[str]:

@@ -8,8 +8,10 @@ from ocuflow.core.schema import MetricValue
 
 CheckKind: TypeAlias = Literal[
     "task",
+    "confound",
     "patients",
     "floor",
+    "camera",
     "external floor",
     "package",
     "shortcuts",
@@ -23,8 +25,8 @@ CheckKind: TypeAlias = Literal[
     "operating point",
     "rollback",
 ]
-# Only "fail" stops a promotion. The last two say that there are too few patients to call it a pass.
-CheckOutcome: TypeAlias = Literal["pass", "fail", "not shown to be worse", "too small"]
+# Only "fail" stops a promotion. The next two say that there are too few patients to call it a pass.
+CheckOutcome: TypeAlias = Literal["pass", "fail", "not shown to be worse", "too small", "waived"]
 
 
 @dataclass(frozen=True)

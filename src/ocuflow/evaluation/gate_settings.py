@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from ocuflow.core.schema import Section
 from ocuflow.core.task_spec import TaskSpec
@@ -40,6 +40,16 @@ class Gates(Section):
     max_shortcuts: float | None = Field(0.5, ge=0, le=1)  # a finding's heat on the rim or outside the fundus
     max_latency_ms: PositiveFloat | None = None
     outside: dict[str, tuple[Floor, ...]] = {}  # floors on external datasets, by name
+    waive_confound: str | None = None  # the reason why the gates may pool sources that give a finding away
+
+    @field_validator("waive_confound", mode="before")
+    @classmethod
+    def _is_a_reason(cls, reason: object) -> str | None:
+        if reason is None:
+            return None
+        if not isinstance(reason, str) or len(reason.split()) < 2:
+            raise ValueError("expected the reason for the waiver in words, which the model's card will show")
+        return " ".join(reason.split())
 
     def metric_for(self, spec: TaskSpec) -> str:
         return self.metric or main_metric(spec)

@@ -6,18 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from ocuflow.core.task_spec import TaskSpec
+from ocuflow.data.confounds import Confound
 from ocuflow.evaluation.bootstrap import RESAMPLES
 from ocuflow.evaluation.checks import Check, CheckKind, above, at_least, at_most, holds
 from ocuflow.evaluation.gate_settings import EACH, Floor, Gates
 from ocuflow.evaluation.health import can_be_healthy
-from ocuflow.evaluation.intervals import Interval, estimates, gain
+from ocuflow.evaluation.intervals import NOT_COMPUTABLE, Interval, estimates, gain
 from ocuflow.evaluation.metrics import estimate
 from ocuflow.evaluation.names import DECISION_RATES
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.slices import finding_metric, slice_estimates, slices
+from ocuflow.evaluation.within_sources import confound_check, within_sources
 from ocuflow.inference.calibration import Calibration
 
-NOT_COMPUTABLE = Interval(np.nan, np.nan, np.nan)
 ONE_SIDED_GAINS = ("gain in sensitivity", "gain in specificity")  # how `_slice_checks` names those at thresholds
 
 
@@ -91,8 +92,11 @@ def decision_checks(predictions: Predictions, calibration: Calibration, gates: G
     yield not_clearly_above("retakes", "retake", gates.max_retakes)
 
 
-def external_checks(predictions: Predictions, dataset: str, gates: Gates, confidence: float) -> Iterator[Check]:
+def external_checks(
+    predictions: Predictions, dataset: str, gates: Gates, confidence: float, confounds: Sequence[Confound] = ()
+) -> Iterator[Check]:
     """Yield the checks on one of the datasets in `gates.outside`: its size, its floors and its refusals."""
+    within = within_sources(predictions, confounds)
     wanted = gates.outside[dataset]
     sides: set[tuple[int, int]] = set()
     for floor in wanted:
@@ -100,8 +104,9 @@ def external_checks(predictions: Predictions, dataset: str, gates: Gates, confid
         for column in _columns(floor, predictions.spec):
             sides.update((column, target) for target in targets)
 
-    checks = [_patients(predictions, column, target, gates.min_patients) for column, target in sorted(sides)]
-    checks += [replace(check, kind="external floor") for check in floors(predictions, wanted, confidence)]
+    checks = [confound_check(within, confounds, data=dataset)] if confounds else []
+    checks += [_patients(within, column, target, gates.min_patients) for column, target in sorted(sides)]
+    checks += [replace(check, kind="external floor") for check in floors(within, wanted, confidence)]
     checks.append(refusals(predictions, gates.max_refused))
     for check in checks:
         yield replace(check, name=f"{check.name} on {dataset}")

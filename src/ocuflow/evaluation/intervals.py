@@ -35,6 +35,9 @@ class Interval:
         return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})".replace("nan", "n/a")
 
 
+NOT_COMPUTABLE = Interval(np.nan, np.nan, np.nan)
+
+
 @dataclass(frozen=True)
 class Estimate:
     """A metric's interval, with what is needed to average it or to compare it with another model's."""
@@ -120,7 +123,7 @@ def gain(new: Estimate, old: Estimate, confidence: float) -> Interval:
 def exact_interval(proportion: float, patients: float, confidence: float) -> Interval:
     """Return the Clopper-Pearson interval of a proportion among so many patients."""
     if np.isnan(proportion):
-        return Interval(np.nan, np.nan, np.nan)
+        return NOT_COMPUTABLE
     tail = (1 - confidence) / 2
     hits = proportion * patients
     misses = patients - hits

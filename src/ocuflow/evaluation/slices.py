@@ -11,6 +11,8 @@ from ocuflow.evaluation.names import WHOLE_TASK_ONLY
 from ocuflow.evaluation.predictions import Predictions
 
 AGE_BANDS = {"under 50": 0, "50 to 69": 50, "70 and over": 70}
+SOURCE = "source "  # how the name of such a slice starts
+MIN_SOURCE_IMAGES = 10  # of a slice
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,10 @@ class Slice:
 
 
 def slices(images: pd.DataFrame) -> list[Slice]:
-    """Return the groups by sex, age band, site, eye and dataset. A group that holds every image is left out."""
+    """Return the groups by sex, age band, site, eye, dataset and source.
+
+    A group that holds every image is left out, and so is a source that is just one site or dataset.
+    """
     ages = pd.to_numeric(images.age, errors="coerce")
     bands = pd.cut(ages, [*AGE_BANDS.values(), np.inf], right=False, labels=list(AGE_BANDS))
     attributes = {"sex": images.sex, "age": bands, "site": images.site, "eye": images.eye}
@@ -31,7 +36,20 @@ def slices(images: pd.DataFrame) -> list[Slice]:
         for value, rows in values.groupby(values, observed=True).indices.items():
             if value != "" and len(rows) < len(images):
                 found.append(Slice(f"{attribute} {value}", rows))
+    if "source" in images:
+        places = [part.rows for part in found if part.name.startswith(("site ", "dataset "))]
+        for part in source_slices(images):
+            if not any(np.array_equal(part.rows, rows) for rows in places):
+                found.append(part)
     return found
+
+
+def source_slices(images: pd.DataFrame) -> list[Slice]:
+    """Return a group for each source that is not tiny, unless it holds every image."""
+    sources = images.source
+    is_large = sources.map(sources.value_counts()) >= MIN_SOURCE_IMAGES
+    groups = sources.groupby(sources.where(is_large & (sources != ""))).indices
+    return [Slice(f"{SOURCE}{name}", rows) for name, rows in groups.items() if len(rows) < len(images)]
 
 
 def finding_metric(metric: str) -> str:

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from ocuflow.core.schema import MetricValue
 from ocuflow.evaluation.intervals import Interval
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.evaluation.slices import slice_estimates, slices
+from ocuflow.evaluation.slices import Slice, slice_estimates, slices
 
 SLICE_PATIENTS = 10
 
@@ -21,6 +21,15 @@ class SliceResult:
     patients: int
     score: Interval | None  # none if it is too small to judge
     metric: str = ""  # of the score; packages of release 0.2.1 do not say
+    cases: dict[str, int] | None = None  # patients with each finding; nor do they have these
+
+
+@dataclass(frozen=True)
+class WithinSources:
+    """The part of a confounded test split that its figures are from."""
+
+    images: int
+    patients: int
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,12 @@ class Evaluation:
     slices: list[SliceResult]
     history: list[dict[str, MetricValue]]
     heatmaps: HeatmapScores
+    within_sources: WithinSources | None = None  # if the source gives a finding away
+
+    @property
+    def scored_patients(self) -> int:
+        """The number of test patients behind the figures."""
+        return self.within_sources.patients if self.within_sources else self.patients["test"]
 
     @classmethod
     def read(cls, package: Path) -> Self:
@@ -93,15 +108,15 @@ def case_counts(predictions: Predictions) -> dict[str, int]:
     return {finding: predictions.patients_with(column) for column, finding in enumerate(predictions.spec.findings)}
 
 
-def slice_results(predictions: Predictions, metric: str) -> list[SliceResult]:
-    """Return a result for each slice and each metric that it can be judged on."""
+def slice_results(predictions: Predictions, metric: str, parts: list[Slice] | None = None) -> list[SliceResult]:
+    """Return a result for each slice, or each of `parts`, and each metric that it can be judged on."""
     results = []
-    for part in slices(predictions.images):
+    for part in slices(predictions.images) if parts is None else parts:
         rows = predictions[part.rows]
         patients = len(set(rows.patients))
         found = slice_estimates(rows, metric, SLICE_PATIENTS)
         if not found:
-            results.append(SliceResult(part.name, patients, None))
+            results.append(SliceResult(part.name, patients, None, cases=case_counts(rows)))
         for name, estimate in found.items():
-            results.append(SliceResult(part.name, patients, estimate.interval, name))
+            results.append(SliceResult(part.name, patients, estimate.interval, name, case_counts(rows)))
     return results

@@ -11,6 +11,10 @@ Outcome: TypeAlias = Literal["promoted", "forced", "rejected", "champion stays",
 Change: TypeAlias = Literal["weights", "operating point", "package", "nothing"]
 
 FAILURES_IN_SUMMARY = 2
+JUDGED_WITHIN = "The gates therefore judge within sources, where a source with one class is no evidence."
+WHAT_TO_DO = (
+    "Add patients with and without the finding from one camera and site, or give a reason in gates.waive_confound."
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Verdict:
         all, and whoever rolled a version back did not ask for its sibling.
         """
         failed = {check.kind for check in self.failures}
-        if failed & {"patients", "task", "rollback"}:
+        if failed & {"confound", "patients", "task", "rollback"}:
             return False
         if "gain" in failed:
             failed -= {"gain", "regression"}
@@ -66,7 +70,21 @@ class Verdict:
         return "; ".join(reasons)
 
     @property
+    def on_confounds(self) -> str:
+        """Return what the gates did about a confound, and what the user can, or "" if there is none."""
+        check = next((check for check in self.checks if check.kind == "confound"), None)
+        if check is None:
+            return ""
+        if check.outcome == "waived":
+            return check.detail
+        lacks_evidence = any(failure.kind in ("confound", "patients", "camera", "floor") for failure in self.failures)
+        return " ".join([check.detail, JUDGED_WITHIN, *([WHAT_TO_DO] if lacks_evidence else [])])
+
+    @property
     def summary(self) -> str:
+        return f"{self._outcome_in_words()} {self.on_confounds}".strip()
+
+    def _outcome_in_words(self) -> str:
         kept = f"Version {self.champion} stays champion." if self.champion else "There is no champion."
         if self.outcome == "rejected":
             return f"{self.name} was rejected: {self.reasons}. {kept}"
@@ -76,6 +94,8 @@ class Verdict:
             standing = "is champion already"
             if self.version != self.champion:
                 standing = f"has the weights and operating point of version {self.champion}, which stays champion"
+            if self.change == "operating point":
+                standing = f"has the weights of version {self.champion}, which was imported and stays champion"
             if self.failures:
                 return f"{self.name} {standing}, but now {self.reasons}."
             return f"{self.name} {standing}."
@@ -88,7 +108,7 @@ class Verdict:
             ]
         if self.change == "operating point":
             sentences.append(f"It has the weights of version {self.champion}, at a new operating point.")
-        inconclusive = sum(check.outcome != "pass" for check in self.checks)
+        inconclusive = sum(check.outcome not in ("pass", "waived") for check in self.checks)
         if inconclusive:
             sentences.append(f"For {inconclusive} of its checks there are too few patients to rule out a shortfall.")
         return " ".join(sentences)

@@ -12,6 +12,7 @@ from ocuflow.inference.cameras import describe
 
 RADIUS = 0.6  # around a camera's typical signature
 MIN_IMAGES = 5  # of a camera
+COMMON_SIZE = 0.1  # as a share of a camera's images
 MAX_CAMERAS = 40
 SAMPLE = 600  # signatures among which the next camera is sought
 UNCLEAR = "unclear outline"  # the camera of a picture that is like few others, often because it is very dark
@@ -40,10 +41,22 @@ def find_cameras(signatures: np.ndarray, modality: str) -> np.ndarray:
 
 
 def name_sources(images: pd.DataFrame, cameras: np.ndarray) -> pd.Series:
-    """Return each image's source: the `site` and `camera` that it states, if any, and what `find_cameras` gave."""
-    stated = images.reindex(columns=["site", "camera"], fill_value="")
+    """Return each image's source: the `site` and `camera` that it states, if any, and what `find_cameras` gave.
+
+    A camera with several common values of `width` and `height` is a source for each.
+    """
+    stated = images.reindex(columns=["site", "camera", "width", "height"], fill_value="").astype(str)
+    cameras = _split_by_size(pd.Series(cameras, images.index, dtype=str), stated.width + "x" + stated.height)
     names = [" / ".join(filter(None, parts)) for parts in zip(stated.site, stated.camera, cameras, strict=True)]
     return pd.Series(names, images.index, dtype=str)
+
+
+def _split_by_size(cameras: pd.Series, sizes: pd.Series) -> np.ndarray:
+    """Return the cameras' names, with the file's size where that is too near another for a signature to tell."""
+    counts = sizes.groupby([cameras, sizes]).transform("size")
+    is_common = (counts >= MIN_IMAGES) & (counts >= COMMON_SIZE * sizes.groupby(cameras).transform("size"))
+    is_split = is_common & (sizes.where(is_common).groupby(cameras).transform("nunique") > 1) & (cameras != UNCLEAR)
+    return cameras.mask(is_split, cameras + ", " + sizes).to_numpy()
 
 
 def _centres(signatures: np.ndarray) -> list[np.ndarray]:

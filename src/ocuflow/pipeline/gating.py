@@ -1,21 +1,34 @@
 """Measuring a registered version for each of its task's gates."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ocuflow.data.archives import locate
+from ocuflow.data.combining import labelled_rows
+from ocuflow.data.confounds import Confound, held_out_confounds
+from ocuflow.data.targets import targets_of
 from ocuflow.evaluation import gates
 from ocuflow.evaluation.checks import Check, at_most, holds
 from ocuflow.evaluation.operating_point import OperatingPoint
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.summary import Evaluation
 from ocuflow.evaluation.verdict import Change
+from ocuflow.evaluation.within_sources import (
+    camera_checks,
+    confound_check,
+    confounds_in,
+    waived_check,
+    waiver_caveat,
+    within_sources,
+)
+from ocuflow.inference.calibration import Promises
 from ocuflow.inference.model import Model
 from ocuflow.pipeline.config import Task
+from ocuflow.pipeline.datasets.parts import read_parts, task_manifest
 from ocuflow.pipeline.image_sets import ImageSet, ungradable_share, unseen_test
 from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.versions import PackagedVersion
@@ -50,26 +63,55 @@ def run_gates(
         return
     confidence = gates.confidence_for(attempt, task.gates.confidence)
     test_set = unseen_test(workspace, name, [challenger])
-    predictions = predict_images(challenger.model, test_set, workspace.cache)
+    pooled = predict_images(challenger.model, test_set, workspace.cache)
+    confounds = task_confounds(workspace, name)
+    waiver = _waiver(task, challenger) if confounds else None
+    if waiver:
+        yield waived_check(pooled, confounds, waiver)
+        confounds = ()
+    predictions = within_sources(pooled, confounds)
 
+    if confounds:
+        yield confound_check(predictions, confounds, is_waiver_late=bool(task.gates.waive_confound))
     yield from gates.enough_patients(predictions, task.gates.min_patients)
-    yield from gates.floors(predictions, task.gates.floors_for(task.spec), confidence)
-    yield _package_agrees(challenger, predictions)
+    for check in gates.floors(predictions, task.gates.floors_for(task.spec), confidence):
+        yield replace(check, name=f"{check.name}, sources pooled") if waiver else check
+    if not waiver:
+        yield from camera_checks(predictions, confounds, confidence)
+    yield _package_agrees(challenger, pooled)
     if task.gates.max_shortcuts is not None:
         for finding, share in Evaluation.read(challenger.package).heatmaps.shortcuts.items():
             yield at_most(
                 "shortcuts", f"share of {finding} heat on the rim or outside", share, task.gates.max_shortcuts
             )
     left_out = ungradable_share(workspace, name)
-    yield gates.refusals(predictions, task.gates.max_refused, left_out)
-    yield from gates.decision_checks(predictions, challenger.card.calibration, task.gates)
+    yield gates.refusals(pooled, task.gates.max_refused, left_out)
+    calibration = challenger.card.calibration
+    if "imported" in challenger.card.lineage:  # its maker's promises may be laxer than the task's
+        promises = Promises(task.max_false_alarms, task.max_missed, task.sensitivity)
+        calibration = replace(calibration, promises=promises)
+    yield from gates.decision_checks(predictions, calibration, task.gates)
     if task.gates.max_latency_ms:
         latency = _median_latency_ms(challenger.model, test_set)
         yield at_most("latency", "milliseconds an image", latency, task.gates.max_latency_ms)
     if task.gates.outside:
         yield from _external_checks(workspace, task, challenger, confidence)
     if champion:
-        yield from _champion_checks(workspace, name, challenger, champion, predictions, attempt)
+        yield from _champion_checks(workspace, name, challenger, champion, predictions, confounds, attempt)
+
+
+def task_confounds(workspace: Workspace, name: str) -> tuple[Confound, ...]:
+    """Return the findings that the source gives away in a task's datasets, as they were last validated."""
+    task = workspace.config.tasks[name]
+    parts = read_parts(workspace, name)
+    images = labelled_rows(task_manifest(workspace, parts), parts, task.spec, task.auxiliary)
+    return held_out_confounds(images, targets_of(images, task.spec), task.spec.findings)
+
+
+def _waiver(task: Task, challenger: PackagedVersion) -> str | None:
+    """Return the reason for the task's waiver, if it has one and the challenger's card shows it."""
+    reason = task.gates.waive_confound
+    return reason if reason and waiver_caveat(reason) in challenger.card.caveats else None
 
 
 def _external_checks(
@@ -77,11 +119,12 @@ def _external_checks(
 ) -> Iterator[Check]:
     from ocuflow.pipeline.external import external_images  # the readers are slow to import
 
-    seen = challenger.seen_images.seen.astype(str).tolist()
+    seen = challenger.seen_images.sketch_by_digest
     for dataset in task.gates.outside:
-        images = external_images(workspace, dataset, task.spec, seen)
+        images = external_images(workspace, dataset, task.spec, seen, seen.values())
         predictions = predict_images(challenger.model, images, workspace.cache)
-        yield from gates.external_checks(predictions, dataset, task.gates, confidence)
+        confounds = () if _waiver(task, challenger) else confounds_in(predictions)
+        yield from gates.external_checks(predictions, dataset, task.gates, confidence, confounds)
 
 
 def _champion_checks(
@@ -90,6 +133,7 @@ def _champion_checks(
     challenger: PackagedVersion,
     champion: PackagedVersion,
     predictions: Predictions,
+    confounds: Sequence[Confound],
     attempt: int,
 ) -> Iterator[Check]:
     """Yield the checks against the champion. `predictions` are the challenger's on its own test set."""
@@ -102,8 +146,8 @@ def _champion_checks(
         return
 
     common = unseen_test(workspace, name, [challenger, champion])
-    new = predict_images(challenger.model, common, workspace.cache)
-    old = predict_images(champion.model, common, workspace.cache)
+    new = within_sources(predict_images(challenger.model, common, workspace.cache), confounds)
+    old = within_sources(predict_images(champion.model, common, workspace.cache), confounds)
     if len(new) < len(predictions):
         for check in gates.enough_patients(new, task.gates.min_patients):
             yield replace(check, name=f"{check.name}, unseen by both")

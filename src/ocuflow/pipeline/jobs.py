@@ -12,6 +12,7 @@ from torch import nn
 from ocuflow.core.behaviour import behaviour
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.storage import file_digest, fingerprint
+from ocuflow.core.task_spec import UNKNOWN
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import Readout, apply_readout, calibrate
 from ocuflow.evaluation.metrics import selection_score
@@ -78,15 +79,25 @@ class Job:
         """Return a digest of all that decides the trained weights, but for the images and their labels."""
         info = self.data.info
         code = behaviour("ocuflow.pipeline.fitting:train_run")
-        return fingerprint(info.spec, info.preprocessing, self.parameters, code)
+        balanced = [confound.finding for confound in self.data.training_confounds]
+        return fingerprint(info.spec, info.preprocessing, self.parameters, code, balanced)
 
     @property
     def fingerprint(self) -> str:
         """Return a digest of all that decides the trained weights."""
-        return fingerprint(self.data.info, self.setup_fingerprint)
+        is_confounded = self.data.confounds or self.data.training_confounds
+        sources = self.data.images.source.tolist() if is_confounded else None
+        return fingerprint(self.data.info, self.setup_fingerprint, sources)
 
     def with_parameters(self, changes: dict[str, Any]) -> "Job":
         return replace(self, parameters=self.parameters | changes)
+
+    @property
+    def _val_evidence(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the validation targets that count within sources, and a mask of the rows that they are from."""
+        y_true = self.data.val_evidence
+        rows = (y_true != UNKNOWN).any(axis=1)
+        return y_true[rows], rows
 
     def checkpoint_path(self, name: str) -> Path:
         return self.cache / "checkpoints" / f"{name}.pt"
@@ -99,10 +110,12 @@ class Job:
         return Checkpoint(self.checkpoint_path(name), self.fingerprint)
 
     def examples(self, split: str) -> ImageDataset:
-        """Return a split's preprocessed images, with their targets."""
+        """Return a split's preprocessed images, with their targets, from which the source can tell nothing."""
         images = self.data.open_images(self.stores, self.data.split(split))
         auxiliary = self.data.auxiliary_targets(split) if self.data.info.auxiliary else None
-        return ImageDataset(images, self.data.targets(split), self.size, auxiliary_targets=auxiliary)
+        targets = self.data.val_evidence if split == "val" else self.data.targets(split)
+        weights = self.data.training_weights() if split == "train" else None
+        return ImageDataset(images, targets, self.size, auxiliary_targets=auxiliary, weights=weights)
 
     def network(self) -> nn.Module:
         """Return the network as it is when training starts."""
@@ -131,15 +144,17 @@ class Job:
     def calibration(self, val_logits: np.ndarray) -> Calibration:
         """Return the calibration of the task's own logits on the validation split."""
         spec = self.data.info.spec
-        patients = self.data.split("val").group.to_numpy()
-        logits = apply_readout(val_logits[:, : spec.outputs], self.readout)
-        return replace(calibrate(spec, logits, self.data.targets("val"), patients=patients), readout=self.readout)
+        y_true, rows = self._val_evidence
+        patients = self.data.split("val").group.to_numpy()[rows]
+        logits = apply_readout(val_logits[rows, : spec.outputs], self.readout)
+        return replace(calibrate(spec, logits, y_true, patients=patients), readout=self.readout)
 
     def epoch_score(self, val_logits: np.ndarray) -> float:
         """Return the task's metric on the validation split, under that split's own calibration."""
         spec = self.data.info.spec
-        y_true = self.data.targets("val")
-        val = Predictions.from_logits(spec, self.calibration(val_logits), self.data.split("val"), y_true, val_logits)
+        y_true, rows = self._val_evidence
+        images = self.data.split("val")[rows]
+        val = Predictions.from_logits(spec, self.calibration(val_logits), images, y_true, val_logits[rows])
         return selection_score(val, self.data.info.metric)
 
 

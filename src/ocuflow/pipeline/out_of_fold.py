@@ -14,8 +14,9 @@ from ocuflow.core.storage import read_json, write_json
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
-from ocuflow.evaluation.intervals import estimates
+from ocuflow.evaluation.intervals import NOT_COMPUTABLE, estimates
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.evaluation.within_sources import within_sources
 from ocuflow.inference.calibration import Calibration
 from ocuflow.training.folds import assign_folds
 from ocuflow.training.loop import EpochMetrics, best_epoch
@@ -59,8 +60,10 @@ def write_out_of_fold(folds: Sequence[Fold], data: TaskData, known: Collection[s
 
     metrics = {}
     if len(table):
-        predictions = _predictions(table, spec, [fold.calibration for fold in folds])
+        predictions = within_sources(_predictions(table, spec, [fold.calibration for fold in folds]), data.confounds)
         metrics = {name: found.interval for name, found in estimates(predictions, {data.info.metric, "auc"}).items()}
+        metrics.setdefault(data.info.metric, NOT_COMPUTABLE)
+        table = predictions.images if len(predictions) else table
     return {
         "folds": [
             {"history": fold.history, "best_epoch": best_epoch(fold.history)["epoch"], "calibration": fold.calibration}

@@ -1,6 +1,8 @@
 """A dataset's audit, in the terminal and as a page with thumbnails."""
 
+from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -8,16 +10,18 @@ from ocuflow.core.console import out, private
 from ocuflow.data.archives import locate
 from ocuflow.data.audit import copy_pairs
 from ocuflow.data.checking import CheckResult
-from ocuflow.data.manifest import BAD, MISSING, OK, SPLITS, causes
+from ocuflow.data.manifest import BAD, MISSING, OK, SPLITS, causes, usable
 from ocuflow.explain.overlays import encode_jpeg, shrink_to_fit
 from ocuflow.inference.decoding.images import UnreadableImage, decode
-from ocuflow.reporting.counts import count_rows, findings_of, shortcut_checks
+from ocuflow.reporting.counts import count_rows, findings_of, shortcut_checks, source_table
 from ocuflow.reporting.pages import data_uri, write_page
 from ocuflow.reporting.tables import print_table
 
 MAX_PRINTED = 20  # images that are left out, and pairs of copies
 MAX_EXAMPLES = 3  # of images that are missing or not listed
+MAX_COLUMNS = 13  # of the table of sources; the page has all
 MAX_ON_PAGE = 60
+SOURCE_EXAMPLES = 6
 THUMBNAIL = 128
 
 
@@ -38,6 +42,8 @@ def print_audit(result: CheckResult) -> None:
     out.print(*ingested.understood, sep="\n")
     out.print(f"{len(manifest):,} {ingested.modality} images listed, {ingested.decoded:,} decoded now.\n")
     print_table(("Finding", *SPLITS, "left out"), count_rows(result.audit))
+    header, rows = source_table(result.audit)
+    print_table(header[:MAX_COLUMNS], [row[:MAX_COLUMNS] for row in rows])
     out.print(*remarks(result), sep="\n")
 
     _print_first([f"{row.image}: {row.status}" for row in _left_out(manifest).itertuples()], MAX_PRINTED)
@@ -81,6 +87,8 @@ def write_audit_page(result: CheckResult, name: str, path: Path) -> None:
         "audit.html",
         name=name,
         counts=count_rows(result.audit),
+        source_table=source_table(result.audit),
+        examples=_source_examples(result),
         understood=[*ingested.source.understood, *ingested.understood],
         remarks=remarks(result),
         checks=shortcut_checks(result.audit),
@@ -92,6 +100,15 @@ def write_audit_page(result: CheckResult, name: str, path: Path) -> None:
         thumbnail=thumbnail,
         shown=MAX_ON_PAGE,
     )
+
+
+def _source_examples(result: CheckResult) -> dict[str, list[dict[Hashable, Any]]]:
+    """Return a few images of each source, with as many different labels as it has."""
+    images = usable(result.ingested.manifest).sort_values("digest")
+    turns = images.groupby(["source", "labels"]).cumcount()
+    images = images.loc[turns.sort_values(kind="stable").index]
+    examples = {name: images[images.source == name].head(SOURCE_EXAMPLES) for name in result.audit.sources}
+    return {name: rows.to_dict("records") for name, rows in examples.items() if len(rows)}
 
 
 def _left_out(manifest: pd.DataFrame) -> pd.DataFrame:

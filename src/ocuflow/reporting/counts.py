@@ -2,6 +2,7 @@
 
 from ocuflow.core.spellings import counted
 from ocuflow.data.audit import Audit
+from ocuflow.data.confounds import Confound, describe_confounds
 from ocuflow.data.manifest import MISSING, SPLITS
 
 
@@ -18,6 +19,13 @@ def count_rows(audit: Audit) -> list[tuple[object, ...]]:
     return rows
 
 
+def source_table(audit: Audit) -> tuple[list[str], list[list[object]]]:
+    """Return a header, and a row per source with its numbers of images, patients and images with each label."""
+    labels = list(dict.fromkeys(label for counts in audit.sources.values() for label in counts["labels"]))
+    rows = [[name, one["images"], one["patients"], *one["labels"].values()] for name, one in audit.sources.items()]
+    return ["Source", "Images", "Patients", *labels], rows
+
+
 def findings_of(audit: Audit) -> list[str]:
     """Return a sentence for each kind of problem that the audit found."""
     lines = []
@@ -30,10 +38,28 @@ def findings_of(audit: Audit) -> list[str]:
             f"Copies: {counted(audit.copies, 'pair')}, {audit.copies_between_patients:,} of them between patients and "
             f"{audit.copies_with_other_labels:,} with conflicting labels. None crosses splits."
         )
+    if audit.confounds:
+        lines.append(_on_confounds(audit))
     for attribute, scores in audit.shortcuts.items():
         findings = ", ".join(f"{finding} (AUC {score:.2f})" for finding, score in scores.items())
         lines.append(f"Warning: {attribute} alone predicts {findings}. A model may learn that instead of the disease.")
     return lines
+
+
+def _on_confounds(audit: Audit) -> str:
+    """Return the sentences that name the confounds, the source that most gives the first away, and what follows."""
+    confounds = [Confound(finding, auc) for finding, auc in audit.confounds.items()]
+    finding = confounds[0].finding
+    cases = {name: counts["labels"][finding] for name, counts in audit.sources.items()}
+    images = {name: counts["images"] for name, counts in audit.sources.items()}
+    rate = sum(cases.values()) / sum(images.values())
+    source = max(cases, key=lambda name: cases[name] - rate * images[name])
+    return (
+        f'{describe_confounds(confounds)}. Of the images from "{source}", {cases[source]:,} of {images[source]:,} '
+        f"are labelled {finding}; of the others, {sum(cases.values()) - cases[source]:,} of "
+        f"{sum(images.values()) - images[source]:,}. Models are trained and judged within sources, where a source with "
+        "one class is no evidence."
+    )
 
 
 def shortcut_checks(audit: Audit) -> list[str]:

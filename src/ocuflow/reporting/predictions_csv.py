@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ocuflow.core.task_spec import UNKNOWN
+from ocuflow.data.confounds import sources_of
 from ocuflow.evaluation.calibration import apply_readout
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.calibration import Calibration
@@ -32,4 +33,5 @@ def predictions_frame(predictions: Predictions, calibration: Calibration, model:
     frame["quality"] = predictions.quality[rows]
     frame["predicted"] = pd.Series(predictions.y_pred.ravel(), dtype="boolean").where(answered)
     frame["dataset"] = predictions.images.dataset.to_numpy()[rows] if "dataset" in predictions.images else ""
+    frame["source"] = sources_of(predictions.images)[rows]
     return frame

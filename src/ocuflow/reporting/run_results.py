@@ -16,7 +16,9 @@ from ocuflow.reporting.figures import roc_points
 def write_run_results(evaluation: Evaluation, test: Predictions, caveats: Sequence[str], folder: Path) -> None:
     if evaluation.history:
         write_csv(pd.DataFrame(evaluation.history), folder / "curves.csv")
-    write_csv(roc_points(test), folder / "roc.csv")
+    # A confounded split may have nothing to draw.
+    roc = roc_points(test) if (test.y_true == 0).any() else pd.DataFrame(columns=["false_positive_rate", "sensitivity"])
+    write_csv(roc, folder / "roc.csv")
 
     rates = [name for name in DECISION_RATES if name in evaluation.test]
     metrics: dict[str, object] = {
@@ -26,6 +28,8 @@ def write_run_results(evaluation: Evaluation, test: Predictions, caveats: Sequen
         "test_high": _whole_task({name: evaluation.test[name].high for name in rates}),
         "heatmaps": _whole_task(evaluation.heatmaps.metrics),
     }
+    if evaluation.within_sources:
+        metrics["within_sources"] = evaluation.within_sources
     if caveats:
         metrics["caveat"] = " ".join(caveats)
     write_json(folder / "metrics.json", metrics)

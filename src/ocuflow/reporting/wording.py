@@ -17,8 +17,10 @@ METRIC_TITLES = {
 }
 REASONS: dict[CheckKind | None, str] = {
     "task": "it and the champion do not both have the task's present findings",
+    "confound": "no source has test patients both with and without a finding",
     "patients": "there are too few test patients to judge it",
     "floor": "it is not accurate enough",
+    "camera": "the camera or site alone could match it",
     "external floor": "it is not accurate enough on an external dataset",
     "package": "its package does not answer as its weights did when they were evaluated",
     "shortcuts": "it looks at the rim or outside the eye, so it may have learned a mark instead of the disease",
@@ -47,7 +49,7 @@ def explain_verdict(verdict: Verdict) -> str:
         return verdict.summary
     reasons = ", and ".join(dict.fromkeys(map(_reason, verdict.failures)))
     kept = f" Version {verdict.champion} was kept." if verdict.champion else ""
-    return f"{verdict.name} was rejected because {reasons}.{kept}"
+    return f"{verdict.name} was rejected because {reasons}.{kept} {verdict.on_confounds}".strip()
 
 
 def _reason(failure: Check) -> str:

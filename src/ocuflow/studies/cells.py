@@ -17,9 +17,10 @@ from ocuflow.data.task import TaskData
 from ocuflow.evaluation.calibration import fit_calibration, uncalibrated
 from ocuflow.evaluation.names import metric_names
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.evaluation.within_sources import confounds_in, within_sources
 from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.pipeline.config import Config
-from ocuflow.pipeline.external import external_images
+from ocuflow.pipeline.external import EXTERNAL, external_images
 from ocuflow.pipeline.fitting import train_run
 from ocuflow.pipeline.image_sets import ImageSet, split_images
 from ocuflow.pipeline.jobs import Job, create_job
@@ -81,13 +82,16 @@ class Cell:
     @cached_property
     def calibration(self) -> Calibration:
         val = self._saved("val", self.val_images, uncalibrated(self.job.data.info.spec))
+        val = within_sources(val, self.job.data.confounds, lenient=True)
         return fit_calibration(val, self.promises, self.job.readout)
 
     def val_predictions(self) -> Predictions:
-        return self._saved("val", self.val_images, self.calibration)
+        return within_sources(self._saved("val", self.val_images, self.calibration), self.job.data.confounds)
 
     def test_predictions(self) -> Predictions:
-        return self._saved("test", self.test_images, self.calibration)
+        test = self._saved("test", self.test_images, self.calibration)
+        is_external = (test.images.split == EXTERNAL).any()
+        return within_sources(test, confounds_in(test) if is_external else self.job.data.confounds)
 
     def _saved(self, split: str, image_set: ImageSet, calibration: Calibration) -> Predictions:
         spec = self.job.data.info.spec

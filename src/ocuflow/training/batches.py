@@ -71,14 +71,15 @@ class ImageDataset:
     is_encoded: bool = False  # the cached inputs are a frozen encoder's features, and not pixels
     auxiliary_targets: np.ndarray | None = None  # which the loss learns too, and which nothing else looks at
     teacher_logits: np.ndarray | None = None
+    weights: np.ndarray | None = None  # of each target and auxiliary target, where sources must be balanced
 
     def __len__(self) -> int:
         return len(self.targets)
 
     @cached_property
     def loss_targets(self) -> np.ndarray:
-        """Return all that the loss reads of each image: targets, auxiliary targets and a teacher's logits."""
-        parts = [self.targets, self.auxiliary_targets, self.teacher_logits]
+        """Return all that the loss reads of each image: targets, auxiliary targets, weights and a teacher's logits."""
+        parts = [self.targets, self.auxiliary_targets, self.weights, self.teacher_logits]
         return np.hstack([part for part in parts if part is not None])
 
     def subset(self, rows: np.ndarray) -> "ImageDataset":
@@ -90,6 +91,7 @@ class ImageDataset:
             cached_inputs=None if self.cached_inputs is None else RowView(self.cached_inputs, rows),
             auxiliary_targets=None if self.auxiliary_targets is None else self.auxiliary_targets[rows],
             teacher_logits=None if self.teacher_logits is None else self.teacher_logits[rows],
+            weights=None if self.weights is None else self.weights[rows],
         )
 
     def pixels(self, index: int) -> np.ndarray:

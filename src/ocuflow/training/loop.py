@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ocuflow.core.console import progress
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.task_spec import TaskSpec
+from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 from ocuflow.models.classical import Classical
 from ocuflow.training.batches import Batch, Batches, ImageDataset
 from ocuflow.training.checkpoint import Checkpoint
@@ -156,6 +156,11 @@ def _fit_classical(
         raise OcuflowError("a classical learner needs training images with and without every finding")
     if train.auxiliary_targets is not None:
         targets = np.hstack([targets, train.auxiliary_targets])
+    if train.weights is not None:  # these learners take no weights, so each label is kept with a chance to match
+        weights = np.hstack([train.weights[:, :1], train.weights]) if spec.kind == "binary" else train.weights
+        draws = np.random.default_rng(recipe.seed).random((len(train), 1))
+        largest = np.where(targets == 1, (weights * (targets == 1)).max(axis=0), (weights * (targets == 0)).max(axis=0))
+        targets = np.where(draws * largest < weights, targets, UNKNOWN)
     network.fit(predict_logits(network.features, train, hardware), targets)
 
     criterion = Objective(spec, train, recipe).on_findings

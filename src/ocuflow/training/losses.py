@@ -47,7 +47,7 @@ class Loss(nn.Module):
         counts = positives[None] if spec.exclusive else torch.stack([negatives, positives], dim=1)
         self.register_buffer("class_counts", counts.clamp(min=1).float())
 
-    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+    def forward(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         logits = as_problems(logits, self.kind)
         classes = self._true_classes(targets)
         one_hot = F.one_hot(classes.clamp(min=0), logits.shape[2])
@@ -57,7 +57,7 @@ class Loss(nn.Module):
             losses = self._ldam(logits, one_hot)
         else:
             losses = self._integrated(logits, one_hot)
-        return (losses * (classes != UNKNOWN)).mean()
+        return _weighted_mean(losses * (classes != UNKNOWN), weights)
 
     def _true_classes(self, targets: Tensor) -> Tensor:
         """Return the true classes as images x problems."""
@@ -98,12 +98,21 @@ def as_problems(logits: Tensor, kind: Kind) -> Tensor:
     return logits
 
 
-def distillation_loss(logits: Tensor, teacher_logits: Tensor, kind: Kind, temperature: float) -> Tensor:
+def distillation_loss(
+    logits: Tensor, teacher_logits: Tensor, kind: Kind, temperature: float, weights: Tensor | None = None
+) -> Tensor:
     """Return the mean divergence from a teacher's softened answers, scaled as by Hinton et al. (arXiv 1503.02531)."""
     student = (as_problems(logits, kind) / temperature).log_softmax(dim=2)
     teacher = (as_problems(teacher_logits, kind) / temperature).log_softmax(dim=2)
     divergence = F.kl_div(student, teacher, reduction="none", log_target=True).sum(dim=2)
-    return temperature**2 * divergence.mean()
+    return temperature**2 * _weighted_mean(divergence, weights)
+
+
+def _weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    """Return the mean over images and problems. `weights` has a column per finding, and exclusive ones share theirs."""
+    if weights is not None:
+        losses = losses * weights[:, : losses.shape[1]]
+    return losses.mean()
 
 
 def _cross_entropy(logits: Tensor, one_hot: Tensor) -> Tensor:

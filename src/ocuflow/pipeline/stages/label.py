@@ -10,6 +10,7 @@ from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.spellings import counted
 from ocuflow.core.storage import fingerprint, read_json, write_json
 from ocuflow.data.combining import CROSSES_DATASETS, Part, labelled_rows
+from ocuflow.data.confounds import describe_confounds
 from ocuflow.data.lesions import LesionAnnotation
 from ocuflow.data.manifest import SPLITS, indicators
 from ocuflow.data.settings import SplitRule
@@ -20,6 +21,7 @@ from ocuflow.data.task import SourceInfo, TaskData, TaskInfo
 from ocuflow.evaluation.calibration import uncalibrated
 from ocuflow.evaluation.gates import enough_patients
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.evaluation.within_sources import within_sources
 from ocuflow.pipeline.config import Task
 from ocuflow.pipeline.datasets.parts import read_parts, task_manifest
 from ocuflow.pipeline.workspace import Workspace
@@ -27,10 +29,9 @@ from ocuflow.pipeline.workspace import Workspace
 
 def run(workspace: Workspace, name: str) -> None:
     task = workspace.config.tasks[name]
-    if not workspace.config.runs_of(name):
-        raise OcuflowError(f"params.yaml: the task {name} has no run; add one or remove the task")
     data = task_data(workspace, name, task)
-    require_two_classes(data, name)
+    if workspace.config.runs_of(name):  # a task without runs only tests imported models
+        require_two_classes(data, name)
     data.write(workspace.task(name))
 
     options = {
@@ -38,6 +39,7 @@ def run(workspace: Workspace, name: str) -> None:
         "max_false_alarms": task.max_false_alarms,
         "max_missed": task.max_missed,
         "int8": task.int8,
+        "waive_confound": task.gates.waive_confound,
         "marks": _test_lesions(workspace, data),
     }
     write_json(workspace.packaging_options(name), options)
@@ -48,7 +50,11 @@ def run(workspace: Workspace, name: str) -> None:
             images = data.images[data.images.dataset == dataset]
             is_unknown = indicators(images.unknown, task_labels(task.spec, task.auxiliary)).all()
             out.print(f"  {dataset}: {_count_by_split(images)}; gives {', '.join(is_unknown.index[~is_unknown])}")
-    warn_of_few_patients(data, task.gates.min_patients)
+    if data.training_confounds:
+        out.print(f"{describe_confounds(data.training_confounds)} in the training split, so it is balanced by source.")
+    if data.confounds:
+        out.print(f"{describe_confounds(data.confounds)}, so models are chosen and judged within sources.")
+    warn_of_few_patients(data, task.gates.min_patients, is_waived=bool(task.gates.waive_confound))
 
 
 def _count_by_split(images: pd.DataFrame) -> str:
@@ -66,18 +72,21 @@ def _test_lesions(workspace: Workspace, data: TaskData) -> list[LesionAnnotation
     return lesions
 
 
-def warn_of_few_patients(data: TaskData, min_patients: int) -> None:
+def warn_of_few_patients(data: TaskData, min_patients: int, is_waived: bool = False) -> None:
     """Say now, and not after an hour of training, if the gates will find too few test patients."""
     spec = data.info.spec
     images = data.split("test")
     no_logits = np.zeros((len(images), spec.outputs))
     unanswered = Predictions.from_logits(spec, uncalibrated(spec), images, data.targets("test"), no_logits)
+    confounds = () if is_waived else data.confounds
+    unanswered = within_sources(unanswered, confounds)
     failed = [check for check in enough_patients(unanswered, min_patients) if check.outcome == "fail"]
     if failed:
         found = ", ".join(f"{check.value:.0f} {check.name}" for check in failed)
+        where = " within sources" if confounds else ""
         out.print(
             "Warning: no model can be promoted yet. "
-            f"The gates want {min_patients} test patients, and there are {found}."
+            f"The gates want {min_patients} test patients, and there are {found}{where}."
         )
 
 
