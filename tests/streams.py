@@ -76,7 +76,9 @@ class Clinic:
             submissions = []
             for case in session.scalars(waiting).all():
                 reading = Reading("glaucoma" if self.rng.random() < diseased[case.decision] else "normal")
-                submissions.append(Submission(f"grade{case.photograph_id}", case.photograph_id, grader, "worklist", reading))
+                submissions.append(
+                    Submission(f"grade{case.photograph_id}", case.photograph_id, grader, "worklist", reading)
+                )
             if not blind:
                 note_exposure(session, grader, [one.photograph_id for one in submissions], ANSWER)
             record_grades(session, read_task(session, TASK), submissions)

@@ -77,7 +77,9 @@ def test_a_new_camera_in_part_of_the_stream_is_one_alert_however_long_it_stays(c
 
 def test_the_first_photographs_ever_raise_an_alert_if_the_model_does_not_know_their_camera(records):
     Clinic(records).see(0, 12, familiar=False, patient="", patient_key="")
-    assert alerts(records) == [("unfamiliar", f'eyes/1 does not know the camera for 12 of the last 12 patients from "{ROUND}"')]
+    assert alerts(records) == [
+        ("unfamiliar", f'eyes/1 does not know the camera for 12 of the last 12 patients from "{ROUND}"')
+    ]
 
 
 def test_a_name_that_a_device_gives_to_every_file_is_not_one_patient(records):

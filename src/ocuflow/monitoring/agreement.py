@@ -60,7 +60,9 @@ class Stratum:
         size = _poisson(self.all_patients, confidence)
         below = np.hypot(share.value - share.low, share.value * (1 - size.low / size.value))
         above = np.hypot(share.high - share.value, share.value * (size.high / size.value - 1))
-        return Interval(*(self.represented * float(part) for part in (share.value, share.value - below, share.value + above)))
+        return Interval(
+            *(self.represented * float(part) for part in (share.value, share.value - below, share.value + above))
+        )
 
     def extreme_count(self, truth: str, waiting_are_such: bool) -> float:
         """Return that count if all the eyes that wait were of that kind, or if none were."""

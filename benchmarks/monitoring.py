@@ -1,0 +1,204 @@
+"""Monitoring on real cameras: python benchmarks/monitoring.py MODEL DATA [--cache DIR] [--keep FILE] [--runs N]
+
+DATA holds odir5k/, idrid-grades/, eyepacs/ and mexico-fundus/, and MODEL has learned from ODIR alone. Each photograph
+is graded once. Streams are then drawn from those answers: ODIR's unseen patients are the clinic as it always was, and
+each other dataset is a new camera.
+"""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from decisions import read_eyes, unseen
+
+from ocuflow import load
+from ocuflow.features.graphs import with_feature_cache
+from ocuflow.inference.cameras import camera_signature
+from ocuflow.inference.decisions import CLEAR, RETAKE
+from ocuflow.inference.model import Model
+from ocuflow.inference.sources import UNCLEAR
+from ocuflow.monitoring.agreement import DISEASED, HEALTHY
+from ocuflow.monitoring.alerts import alert_for
+from ocuflow.monitoring.changes import Finding, look_for_changes
+from ocuflow.monitoring.promises import broken_promises
+from ocuflow.monitoring.settings import Monitoring
+from ocuflow.monitoring.sources import discover_cameras, match_cameras
+from ocuflow.monitoring.stream import with_patients
+from ocuflow.records.answers import SAMPLE_CLEARED
+
+OLD = "odir5k"
+PATIENT_IN_NAME = {"idrid-grades": r"(.+)", "eyepacs": r"(\d+)_", "mexico-fundus": r"(\d+)_"}
+PATIENTS_OF_CAMERA = 150
+MONDAY = pd.Timestamp("2026-01-05")
+WEEKS = 20
+WORKDAYS = 5
+STEPS = (10, 20, 30, 40, 50)  # photographs of the new camera at which monitoring looks
+HISTORY = 4  # weeks before a new camera
+WEEKLY = 100  # patients in each of those
+
+
+def read_answers(model: Model, data: Path) -> pd.DataFrame:
+    """Return what the server would record of each photograph, with its `dataset`, `patient` and `truth`."""
+    old = unseen(read_eyes(data / OLD), data / OLD, model)
+    is_healthy = old.findings.map(lambda findings: list(findings) == [model.card.spec.against])
+    tables = [old[["path", "patient"]].assign(dataset=OLD, truth=np.where(is_healthy, HEALTHY, DISEASED))]
+    for dataset, pattern in PATIENT_IN_NAME.items():
+        paths = pd.Series(sorted((data / dataset).rglob("*.jp*g")))
+        patients = paths.map(lambda path: path.stem).str.extract(pattern)[0]
+        chosen = patients.isin(patients.drop_duplicates().sample(PATIENTS_OF_CAMERA, random_state=0))
+        tables.append(pd.DataFrame({"path": paths[chosen], "patient": patients[chosen], "dataset": dataset}))
+    photographs = pd.concat(tables, ignore_index=True)
+
+    rows = []
+    for result in model.read_all(photographs.path):
+        answer = model.table(["image"], [result]).iloc[0]
+        row = {"decision": answer.decision, "quality": answer.quality, "familiar": float(result.familiar)}
+        signature = camera_signature(result.framed, "fundus")
+        rows.append(row | {"appearance": result.appearance.astype("<f4").tobytes(), "signature": signature})
+    return photographs.drop(columns="path").astype({"patient": str}).join(pd.DataFrame(rows))
+
+
+def draw_visits(rng: np.random.Generator, answers: pd.DataFrame, count: int, replace: bool = True) -> pd.DataFrame:
+    """Return the answers of so many patients, with a number for each in `visit`."""
+    patients = list(answers.groupby("patient").indices.values())
+    drawn = [patients[number] for number in rng.choice(len(patients), count, replace)]
+    visits = np.repeat(np.arange(count), [len(rows) for rows in drawn])
+    return answers.iloc[np.concatenate([np.empty(0, int), *drawn])].assign(visit=visits)
+
+
+def as_stream(rng: np.random.Generator, visits: pd.DataFrame, days: np.ndarray, named: bool = True) -> pd.DataFrame:
+    """Return the visits as monitoring reads them, on these working days from the start. Graders do all that is queued."""
+    calendar_days = days // WORKDAYS * 7 + days % WORKDAYS
+    own_chance = visits.decision.map({CLEAR: SAMPLE_CLEARED, RETAKE: 0}).astype(float).fillna(1)
+    chance = 1 - (1 - own_chance).groupby(visits.visit.to_numpy()).transform("prod")
+    queued = rng.random(len(days))[visits.visit] < chance
+    stream = visits.assign(
+        photograph=np.arange(len(visits)),
+        time=MONDAY + pd.to_timedelta(calendar_days[visits.visit], unit="D"),
+        version="model",
+        patient=(visits.visit + 1) * named,
+        is_guess=False,
+        chance=chance,
+        queued=queued,
+        truth=visits.truth.where(queued),
+        blind=False,
+        blind_sample=False,
+    )
+    categories = dict.fromkeys(["version", "decision", "truth"], "category")
+    return stream.astype(categories).sort_values("time", kind="stable", ignore_index=True)
+
+
+class Watcher:
+    """What the records keep between two runs of monitoring."""
+
+    def __init__(self, promised: dict[str, float]) -> None:
+        self.promised = promised
+        self.cameras: dict[str, np.ndarray] = {}
+        self.alerts: list = []
+
+    def look(self, stream: pd.DataFrame) -> list[Finding]:
+        """Return the findings that raise a new alert."""
+        signatures = np.array(stream.signature.tolist())
+        is_unclear = match_cameras(self.cameras, signatures) == UNCLEAR
+        self.cameras |= discover_cameras(self.cameras, signatures[is_unclear], "fundus")
+        answers = with_patients(stream.assign(source=pd.Categorical(match_cameras(self.cameras, signatures))))
+        findings = look_for_changes(answers[answers.stands_for]).findings
+        findings += broken_promises(answers, {"model": self.promised}, Monitoring().margin)
+        raised = []
+        for finding in findings:
+            alert = alert_for(finding, self.alerts)
+            if alert:
+                self.alerts.append(alert)
+                raised.append(finding)
+        return raised
+
+
+def false_alerts(seed: int, old: pd.DataFrame, weekly: int, named: bool, promised: dict[str, float]) -> list[Finding]:
+    """Return the alerts of a stream that does not change, with a look after every working day."""
+    rng = np.random.default_rng([seed, weekly, named])
+    days = np.sort(rng.uniform(0, WEEKS * WORKDAYS, WEEKS * weekly))
+    stream = as_stream(rng, draw_visits(rng, old, len(days), replace=len(days) > old.patient.nunique()), days, named)
+    watcher = Watcher(promised)
+    raised = []
+    for _, of_day in stream.groupby(stream.time.dt.date):
+        raised += watcher.look(stream.loc[: of_day.index[-1]])
+    return raised
+
+
+def photographs_to_notice(seed: int, old: pd.DataFrame, new: pd.DataFrame, share: float, weeks: int) -> float:
+    """Return the first of `STEPS` at which a camera that sees a share of the patients has raised an alert."""
+    rng = np.random.default_rng(seed)
+    arrivals = draw_visits(rng, new, max(STEPS), replace=False)
+    places = weeks * WEEKLY + np.cumsum(rng.geometric(share, max(STEPS))) - 1
+    others = np.setdiff1d(np.arange(places[-1]), places)
+    usual = draw_visits(rng, old, len(others), replace=len(others) > old.patient.nunique())
+    visits = pd.concat([usual.assign(visit=others[usual.visit]), arrivals.assign(visit=places[arrivals.visit])])
+    stream = as_stream(rng, visits.reset_index(drop=True), np.arange(places[-1] + 1) * WORKDAYS / WEEKLY)
+    rows = np.flatnonzero(stream.dataset != OLD)
+    watcher = Watcher({})
+    if rows[0]:
+        watcher.look(stream.iloc[: rows[0]])
+    for count in STEPS:
+        if watcher.look(stream.iloc[: rows[count - 1] + 1]):
+            return count
+    return np.inf
+
+
+def disguised(new: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
+    """Return the answers with the outlines and file sizes of ODIR's, and without the model's own warning."""
+    donors = old.sample(new.patient.nunique(), random_state=0).iloc[pd.factorize(new.patient)[0]]
+    return new.assign(signature=donors.signature.to_numpy(), familiar=donors.familiar.to_numpy())
+
+
+def print_false_alerts(old: pd.DataFrame, promised: dict[str, float], runs: int) -> None:
+    print(f"\n| Patients a week | False alerts in each run of {WEEKS} weeks | Kinds |\n|---|---|---|")
+    for weekly, named in (10, True), (100, True), (100, False), (1000, True):
+        found = [false_alerts(seed, old, weekly, named, promised) for seed in range(runs)]
+        kinds = Counter(finding.kind for findings in found for finding in findings)
+        title = f"{weekly:,}" if named else f"{weekly:,}, without identifiers"
+        print(f"| {title} | {', '.join(str(len(findings)) for findings in found)} | {dict(kinds)} |", flush=True)
+
+
+def print_detection(old: pd.DataFrame, cameras: dict[str, pd.DataFrame], trials: int) -> None:
+    print(f"\nTrials of {trials} with an alert within {max(STEPS)} photographs, and the median number")
+    print(f"| Share of patients | Earlier weeks | {' | '.join(cameras)} |\n|---|---|{'---|' * len(cameras)}")
+    settings = [(1, 0, False), (0.2, 0, False), (1, HISTORY, False), (0.2, HISTORY, False), (0.05, HISTORY, False)]
+    for share, weeks, hidden in [*settings, (1, HISTORY, True), (0.2, HISTORY, True)]:
+        cells = []
+        for new in cameras.values():
+            shown = disguised(new, old) if hidden else new
+            counts = np.array([photographs_to_notice(seed, old, shown, share, weeks) for seed in range(trials)])
+            cells.append(f"{np.isfinite(counts).sum()}; {np.median(counts):.0f}")
+        print(f"| {share:.0%}{', disguised' if hidden else ''} | {weeks} | {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--cache", type=Path, help="a workspace's work/cache, for its features")
+    parser.add_argument("--keep", type=Path, help="a file in which the answers are kept for the next time")
+    parser.add_argument("--runs", type=int, default=3, help="of an unchanged stream, at each volume")
+    parser.add_argument("--trials", type=int, default=10, help="of a new camera, in each setting")
+    arguments = parser.parse_args()
+
+    model = load(arguments.model)
+    if arguments.keep and arguments.keep.exists():
+        answers = pd.read_parquet(arguments.keep)
+    else:
+        answers = read_answers(with_feature_cache(model, arguments.cache) if arguments.cache else model, arguments.data)
+    if arguments.keep:
+        answers.to_parquet(arguments.keep)
+    cameras = dict(list(answers.groupby("dataset")))
+    old = cameras.pop(OLD)
+    print(f"{old.patient.nunique()} unseen ODIR patients")
+    if arguments.runs:
+        print_false_alerts(old, model.card.calibration.promises.limits, arguments.runs)
+    if arguments.trials:
+        print_detection(old, cameras, arguments.trials)
+
+
+if __name__ == "__main__":
+    main()
