@@ -69,7 +69,7 @@ def draw_visits(rng: np.random.Generator, answers: pd.DataFrame, count: int, rep
 
 
 def as_stream(rng: np.random.Generator, visits: pd.DataFrame, days: np.ndarray, named: bool = True) -> pd.DataFrame:
-    """Return the visits as monitoring reads them, on these working days from the start. Graders do all that is queued."""
+    """Return the visits as monitoring reads them, on these working days. Graders do all that is queued."""
     calendar_days = days // WORKDAYS * 7 + days % WORKDAYS
     own_chance = visits.decision.map({CLEAR: SAMPLE_CLEARED, RETAKE: 0}).astype(float).fillna(1)
     chance = 1 - (1 - own_chance).groupby(visits.visit.to_numpy()).transform("prod")

@@ -69,7 +69,7 @@ class Clinic:
             session.execute(insert(Answer), answers)
 
     def grade(self, diseased, grader="first", blind=False):
-        """Grade the queued eyes that have no grade. `diseased` has its chance for each decision that is to be graded."""
+        """Grade the queued eyes that wait. `diseased` has its chance for each decision that is to be graded."""
         catch_up(self.records, TASK)
         with self.records.write() as session:
             waiting = select(Case).filter_by(selected=True, state="ungraded").where(Case.decision.in_(diseased))

@@ -9,6 +9,7 @@ from sqlalchemy import delete, select
 from streams import ROUND, TASK, WIDE, Clinic
 from support import ocuflow
 
+from ocuflow.inference import people
 from ocuflow.monitoring import tables
 from ocuflow.monitoring.alerts import act_on_alerts, deliver_alerts
 from ocuflow.monitoring.report import monitor
@@ -83,7 +84,7 @@ def test_the_first_photographs_ever_raise_an_alert_if_the_model_does_not_know_th
 
 
 def test_a_name_that_a_device_gives_to_every_file_is_not_one_patient(records):
-    Clinic(records).see(0, 20, familiar=False, patient="1", patient_key="1", basis="name")
+    Clinic(records).see(0, 20, familiar=False, patient="1", patient_key="1", basis=people.NAME)
     assert [kind for kind, _ in alerts(records)] == ["unfamiliar"]
 
 
