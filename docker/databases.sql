@@ -1,3 +1,4 @@
 CREATE DATABASE mlflow;
 CREATE DATABASE mlflow_users;
 CREATE DATABASE prefect;
+CREATE DATABASE records;

@@ -2,14 +2,12 @@
 
 import contextlib
 import io
-import socket
 import threading
 from dataclasses import dataclass
 
 import httpx
 import numpy as np
 import onnx
-import uvicorn
 from onnx import helper, numpy_helper
 from PIL import Image
 from support import fundus, wait_for
@@ -19,9 +17,9 @@ from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
 from ocuflow.inference.preprocessing import Preprocessing
-from ocuflow.records.answers import Upload, answer_uploads
 from ocuflow.records.store import open_at
-from ocuflow.server.app import create_app
+from ocuflow.records.uploads import Upload, answer_uploads
+from ocuflow.server.running import Address, create_server, listen
 from ocuflow.server.service import Service
 
 SIDE = 96
@@ -97,10 +95,11 @@ class Running:
 
 
 @contextlib.contextmanager
-def running(service, port=0, **options):
-    """Serve on loopback from a thread of this process. `options` are those of `create_app`."""
-    server = uvicorn.Server(uvicorn.Config(create_app(service, **options), log_config=None, access_log=False))
-    with socket.create_server(("127.0.0.1", port)) as listener:
+def running(service, port=0):
+    """Serve on loopback from a thread of this process."""
+    address = Address("127.0.0.1", port)
+    server = create_server(service, address)
+    with listen(address) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
