@@ -66,12 +66,12 @@ def evaluate(
 def export(name: ModelName, out: Annotated[Path, Option(help="A new folder.")]) -> None:
     """Copy a model out of the registry. The folder has network.onnx, its settings and its card, and no code."""
     from ocuflow.packaging.exporting import export_package
-    from ocuflow.pipeline.loading import find_package
+    from ocuflow.pipeline.loading import locate_package
     from ocuflow.pipeline.outputs import check_folder
 
     if os.path.lexists(out):
         raise OcuflowError(f"{out} exists already; name a new folder")
     check_folder("--out", out)
-    package, version = find_package(name)
+    package, version = locate_package(name)
     export_package(package, version, out)
-    private.print(f"Wrote {version} to {out}")
+    private.print(f"Wrote {version or name} to {out}")

@@ -158,7 +158,7 @@ def _named(source: Source, name: str) -> list[str]:
 
 
 def _in_column(source: Source, column: str, value: str) -> list[str]:
-    return [label for label in _all_labels(source) if _key(label) == _key(f"{column}_{value}")]
+    return [label for label in _all_labels(source) if _key(label) == _key(f"{column}_{plain(value)}")]
 
 
 def _columns(source: Source) -> list[str]:

@@ -41,6 +41,7 @@ def accuracy_of(condition: Predictions, prevalence: float | None = None) -> Accu
     present = condition.y_true[:, 0] == 1
     correct = condition.correct[:, 0]
     tests_positive = present == correct
+    has_both = present.any() and not present.all()  # with one class, the predictive values would only say which
 
     sensitivity = share(correct, present, condition.patients)
     specificity = share(correct, ~present, condition.patients)
@@ -54,8 +55,8 @@ def accuracy_of(condition: Predictions, prevalence: float | None = None) -> Accu
         true_negatives=int((~present & correct).sum()),
         sensitivity=sensitivity,
         specificity=specificity,
-        ppv=share(correct, tests_positive, condition.patients),
-        npv=share(correct, ~tests_positive, condition.patients),
+        ppv=share(correct, tests_positive & has_both, condition.patients),
+        npv=share(correct, ~tests_positive & has_both, condition.patients),
         ppv_at_prevalence=predictive_value(sensitivity, specificity, prevalence) if prevalence else None,
         npv_at_prevalence=predictive_value(specificity, sensitivity, 1 - prevalence) if prevalence else None,
         **{name: resampled.get(name, NOT_MEASURED) for name in RESAMPLED},

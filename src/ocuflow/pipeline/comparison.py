@@ -93,7 +93,7 @@ def _cohort(field: Field, export: "Export", label_map: "LabelMap", workspace: Wo
 
 def _test_set(field: Field) -> ImageSet:
     assert field.workspace is not None
-    test_set = unseen_test(field.workspace, field.task, field.entrants)
+    test_set = unseen_test(field.workspace, field.task, [entrant.package for entrant in field.entrants])
     if test_set.images.empty:
         keys = [entrant.key for entrant in field.entrants]
         raise OcuflowError(f"{field.task}: no test patient is new to all of versions {keys}; name fewer")

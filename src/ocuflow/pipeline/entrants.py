@@ -1,16 +1,14 @@
 """The models that `ocuflow compare` is asked about: a task's versions, and others by their folder or name."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
 from ocuflow.inference.package import CARD
-from ocuflow.packaging.seen_images import SeenImages
 from ocuflow.pipeline.loading import MODEL_NAME, load_model, open_registry
-from ocuflow.pipeline.versions import open_version
+from ocuflow.pipeline.versions import Package, open_version
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.store import CHAMPION, Registry
 
@@ -21,15 +19,12 @@ NEWEST = 4  # versions shown beside the champion, unless some are named
 class Entrant:
     key: int | str  # its version's number, or what the user typed
     model: Model
+    package: Package
     aliases: tuple[str, ...] = ()
 
     @property
     def card(self) -> Card:
         return self.model.card
-
-    @cached_property
-    def seen_images(self) -> SeenImages:
-        return SeenImages.read(self.model.folder)
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ def find_entrants(first: str, others: list[str], needs_task: bool) -> Field:
     workspace = Workspace.find()
     if (workspace and first in workspace.config.tasks) or not _is_model(first):
         return _of_task(first, others)
-    entrants = [Entrant(name, _load(name)) for name in dict.fromkeys([first, *others])]
+    entrants = [_load(name) for name in dict.fromkeys([first, *others])]
     task = entrants[0].card.task
     _require_same_findings(entrants)
     if not needs_task:
@@ -87,9 +82,10 @@ def _of_task(task: str, named: list[str]) -> Field:
 
     entrants = []
     for number in sorted(numbers):
-        model = open_version(registry, registry.version(task, number)).model
-        entrants.append(Entrant(number, model, tuple(sorted(name for name in aliases if aliases[name] == number))))
-    entrants += [Entrant(name, _load(name)) for name in foreign]
+        version = open_version(registry, registry.version(task, number))
+        own_aliases = tuple(sorted(name for name in aliases if aliases[name] == number))
+        entrants.append(Entrant(number, version.model, version, own_aliases))
+    entrants += [_load(name) for name in foreign]
 
     spec = workspace.config.tasks[task].spec
     fitting = [entrant for entrant in entrants if entrant.card.spec == spec]
@@ -106,10 +102,11 @@ def _is_model(name: str) -> bool:
     return Path(name).is_dir() or not parts or parts["task"] != name
 
 
-def _load(name: str) -> Model:
+def _load(name: str) -> Entrant:
     if Path(name).is_dir() and not (Path(name) / CARD).exists():
         raise OcuflowError(f"{name} holds no model; to compare on the images in it, say --on {name} --format FORMAT")
-    return load_model(name)
+    model = load_model(name)
+    return Entrant(name, model, Package(model.folder))
 
 
 def _require_same_findings(entrants: list[Entrant]) -> None:

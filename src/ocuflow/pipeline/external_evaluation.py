@@ -1,5 +1,6 @@
 """What `ocuflow evaluate` does: from a model and a labelled export to metrics.json, predictions.csv and a page."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from ocuflow.core.console import private
@@ -39,7 +40,7 @@ def evaluate(model_name: str, export: Export, label_map: LabelMap, folder: Path,
     predictions, cohort = predict_export(model, export, label_map, Workspace.find())
     results = external_results(predictions, cohort.findings, prevalence)
     own_caveats = (*model.card.caveats, *model.card.calibration.caveats)
-    caveats = tuple(dict.fromkeys([*_caveats(predictions, results), *cohort.caveats, *own_caveats]))
+    caveats = tuple(dict.fromkeys([*_caveats(predictions, results, cohort.findings), *cohort.caveats, *own_caveats]))
     root = cohort.image_set.root
     names = {reason: cohort.left_out.image[cohort.left_out.reason == reason].tolist() for reason in cohort.reasons}
     account = Account(root.resolve().name, root, names, cohort.findings, cohort.assumptions, caveats)
@@ -60,20 +61,28 @@ def _write_predictions(path: Path, model: Model, predictions: Predictions) -> No
     write_csv(frame.assign(**{name: values.to_numpy() for name, values in repeated.items()}), path)
 
 
-def _caveats(predictions: Predictions, results: Results) -> list[str]:
+def _caveats(predictions: Predictions, results: Results, labelled: Collection[str]) -> list[str]:
     """Return what limits the figures from these very images."""
     caveats = []
     patients = results.referred.per_patient
     eyes = results.referred.per_eye
     if not eyes.positives:
-        caveats.append("No eye is diseased, so sensitivity and AUC cannot be measured, and PPV and NPV mean nothing.")
+        caveats.append("No eye is diseased, so sensitivity, predictive values and AUC cannot be measured.")
     elif patients.positives < FEW_PATIENTS:
         caveats.append(f"Sensitivity rests on only {counted(patients.positives, 'patient')}: read its interval.")
     if not eyes.negatives:
-        caveats.append("No eye is healthy, so specificity and AUC cannot be measured, and PPV and NPV mean nothing.")
+        caveats.append("No eye is healthy, so specificity, predictive values and AUC cannot be measured.")
     elif patients.negatives < FEW_PATIENTS:
         caveats.append(
             f"Only {counted(patients.negatives, 'patient')} had no diseased eye: read specificity's interval."
+        )
+
+    spec = predictions.spec
+    unlabelled = [spec.findings[column] for column in spec.abnormal if spec.findings[column] not in labelled]
+    if unlabelled and not spec.exclusive and spec.against not in labelled:
+        caveats.append(
+            f"An eye that counts as healthy here may have {', '.join(unlabelled)}, which have no labels. "
+            "So some false alarms may be right referrals; each finding's own figures do not depend on that."
         )
 
     sided = predictions.images[predictions.images.eye != ""]

@@ -52,9 +52,9 @@ def _draw_roc(
     for (name, test), (colour, marker) in zip(tests.items(), MARKS, strict=False):
         if name in thresholds:
             sensitivity, specificity = rates_at(condition, np.array([thresholds[name]]))
-            label = f"Threshold {thresholds[name]:.3g}"
+            label = f"{name} from {thresholds[name]:.3g}"
             axes.plot(1 - specificity, sensitivity, marker, color=colour, mfc="none", markersize=10, label=label)
-        axes.plot(1 - test.specificity.value, test.sensitivity.value, marker, color=colour, label=name)
+        axes.plot(1 - test.specificity.value, test.sensitivity.value, marker, color=colour, label=f"{name}, as decided")
     axes.set(title="ROC curve", xlabel="1 - specificity", ylabel="Sensitivity", **UNIT_SQUARE)
 
 
