@@ -6,7 +6,7 @@ import pytest
 from support import ocuflow, run_stages
 
 from ocuflow.core.parallel import parallel_map
-from ocuflow.data.audit import copy_pairs
+from ocuflow.data.audit import audit, copy_pairs
 from ocuflow.data.ingestion import build_manifest
 from ocuflow.data.manifest import BAD, causes, indicators, usable
 from ocuflow.data.settings import Layout
@@ -42,6 +42,7 @@ def test_odirs_copies_are_found_and_no_eye_is_refused(real_data):
     assert len(pairs) < 15
     assert set(ingested.traits) == {"colour", "round"}
     assert not causes(ingested.manifest).isin(BAD).any()
+    assert not audit(ingested).confounds
 
 
 def test_the_eight_pairs_of_oct_scans_are_found(real_data):
@@ -49,6 +50,15 @@ def test_the_eight_pairs_of_oct_scans_are_found(real_data):
     ingested = build_manifest(source, "oct")
     assert len(copy_pairs(ingested).query("patient != other_patient")) == 8
     assert causes(ingested.manifest).isin(BAD).sum() == 1
+    assert not audit(ingested).confounds
+
+
+def test_the_camera_with_only_oedema_is_found_and_kept_apart_from_the_clinics(real_data):
+    source = read_source(real_data / "mexico-fundus", "table", Layout(image="Name", labels=("DME",)))
+    ingested = build_manifest(source, "fundus")
+    assert audit(ingested).confounds["dme"] > 0.95
+    images = ingested.manifest.query("status == 'ok' and source != 'unclear outline'")
+    assert (images.source == "round, notch top right, 560 px").equals(images.patient.astype(int) < 1221)
 
 
 @pytest.mark.parametrize(
