@@ -50,7 +50,7 @@ def compare(
     export: "Export | None",
     label_map: "LabelMap",
 ) -> None:
-    """Show versions or folders side by side, on the same unseen patients."""
+    """Show models side by side, on the same unseen patients."""
     from ocuflow.core.storage import to_json
     from ocuflow.pipeline import comparison
     from ocuflow.reporting.comparison import print_comparison

@@ -6,11 +6,10 @@ import numpy as np
 
 from ocuflow.core.task_spec import UNKNOWN
 from ocuflow.evaluation.health import effective_count
-from ocuflow.evaluation.intervals import Interval, estimates, exact_interval
+from ocuflow.evaluation.intervals import NOT_COMPUTABLE, Interval, estimates, exact_interval
 from ocuflow.evaluation.predictions import Predictions
 
 CONFIDENCE = 0.95
-NOT_MEASURED = Interval(np.nan, np.nan, np.nan)
 RESAMPLED = ("auc", "brier", "calibration_error")
 
 
@@ -59,14 +58,14 @@ def accuracy_of(condition: Predictions, prevalence: float | None = None) -> Accu
         npv=share(correct, ~tests_positive & has_both, condition.patients),
         ppv_at_prevalence=predictive_value(sensitivity, specificity, prevalence) if prevalence else None,
         npv_at_prevalence=predictive_value(specificity, sensitivity, 1 - prevalence) if prevalence else None,
-        **{name: resampled.get(name, NOT_MEASURED) for name in RESAMPLED},
+        **{name: resampled.get(name, NOT_COMPUTABLE) for name in RESAMPLED},
     )
 
 
 def share(counted: np.ndarray, among: np.ndarray, patients: np.ndarray) -> Interval:
     """Return the share of the rows `among` that are `counted`, with its exact interval."""
     if not among.any():
-        return NOT_MEASURED
+        return NOT_COMPUTABLE
     return exact_interval(counted[among].mean(), effective_count(patients[among]), CONFIDENCE)
 
 
@@ -79,7 +78,7 @@ def predictive_value(sensitivity: Interval, specificity: Interval, prevalence: f
     true_share = prevalence * sensitivity.value
     positive_share = true_share + (1 - prevalence) * false_alarms.value
     if not positive_share > 0:
-        return NOT_MEASURED
+        return NOT_COMPUTABLE
     odds = prevalence / (1 - prevalence)
     lowest_odds = odds * _lowest_ratio(sensitivity, false_alarms)
     lowest_odds_against = _lowest_ratio(false_alarms, sensitivity) / odds

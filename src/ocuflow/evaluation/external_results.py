@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ocuflow.core.task_spec import UNKNOWN
+from ocuflow.data.confounds import Confound
 from ocuflow.data.manifest import indicators
 from ocuflow.evaluation.accuracy import CONFIDENCE, Accuracy, accuracy_of, share
 from ocuflow.evaluation.conditions import by_patient, finding_conditions, not_cleared, referred
@@ -13,6 +14,7 @@ from ocuflow.evaluation.intervals import Estimate, Interval, estimates, mean
 from ocuflow.evaluation.metrics import ACROSS_CLASSES, class_confusion
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.slices import slices
+from ocuflow.evaluation.within_sources import confounds_in, within_sources
 from ocuflow.inference.decisions import DECISIONS, RETAKE
 
 TRUTHS = {"diseased": 1, "healthy": 0, "other": UNKNOWN}
@@ -38,11 +40,22 @@ class Subgroup:
 
 
 @dataclass(frozen=True)
+class WithinSources:
+    """The main figures again, on images that are matched so that their source says nothing of their labels."""
+
+    confounds: tuple[Confound, ...]
+    metrics: dict[str, Interval]
+    referred: Levels
+    not_cleared: Levels
+
+
+@dataclass(frozen=True)
 class Results:
     images: int
     patients: int
     refused: int
     prevalence: float | None  # as stated
+    within_sources: WithinSources | None  # only if there is a confound; all the rest is of all images
     metrics: dict[str, Interval]  # under the names that gates and `compare` use
     referred: Levels
     not_cleared: Levels
@@ -74,7 +87,8 @@ def external_results(predictions: Predictions, labelled: Collection[str], preval
         patients=len(set(predictions.patients)),
         refused=int(predictions.refused.sum()),
         prevalence=prevalence,
-        metrics={name: found.interval for name, found in labelled_estimates(predictions, labelled).items()},
+        within_sources=_within_sources(predictions, labelled, prevalence),
+        metrics=_metrics(predictions, labelled),
         referred=_levels(screening, prevalence),
         not_cleared=_levels(kept, prevalence),
         findings={name: _levels(condition, own_prevalence) for name, condition in conditions.items()},
@@ -107,6 +121,19 @@ def labelled_estimates(predictions: Predictions, labelled: Collection[str]) -> d
         if (not finding or finding in labelled) and np.isfinite(kept_estimate.interval.value):
             kept[name] = kept_estimate
     return kept
+
+
+def _metrics(predictions: Predictions, labelled: Collection[str]) -> dict[str, Interval]:
+    return {name: found.interval for name, found in labelled_estimates(predictions, labelled).items()}
+
+
+def _within_sources(pooled: Predictions, labelled: Collection[str], prevalence: float | None) -> WithinSources | None:
+    confounds = confounds_in(pooled)
+    if not confounds:
+        return None
+    matched = within_sources(pooled, confounds)
+    readings = _levels(referred(matched), prevalence), _levels(not_cleared(matched), prevalence)
+    return WithinSources(confounds, _metrics(matched, labelled), *readings)
 
 
 def _levels(condition: Predictions, prevalence: float | None) -> Levels:

@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, TypeAlias
 import pandas as pd
 
 from ocuflow.core.errors import OcuflowError
+from ocuflow.data.confounds import Confound, describe_confounds
 from ocuflow.evaluation.accuracy import CONFIDENCE
 from ocuflow.evaluation.external_results import labelled_estimates
 from ocuflow.evaluation.intervals import estimates, gain
 from ocuflow.evaluation.names import main_metric
 from ocuflow.evaluation.paired import delong, mcnemar
+from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.summary import Evaluation
+from ocuflow.evaluation.within_sources import confounds_in, within_sources
 from ocuflow.pipeline.entrants import Entrant, Field, find_entrants
+from ocuflow.pipeline.gating import task_confounds
 from ocuflow.pipeline.image_sets import ImageSet, unseen_test
 from ocuflow.pipeline.promotion import use_test_set
 from ocuflow.pipeline.scoring import predict_images
@@ -41,7 +45,9 @@ def compare(first: str, others: list[str], export: "Export | None", label_map: "
     labelled = cohort.findings if cohort else spec.findings
 
     cache = workspace.cache if workspace else None
-    predictions = {entrant.key: predict_images(entrant.model, image_set, cache) for entrant in field.entrants}
+    pooled = {entrant.key: predict_images(entrant.model, image_set, cache) for entrant in field.entrants}
+    confounds = task_confounds(workspace, field.task) if workspace and not cohort else confounds_in(pooled[reference])
+    predictions, notes = _within_sources(pooled, confounds)
     metrics = {}
     for key, table in predictions.items():
         metrics[key] = labelled_estimates(table, labelled) if cohort else estimates(table, None, CONFIDENCE)
@@ -72,8 +78,8 @@ def compare(first: str, others: list[str], export: "Export | None", label_map: "
         task=field.task,
         metric=metric,
         reference=reference,
-        images=len(image_set.images),
-        patients=image_set.images.group.nunique(),
+        images=len(predictions[reference]),
+        patients=len(set(predictions[reference].patients)),
         consulted=consulted,
         versions=[compared(entrant) for entrant in field.entrants],
         differences=differences(
@@ -81,7 +87,7 @@ def compare(first: str, others: list[str], export: "Export | None", label_map: "
             {entrant.key: entrant.card.run for entrant in field.entrants},
         ),
         history=history(field.registry, field.task) if field.registry else [],
-        caveats=[*sorted(caveats), *field.notes],
+        caveats=[*notes, *sorted(caveats), *field.notes],
     )
 
 
@@ -98,6 +104,18 @@ def _test_set(field: Field) -> ImageSet:
         keys = [entrant.key for entrant in field.entrants]
         raise OcuflowError(f"{field.task}: no test patient is new to all of versions {keys}; name fewer")
     return test_set
+
+
+def _within_sources(
+    pooled: dict[Key, Predictions], confounds: tuple[Confound, ...]
+) -> tuple[dict[Key, Predictions], list[str]]:
+    """Return the tables to compare, and a caveat if there is a confound."""
+    if not confounds:
+        return pooled, []
+    matched = {key: within_sources(table, confounds) for key, table in pooled.items()}
+    if any((table.y_true[:, table.spec.abnormal] == 1).any() for table in matched.values()):
+        return matched, [f"{describe_confounds(confounds)} in these images, so the figures are within sources."]
+    return pooled, [f"{describe_confounds(confounds)}. No source has both classes, so the figures may be the camera's."]
 
 
 def differences(settings: dict[Key, dict[str, str]], runs: dict[Key, str]) -> dict[str, dict[Key, str]]:

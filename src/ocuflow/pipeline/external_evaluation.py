@@ -8,10 +8,12 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.core.frames import write_csv
 from ocuflow.core.spellings import counted
 from ocuflow.core.storage import write_json
+from ocuflow.data.confounds import Confound, describe_confounds
 from ocuflow.data.mapping import LabelMap
 from ocuflow.evaluation.conditions import risks
 from ocuflow.evaluation.external_results import Results, external_results
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.evaluation.within_sources import is_evidence
 from ocuflow.inference.model import Model
 from ocuflow.pipeline.datasets.exports import Export
 from ocuflow.pipeline.external import REASON_KEYS, predict_export
@@ -46,7 +48,8 @@ def evaluate(model_name: str, export: Export, label_map: LabelMap, folder: Path,
     account = Account(root.resolve().name, root, names, cohort.findings, cohort.assumptions, caveats)
 
     write_report(folder / REPORT, model, predictions, results, account)
-    _write_predictions(folder / PREDICTIONS_CSV, model, predictions)
+    confounds = results.within_sources.confounds if results.within_sources else ()
+    _write_predictions(folder / PREDICTIONS_CSV, model, predictions, confounds)
     left_out = {key: cohort.reasons.get(reason, 0) for reason, key in REASON_KEYS.items()}
     notes = {"left_out": left_out, "assumptions": cohort.assumptions, "caveats": caveats}
     write_json(folder / METRICS, EVALUATION_MARK | {"model": model.name} | vars(results) | notes)
@@ -54,16 +57,22 @@ def evaluate(model_name: str, export: Export, label_map: LabelMap, folder: Path,
     private.print(f"Wrote {METRICS}, {PREDICTIONS_CSV} and {REPORT} in {folder}")
 
 
-def _write_predictions(path: Path, model: Model, predictions: Predictions) -> None:
-    by_image = predictions.images[["source", "export_labels"]].assign(risk=risks(predictions))
+def _write_predictions(path: Path, model: Model, predictions: Predictions, confounds: tuple[Confound, ...]) -> None:
+    by_image = predictions.images[["export_labels"]].assign(risk=risks(predictions))
     repeated = by_image.loc[by_image.index.repeat(len(predictions.spec.findings))]
     frame = predictions_frame(predictions, model.card.calibration, model.name)
+    frame["evidence"] = is_evidence(predictions, confounds).ravel()
     write_csv(frame.assign(**{name: values.to_numpy() for name, values in repeated.items()}), path)
 
 
 def _caveats(predictions: Predictions, results: Results, labelled: Collection[str]) -> list[str]:
     """Return what limits the figures from these very images."""
     caveats = []
+    if results.within_sources:
+        caveats.append(
+            f"{describe_confounds(results.within_sources.confounds)} in these images, so pooled figures may reward "
+            "the camera. Go by those within sources, for which each source keeps cases and other eyes in one ratio."
+        )
     patients = results.referred.per_patient
     eyes = results.referred.per_eye
     if not eyes.positives:

@@ -1,15 +1,18 @@
 """A challenger beside the champion that it met, for the report."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ocuflow.data.archives import locate
 from ocuflow.evaluation.intervals import Interval, estimates, gain
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.evaluation.within_sources import within_sources
 from ocuflow.explain.overlays import encode_jpeg, shrink_to_fit
 from ocuflow.inference.decoding.images import decode
-from ocuflow.pipeline.image_sets import ImageSet, unseen_test
+from ocuflow.pipeline.gating import task_confounds
+from ocuflow.pipeline.image_sets import unseen_test
 from ocuflow.pipeline.scoring import predict_images
 from ocuflow.pipeline.versions import open_version
 from ocuflow.pipeline.workspace import Workspace
@@ -57,8 +60,11 @@ def head_to_head(
     test_set = unseen_test(workspace, task, pair)
     if test_set.images.empty:
         return None
-    new = predict_images(pair[0].model, test_set, workspace.cache)
-    old = predict_images(pair[1].model, test_set, workspace.cache)
+    confounds = task_confounds(workspace, task)
+    new = within_sources(predict_images(pair[0].model, test_set, workspace.cache), confounds)
+    old = within_sources(predict_images(pair[1].model, test_set, workspace.cache), confounds)
+    if not len(new):
+        return None
 
     is_disease = np.isin(np.arange(len(spec.findings)), spec.diseases)
     disagree = (new.correct != old.correct) & is_disease
@@ -70,7 +76,7 @@ def head_to_head(
         won=int(new.correct[disagree].sum()),
         lost=int(old.correct[disagree].sum()),
         metrics=_metrics(new, old, [settings.gates.metric_for(spec), "sensitivity", "specificity", "missed", "review"]),
-        disagreements=_widest_disagreements(new, old, disagree, test_set),
+        disagreements=_widest_disagreements(new, old, disagree, test_set.root),
     )
 
 
@@ -83,15 +89,13 @@ def _metrics(new: Predictions, old: Predictions, names: list[str]) -> dict[str, 
     return metrics
 
 
-def _widest_disagreements(
-    new: Predictions, old: Predictions, disagree: np.ndarray, test_set: ImageSet
-) -> list[Disagreement]:
+def _widest_disagreements(new: Predictions, old: Predictions, disagree: np.ndarray, root: Path) -> list[Disagreement]:
     gaps = np.abs(new.y_score - old.y_score)[disagree]
     widest = np.argsort(-gaps, kind="stable")[:DISAGREEMENTS_SHOWN]
     found = []
     for row, column in np.argwhere(disagree)[widest]:
-        image = test_set.images.image[row]
-        pixels = decode(locate(test_set.root, image), PHOTO_SIDE).pixels
+        image = new.images.image[row]
+        pixels = decode(locate(root, image), PHOTO_SIDE).pixels
         disagreement = Disagreement(
             image=image,
             photo=encode_jpeg(shrink_to_fit(pixels, PHOTO_SIDE)),

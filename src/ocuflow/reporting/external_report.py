@@ -9,9 +9,8 @@ from ocuflow.core.console import out
 from ocuflow.core.parallel import parallel_map
 from ocuflow.core.spellings import counted
 from ocuflow.data.archives import locate
-from ocuflow.evaluation.accuracy import Accuracy
 from ocuflow.evaluation.conditions import finding_conditions, referred
-from ocuflow.evaluation.external_results import Results
+from ocuflow.evaluation.external_results import Results, WithinSources
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.explain.overlays import encode_jpeg, shrink_to_fit
 from ocuflow.inference.card import Card
@@ -30,6 +29,7 @@ PICTURE_SIDE = 768
 REFERRED = "Referred"
 NOT_CLEARED = "Not cleared"
 NAMED = "Named"
+COLUMNS = [f"{reading}, by {level}" for reading in (REFERRED, NOT_CLEARED) for level in ("eye", "patient")]
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,15 @@ def print_results(model: Model, results: Results, caveats: tuple[str, ...]) -> N
         f"\n{model.name} on {counted(results.images, 'image')} of {counted(results.patients, 'patient')}, "
         f"{results.refused:,} of them refused, with 95% intervals.\n"
     )
-    columns = _screening_columns(results)
-    print_table(("Any disease", *columns), _accuracy_rows(list(columns.values()), results.prevalence))
+    for title, rows in _accuracy_tables(results).items():
+        print_table((title, *COLUMNS), rows)
     if len(model.card.spec.findings) > 1:
-        rows = []
+        findings = []
         for name, levels in results.findings.items():
             found = levels.per_eye
             rates = map(percent_interval, (found.sensitivity, found.specificity))
-            rows.append((name, f"{found.positives:,}", found.auc, *rates))
-        print_table(("Finding", "Eyes with it", "AUC", "Sensitivity", "Specificity"), rows)
+            findings.append((name, f"{found.positives:,}", found.auc, *rates))
+        print_table(("Finding", "Eyes with it", "AUC", "Sensitivity", "Specificity"), findings)
     by_truth = results.decisions["per_eye"].items()
     print_table(("Eyes", *DECISIONS), [(name, *counts.values()) for name, counts in by_truth if any(counts.values())])
     for caveat in caveats:
@@ -74,7 +74,6 @@ def print_results(model: Model, results: Results, caveats: tuple[str, ...]) -> N
 
 def write_report(path: Path, model: Model, predictions: Predictions, results: Results, account: Account) -> None:
     card = model.card
-    columns = _screening_columns(results)
     limits = card.calibration.promises.limits if card.calibration.promises else {}
     measured = {name: limit for name, limit in limits.items() if name in results.metrics}
     write_page(
@@ -83,8 +82,8 @@ def write_report(path: Path, model: Model, predictions: Predictions, results: Re
         model=model,
         results=results,
         account=account,
-        columns=list(columns),
-        accuracy=_accuracy_rows(list(columns.values()), results.prevalence),
+        columns=COLUMNS,
+        accuracy=_accuracy_tables(results),
         promises={name: (limit, read_promise(results.metrics[name], limit)) for name, limit in measured.items()},
         figures=_screening_figures(card, predictions, results),
         finding_figures=_finding_figures(card, predictions, results, account.labelled),
@@ -93,17 +92,20 @@ def write_report(path: Path, model: Model, predictions: Predictions, results: Re
     )
 
 
-def _screening_columns(results: Results) -> dict[str, Accuracy]:
+def _accuracy_tables(results: Results) -> dict[str, list[list[str]]]:
+    """Return the tables of accuracy by their titles. With a confound, that within sources comes first."""
+    if results.within_sources is None:
+        return {"Any disease": _accuracy_rows(results, results.prevalence)}
     return {
-        f"{REFERRED}, by eye": results.referred.per_eye,
-        f"{REFERRED}, by patient": results.referred.per_patient,
-        f"{NOT_CLEARED}, by eye": results.not_cleared.per_eye,
-        f"{NOT_CLEARED}, by patient": results.not_cleared.per_patient,
+        "Within sources": _accuracy_rows(results.within_sources, results.prevalence),
+        "Sources pooled": _accuracy_rows(results, results.prevalence),
     }
 
 
-def _accuracy_rows(tests: list[Accuracy], prevalence: float | None) -> list[list[str]]:
-    """Return a row for each measure, with a cell for each test."""
+def _accuracy_rows(results: Results | WithinSources, prevalence: float | None) -> list[list[str]]:
+    """Return a row for each measure, with a cell for each of COLUMNS."""
+    readings = results.referred, results.not_cleared
+    tests = [test for levels in readings for test in (levels.per_eye, levels.per_patient)]
     shares = {"Sensitivity": "sensitivity", "Specificity": "specificity", "PPV": "ppv", "NPV": "npv"}
     if prevalence:
         stated = f"at a prevalence of {100 * prevalence:g}%"
