@@ -6,6 +6,9 @@ pool=${1:?cpu or gpu}
 export PREFECT_API_AUTH_STRING="ocuflow:${PREFECT_PASSWORD:?}"
 export MLFLOW_TRACKING_USERNAME=ocuflow MLFLOW_TRACKING_PASSWORD="${MLFLOW_PASSWORD:?}"
 export DO_NOT_TRACK=1 AWS_EC2_METADATA_DISABLED=true
+if [ -n "${OCUFLOW_RECORDS:-}" ] && [ -n "${POSTGRES_ADDRESS:-}" ]; then
+  export OCUFLOW_RECORDS_URL="postgresql://ocuflow:${POSTGRES_PASSWORD:?}@$POSTGRES_ADDRESS/records"
+fi
 
 if [ "$pool" = cpu ]; then # the pools and the schedule, as committed
   workspace=$(mktemp -d)

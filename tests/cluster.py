@@ -151,7 +151,8 @@ class Cluster(ExitStack):
     def start_servers(self):
         self.s3 = self.enter_context(S3(self.folder / "s3"))
         shared = offline_checkout(self.connection_log) | self.secrets | self.s3.keys | {"AWS_ENDPOINT_URL": self.s3.url}
-        env = shared | self.ports | {"POSTGRES_ADDRESS": self.start_postgres(), "MLFLOW_WORKERS": 1}
+        postgres = start_postgres(self, self.folder, self.secrets["POSTGRES_PASSWORD"])
+        env = shared | self.ports | {"POSTGRES_ADDRESS": postgres, "MLFLOW_WORKERS": 1}
         self.mlflow = self.enter_context(start_script("mlflow/server.sh", home=self.folder / "mlflow", env=env))
         self.enter_context(start_script("docker/prefect.sh", home=self.folder / "prefect", env=env))
         self.restart_stopped_servers()
@@ -180,25 +181,25 @@ class Cluster(ExitStack):
         self.s3.wait()
         wait_for(lambda: urllib.request.urlopen(f"{self.mlflow_url}/health"), 240, "MLflow")
 
-    def start_postgres(self):
-        """Return its address, once it has the databases."""
-        home = Path(tempfile.mkdtemp())
-        self.callback(shutil.rmtree, home)
-        port = free_port()
-        password = self.secrets["POSTGRES_PASSWORD"]
-        (home / "password").write_text(password)
-        options = {"cwd": home}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            shutil.chown(home, "nobody")
-            options["user"] = "nobody"
-        programs = Path(shutil.which("initdb")).resolve().parent
-        initialise = [programs / "initdb", "data", "--username=ocuflow", "--pwfile=password", "--auth=scram-sha-256"]
-        subprocess.run([*initialise, "--encoding=UTF8", "--no-sync"], check=True, capture_output=True, **options)
-        start = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", home, "-F"]
-        self.enter_context(Service(start, self.folder / "postgres.log", **options))
-        create = f"{programs}/psql -h 127.0.0.1 -p {port} -U ocuflow postgres -f docker/databases.sql"
-        wait_for(lambda: shell(create, REPOSITORY, {"PGPASSWORD": password}, code=None).code == 0, 30, "PostgreSQL")
-        return f"127.0.0.1:{port}"
+
+def start_postgres(stack, folder, password):
+    """Return the address of a server that has the databases, and stops with the `ExitStack`."""
+    home = Path(tempfile.mkdtemp())
+    stack.callback(shutil.rmtree, home)
+    port = free_port()
+    (home / "password").write_text(password)
+    options = {"cwd": home}
+    if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+        shutil.chown(home, "nobody")
+        options["user"] = "nobody"
+    programs = Path(shutil.which("initdb")).resolve().parent
+    initialise = [programs / "initdb", "data", "--username=ocuflow", "--pwfile=password", "--auth=scram-sha-256"]
+    subprocess.run([*initialise, "--encoding=UTF8", "--no-sync"], check=True, capture_output=True, **options)
+    start = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", home, "-F"]
+    stack.enter_context(Service(start, folder / "postgres.log", **options))
+    create = f"{programs}/psql -h 127.0.0.1 -p {port} -U ocuflow postgres -f docker/databases.sql"
+    wait_for(lambda: shell(create, REPOSITORY, {"PGPASSWORD": password}, code=None).code == 0, 30, "PostgreSQL")
+    return f"127.0.0.1:{port}"
 
 
 class Clinic(ExitStack):

@@ -3,8 +3,10 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 from cluster import COMMIT
+from sqlalchemy import select
 from support import fundus, ocuflow, save, shell
 
 from ocuflow.core.errors import TransientError
@@ -14,6 +16,8 @@ from ocuflow.pipeline.orchestration.checkpoints import SharedCheckpoint
 from ocuflow.pipeline.orchestration.clone import open_clone
 from ocuflow.pipeline.orchestration.shared_features import SharedFeatures
 from ocuflow.pipeline.workspace import Workspace
+from ocuflow.records.schema import Answer
+from ocuflow.records.store import open_records
 
 
 def add_remote(root, remote):
@@ -128,7 +132,7 @@ def test_shards_merge_into_one_workers_tables_whatever_is_lost_or_changes(worksp
         return plan["batch"]
 
     def merge(batch):
-        said = ocuflow("shard", "merge", *options("merged"), "sample/1", images, batch, cwd=workspace).out
+        said = ocuflow("shard", "score", *options("merged"), f"--batch={batch}", "sample/1", images, cwd=workspace).out
         ocuflow("predict", *options("alone"), "sample", images, cwd=workspace)
         assert tables("merged") == tables("alone")
         assert files_in(remote) == set()
@@ -138,6 +142,14 @@ def test_shards_merge_into_one_workers_tables_whatever_is_lost_or_changes(worksp
     assert not [path for path in remote.rglob("*.parquet") if b"S000" in path.read_bytes()]
     (remote / "shards/20200101-abandoned-0.parquet").touch()
     assert "graded 26 of 28 files" in merge(batch)
+    ocuflow("shard", "score", *options("unsharded"), "sample", images, cwd=workspace)
+    with open_records(workspace).read() as session:
+        answers = session.scalars(select(Answer).order_by(Answer.id)).all()
+    recorded = [
+        (one.photograph_id, one.version, one.probabilities, np.ravel(one.appearance).tolist()) for one in answers
+    ]
+    assert len(recorded) == 2 * 28
+    assert recorded[:28] == recorded[28:]
 
     batch = grade([0, 2])
     for number in range(6):

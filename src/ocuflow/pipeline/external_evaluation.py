@@ -1,5 +1,6 @@
 """What `ocuflow evaluate` does: from a model and a labelled export to metrics.json, predictions.csv and a page."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from ocuflow.core.console import private
@@ -7,10 +8,12 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.core.frames import write_csv
 from ocuflow.core.spellings import counted
 from ocuflow.core.storage import write_json
+from ocuflow.data.confounds import Confound, describe_confounds
 from ocuflow.data.mapping import LabelMap
 from ocuflow.evaluation.conditions import risks
 from ocuflow.evaluation.external_results import Results, external_results
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.evaluation.within_sources import is_evidence
 from ocuflow.inference.model import Model
 from ocuflow.pipeline.datasets.exports import Export
 from ocuflow.pipeline.external import REASON_KEYS, predict_export
@@ -39,13 +42,14 @@ def evaluate(model_name: str, export: Export, label_map: LabelMap, folder: Path,
     predictions, cohort = predict_export(model, export, label_map, Workspace.find())
     results = external_results(predictions, cohort.findings, prevalence)
     own_caveats = (*model.card.caveats, *model.card.calibration.caveats)
-    caveats = tuple(dict.fromkeys([*_caveats(predictions, results), *cohort.caveats, *own_caveats]))
+    caveats = tuple(dict.fromkeys([*_caveats(predictions, results, cohort.findings), *cohort.caveats, *own_caveats]))
     root = cohort.image_set.root
     names = {reason: cohort.left_out.image[cohort.left_out.reason == reason].tolist() for reason in cohort.reasons}
     account = Account(root.resolve().name, root, names, cohort.findings, cohort.assumptions, caveats)
 
     write_report(folder / REPORT, model, predictions, results, account)
-    _write_predictions(folder / PREDICTIONS_CSV, model, predictions)
+    confounds = results.within_sources.confounds if results.within_sources else ()
+    _write_predictions(folder / PREDICTIONS_CSV, model, predictions, confounds)
     left_out = {key: cohort.reasons.get(reason, 0) for reason, key in REASON_KEYS.items()}
     notes = {"left_out": left_out, "assumptions": cohort.assumptions, "caveats": caveats}
     write_json(folder / METRICS, EVALUATION_MARK | {"model": model.name} | vars(results) | notes)
@@ -53,27 +57,41 @@ def evaluate(model_name: str, export: Export, label_map: LabelMap, folder: Path,
     private.print(f"Wrote {METRICS}, {PREDICTIONS_CSV} and {REPORT} in {folder}")
 
 
-def _write_predictions(path: Path, model: Model, predictions: Predictions) -> None:
-    by_image = predictions.images[["source", "export_labels"]].assign(risk=risks(predictions))
+def _write_predictions(path: Path, model: Model, predictions: Predictions, confounds: tuple[Confound, ...]) -> None:
+    by_image = predictions.images[["export_labels"]].assign(risk=risks(predictions))
     repeated = by_image.loc[by_image.index.repeat(len(predictions.spec.findings))]
     frame = predictions_frame(predictions, model.card.calibration, model.name)
+    frame["evidence"] = is_evidence(predictions, confounds).ravel()
     write_csv(frame.assign(**{name: values.to_numpy() for name, values in repeated.items()}), path)
 
 
-def _caveats(predictions: Predictions, results: Results) -> list[str]:
+def _caveats(predictions: Predictions, results: Results, labelled: Collection[str]) -> list[str]:
     """Return what limits the figures from these very images."""
     caveats = []
+    if results.within_sources:
+        caveats.append(
+            f"{describe_confounds(results.within_sources.confounds)} in these images, so pooled figures may reward "
+            "the camera. Go by those within sources, for which each source keeps cases and other eyes in one ratio."
+        )
     patients = results.referred.per_patient
     eyes = results.referred.per_eye
     if not eyes.positives:
-        caveats.append("No eye is diseased, so sensitivity and AUC cannot be measured, and PPV and NPV mean nothing.")
+        caveats.append("No eye is diseased, so sensitivity, predictive values and AUC cannot be measured.")
     elif patients.positives < FEW_PATIENTS:
         caveats.append(f"Sensitivity rests on only {counted(patients.positives, 'patient')}: read its interval.")
     if not eyes.negatives:
-        caveats.append("No eye is healthy, so specificity and AUC cannot be measured, and PPV and NPV mean nothing.")
+        caveats.append("No eye is healthy, so specificity, predictive values and AUC cannot be measured.")
     elif patients.negatives < FEW_PATIENTS:
         caveats.append(
             f"Only {counted(patients.negatives, 'patient')} had no diseased eye: read specificity's interval."
+        )
+
+    spec = predictions.spec
+    unlabelled = [spec.findings[column] for column in spec.abnormal if spec.findings[column] not in labelled]
+    if unlabelled and not spec.exclusive and spec.against not in labelled:
+        caveats.append(
+            f"An eye that counts as healthy here may have {', '.join(unlabelled)}, which have no labels. "
+            "So some false alarms may be right referrals; each finding's own figures do not depend on that."
         )
 
     sided = predictions.images[predictions.images.eye != ""]

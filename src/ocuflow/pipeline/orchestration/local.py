@@ -1,4 +1,4 @@
-"""`ocuflow up`: MLflow, Prefect and a worker for one workspace, on loopback."""
+"""`ocuflow up`: MLflow, Prefect, a worker and `ocuflow serve` for one workspace, on loopback."""
 
 import os
 import signal
@@ -17,6 +17,7 @@ from ocuflow.pipeline.orchestration.processes import stop_tree
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.dvc import environment
 from ocuflow.pipeline.workspace.git import try_git
+from ocuflow.records.location import FOLDER_VARIABLE, records_folder
 from ocuflow.registry.database import SQLITE, sqlite_uri
 
 HOST = "127.0.0.1"
@@ -47,10 +48,10 @@ class Services(ExitStack):
         self.logs = logs
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
-    def start(self, name: str, module: str, *arguments: str) -> None:
+    def start(self, name: str, module: str, *arguments: str, env: dict[str, str] | None = None) -> None:
         log = self.enter_context((self.logs / f"{name}.log").open("w"))
-        command = [sys.executable, "-m", module, *arguments]
-        self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        command = [sys.executable, "-P", "-m", module, *arguments]
+        self.processes[name] = subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)
         self.callback(stop_tree, self.processes[name].pid)
 
     def require_running(self) -> None:
@@ -70,10 +71,14 @@ class Services(ExitStack):
         raise OcuflowError(f"{url} did not answer within {STARTUP_SECONDS} s; see {self.logs}")
 
 
-def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
+def serve(workspace: Workspace, mlflow_port: int, prefect_port: int, port: int, model: str | None = None) -> None:
     """Run the servers and a worker until interrupted. MLflow is started only for the workspace's own registry."""
     registry = open_registry(workspace)
+    model = model or _first_task(workspace)
     _require_free(prefect_port)
+    _require_free(port)
+    server_url = f"http://{HOST}:{port}"
+    own_environment = environment()  # in which the server reads a local registry itself, and needs no MLflow server
     prefect_url = f"http://{HOST}:{prefect_port}"
     mlflow_url = registry.uri
     if registry.artifacts:
@@ -87,12 +92,16 @@ def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
     with suppress(KeyboardInterrupt), services:
         out.print("Starting the servers")
         services.start("prefect", "prefect", "server", "start", f"--host={HOST}", f"--port={prefect_port}")
+        if model:
+            services.start("server", "ocuflow", "serve", f"--port={port}", "--wait", "--", model, env=own_environment)
         if registry.artifacts:
             store = ["--backend-store-uri", registry.uri, "--default-artifact-root", registry.artifacts]
             options = ["--no-serve-artifacts", "--workers=1", f"--host={HOST}", f"--port={mlflow_port}"]
             services.start("mlflow", "mlflow", "server", *store, *options)
             services.wait_for(f"{mlflow_url}/health")
         services.wait_for(f"{prefect_url}/api/health")
+        if model:
+            services.wait_for(f"{server_url}/sign-in")  # /health fails until there is a champion
 
         from ocuflow.pipeline.orchestration.deployment import deploy  # Prefect reads its settings on import
 
@@ -102,6 +111,8 @@ def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
             out.print("Scheduled runs use what is committed, and params.yaml or data/ has changes that are not.")
         out.print(f"MLflow:   {mlflow_url}")
         out.print(f"Prefect:  {prefect_url}")
+        if model:
+            out.print(f"Review:   {server_url}, which also answers POST /predict with {model}")
         for schedule in schedules:
             out.print(f"Schedule: {schedule}")
         out.print("Press Ctrl+C to stop.")
@@ -111,10 +122,29 @@ def serve(workspace: Workspace, mlflow_port: int, prefect_port: int) -> None:
     out.print("Stopped.")
 
 
+def _first_task(workspace: Workspace) -> str | None:
+    """Return the first task on real images, or else the first of all."""
+    config = workspace.config
+    real = [name for name, task in config.tasks.items() if task.dataset not in config.samples]
+    return next(iter([*real, *config.tasks]), None)
+
+
+def first_free(port: int) -> int:
+    """Return this port, or the next on which nothing listens."""
+    return next((candidate for candidate in range(port, port + 100) if not _is_in_use(candidate)), port)
+
+
 def _require_free(port: int) -> None:
-    with socket.socket() as probe:
-        if probe.connect_ex((HOST, port)) == 0:
-            raise OcuflowError(f"port {port} is in use; choose others with --mlflow-port and --prefect-port")
+    if _is_in_use(port):
+        raise OcuflowError(f"port {port} is in use; choose others with --port, --mlflow-port and --prefect-port")
+
+
+def _is_in_use(port: int) -> bool:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return True
+    return False
 
 
 def _service_environment(workspace: Workspace, mlflow_url: str, prefect_url: str) -> dict[str, str]:
@@ -126,6 +156,7 @@ def _service_environment(workspace: Workspace, mlflow_url: str, prefect_url: str
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_TRACKING_URI": mlflow_url,
         "OCUFLOW_REPOSITORY": str(workspace.root),
+        FOLDER_VARIABLE: str(records_folder(workspace.root)),
         "OCUFLOW_BRANCH": try_git(workspace.root, "branch", "--show-current"),
         "OCUFLOW_WORKDIR": str(workspace.cache / "worker"),
     }
