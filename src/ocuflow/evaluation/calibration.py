@@ -71,7 +71,7 @@ def calibrate(
         soft_targets = (y_true * positives + 1 / len(positives)) / (y_true @ positives + 1)[:, None]
     else:
         soft_targets = np.where(y_true == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    slopes, offsets = _fit_scaling(spec, scores, soft_targets, y_true != UNKNOWN)
+    slopes, offsets = fit_scaling(spec, scores, soft_targets, y_true != UNKNOWN)
 
     one_sided = (positives == 0) | (negatives == 0)
     scaled = Calibration(
@@ -91,14 +91,23 @@ def calibrate(
     return with_thresholds(spec, scaled, Validation(probabilities, y_true, patients, photos))
 
 
-def _fit_scaling(
-    spec: TaskSpec, scores: np.ndarray, soft_targets: np.ndarray, known: np.ndarray
+def fit_scaling(
+    spec: TaskSpec,
+    scores: np.ndarray,
+    soft_targets: np.ndarray,
+    known: np.ndarray,
+    prior_spreads: tuple[float, float] = (np.inf, np.inf),
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the slopes and offsets that minimise cross-entropy. Exclusive classes share one slope."""
+    """Return the slopes and offsets that minimise cross-entropy. Exclusive classes share one slope.
+
+    `prior_spreads` are the standard deviations of a normal prior on the slopes about 1, and on the offsets about 0.
+    """
     from scipy.optimize import minimize  # slow to import, and most stages fit nothing
 
     columns = scores.shape[1]
     slope_count = 1 if spec.exclusive else columns
+    start = np.repeat([1.0, 0.0], [slope_count, columns])
+    spreads = np.repeat(prior_spreads, [slope_count, columns])
 
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = scores * parameters[:slope_count] + parameters[slope_count:]
@@ -106,9 +115,10 @@ def _fit_scaling(
         loss = normaliser.sum() - (soft_targets * scaled * known).sum()
         error = (spec.probabilities(scaled) - soft_targets) * known
         slope_gradient = (error * scores).sum(axis=0).reshape(slope_count, -1).sum(axis=1)
-        return loss, np.concatenate([slope_gradient, error.sum(axis=0)])
+        gradient = np.concatenate([slope_gradient, error.sum(axis=0)])
+        departure = (parameters - start) / spreads
+        return loss + departure @ departure / 2, gradient + departure / spreads
 
-    start = np.repeat([1.0, 0.0], [slope_count, columns])
     bounds = [(MIN_SLOPE, None)] * slope_count + [(None, None)] * columns
     fitted = minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-12).x
     return np.broadcast_to(fitted[:slope_count], columns), fitted[slope_count:]

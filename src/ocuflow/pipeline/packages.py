@@ -68,7 +68,7 @@ def evaluate_package(
     lesions = annotations_for(options["marks"], explained.predictions.images.digest)
     evaluation = summarise_run(val, test, info.metric, data.images, list(history), score_heatmaps(explained, lesions))
 
-    _describe_package(model.card, evaluation, package)
+    describe_package(model.card, evaluation, package)
     both_splits = Predictions.concatenate([val, test])
     write_csv(predictions_frame(both_splits, calibration, f"{card.task}@{card.run}"), folder / PREDICTIONS_CSV)
     write_gallery(explained, folder / "heatmaps")
@@ -86,7 +86,8 @@ def _explain(explainer: Explainer, test: Predictions, data: TaskData, stores: Pa
     return ExplainedImages(explainer, data.open_images(stores, graded.images), graded)
 
 
-def _describe_package(card: Card, evaluation: Evaluation, package: Path) -> None:
+def describe_package(card: Card, evaluation: Evaluation, package: Path) -> None:
+    """Write a package's evaluation.json and README.md."""
     write_json(package / "evaluation.json", evaluation)
     readme = render("card.md", card=card, evaluation=evaluation, decision_rates=DECISION_RATES)
     (package / "README.md").write_text(readme, encoding="utf-8")
