@@ -23,6 +23,7 @@ from ocuflow.cli import main
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.sample import draw_eye
 from ocuflow.evaluation.predictions import Predictions
+from ocuflow.inference.cameras import SIGNATURE_LENGTH
 from ocuflow.inference.decisions import CLEAR, GOOD, REFER, RETAKE, is_disease
 from ocuflow.pipeline.workspace.dvc import environment
 from ocuflow.pipeline.workspace.params import editing
@@ -174,6 +175,8 @@ def make_predictions(truth, probabilities, patients=None, spec=BINARY, threshold
         logits=logits,
         quality=np.ones(len(y_true)),
         photos=np.full(len(y_true), GOOD),
+        signatures=np.full((len(y_true), SIGNATURE_LENGTH), np.nan),
+        familiar=np.ones(len(y_true), bool),
         decision=decision,
         decision_if_good=decision,
         y_true=y_true,

@@ -4,48 +4,19 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
-import onnx
 import pandas as pd
 import pytest
-from onnx import helper, numpy_helper
+from fixed_models import BASE_RATES, CALIBRATION, model_that_says
 from support import fundus, oct_scan, read_csv, save
 from support import ocuflow as cli
 
-from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.digests import content_digests
-from ocuflow.inference.calibration import Calibration, Promises
-from ocuflow.inference.card import Card
 from ocuflow.inference.decisions import BEHIND_LENS
-from ocuflow.inference.model import Model
-from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.inference.pyfunc import Served
 from ocuflow.pipeline.image_sets import ImageSet
 from ocuflow.pipeline.scoring import predict_images
 
-SIDE = 96
-SPEC = TaskSpec("multilabel", ("normal", "glaucoma", "cataract"), "normal")
-BASE_RATES = (0.8, 0.05, 0.1)
-CALIBRATION = Calibration(
-    (1,) * 3, (0,) * 3, (1, 0.6, 0.6), promises=Promises(), clear_below=0.2, base_rates=BASE_RATES
-)
 PHOTO = fundus(0)
-
-
-def model_that_says(folder, *probabilities, calibration=CALIBRATION):
-    """Return a model that gives every picture the same probabilities."""
-    logits = np.log(np.divide(probabilities, np.subtract(1, probabilities)), dtype=np.float32)[None]
-    pixels = helper.make_tensor_value_info("pixels", onnx.TensorProto.UINT8, ["images", SIDE, SIDE, 3])
-    output = helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, [1, 3])
-    node = helper.make_node("Identity", ["fixed"], ["logits"])
-    graph = helper.make_graph([node], "fixed", [pixels], [output], [numpy_helper.from_array(logits, "fixed")])
-    folder.mkdir(exist_ok=True)
-    network = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 17)])
-    onnx.save(network, folder / "network.onnx")
-    preprocessing = Preprocessing("fundus", SIDE)
-    Card("eyes", "fixed", SPEC, preprocessing, SIDE, ("round", "colour"), calibration, "fixed", {}, (), {}).write(
-        folder
-    )
-    return Model(folder)
 
 
 def hazy(pixels):

@@ -10,6 +10,7 @@ import numpy as np
 
 from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 from ocuflow.evaluation.both_eyes import fit_both_eyes
+from ocuflow.evaluation.familiarity import with_cameras
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.thresholds import Validation, with_thresholds
 from ocuflow.inference.calibration import Calibration, Promises
@@ -38,7 +39,7 @@ def fit_calibration(val: Predictions, promises: Promises | None = None, readout:
     photos = graded.photos if checks_quality else None
     logits = apply_readout(graded.logits, readout)
     calibration = calibrate(val.spec, logits, graded.y_true, promises, graded.patients, photos)
-    calibration = replace(calibration, readout=readout)
+    calibration = with_cameras(replace(calibration, readout=readout), graded)
     if not checks_quality:
         calibration = replace(calibration, checks_quality=False, notes=(*calibration.notes, QUALITY_UNCHECKED))
     return replace(calibration, both_eyes=fit_both_eyes(graded.with_calibration(calibration)))

@@ -22,7 +22,9 @@ from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 from ocuflow.data.manifest import OK
 from ocuflow.inference.both_eyes import combine_eyes
 from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.cameras import SIGNATURE_LENGTH
 from ocuflow.inference.decisions import GOOD, RETAKE, decide, image_probabilities
+from ocuflow.inference.familiarity import is_familiar
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Predictions:
     logits: np.ndarray  # a column per output of the network; NaN if the image was refused
     quality: np.ndarray  # the photograph's, from 0 to 1; NaN if it is not known
     photos: np.ndarray  # what the photograph is good for, as `decide` takes it
+    signatures: np.ndarray  # of the camera; NaN if it is not known
+    familiar: np.ndarray  # whether the model is calibrated for that camera
     decision: np.ndarray
     decision_if_good: np.ndarray  # had the photograph been good; a refused image is a retake all the same
     y_true: np.ndarray  # 1, 0 or UNKNOWN
@@ -55,20 +59,24 @@ class Predictions:
         status: np.ndarray | None = None,
         quality: np.ndarray | None = None,
         photos: np.ndarray | None = None,
+        signatures: np.ndarray | None = None,
     ) -> Self:
-        """Return the answers that `predict` makes of these logits. By default, every image is graded and good."""
+        """Return the answers that `predict` makes of these logits. By default, images are graded, good and familiar."""
         if status is None:
             status = np.full(len(images), OK)
         if quality is None:
             quality = np.full(len(images), np.nan)
         if photos is None:
             photos = np.full(len(images), GOOD)
+        if signatures is None:
+            signatures = np.full((len(images), SIGNATURE_LENGTH), np.nan)
         graded = status == OK
+        familiar = is_familiar(calibration, signatures) | ~graded
         has_row = graded[:, None]
 
         probabilities = image_probabilities(spec, calibration, np.where(has_row, logits, 0), photos)
-        decisions = decide(spec, calibration, probabilities, photos)
-        if_good = decide(spec, calibration, probabilities)
+        decisions = decide(spec, calibration, probabilities, photos, familiar)
+        if_good = decide(spec, calibration, probabilities, familiar=familiar)
         probabilities = np.where(has_row & calibration.judged(spec), probabilities, np.nan)
         patient_probabilities = probabilities
         if calibration.both_eyes:
@@ -83,6 +91,8 @@ class Predictions:
             logits=np.where(has_row, logits, np.nan),
             quality=quality,
             photos=photos,
+            signatures=signatures,
+            familiar=familiar,
             decision=np.where(graded, decisions.decision, RETAKE),
             decision_if_good=np.where(graded, if_good.decision, RETAKE),
             y_true=y_true,
@@ -105,9 +115,8 @@ class Predictions:
 
     def with_calibration(self, calibration: Calibration) -> Self:
         """Return the answers that the same logits give under another calibration."""
-        return self.from_logits(
-            self.spec, calibration, self.images, self.y_true, self.logits, self.status, self.quality, self.photos
-        )
+        readings = self.logits, self.status, self.quality, self.photos, self.signatures
+        return self.from_logits(self.spec, calibration, self.images, self.y_true, *readings)
 
     def __len__(self) -> int:
         return len(self.y_true)

@@ -42,6 +42,8 @@ class Calibration:
     base_rates: tuple[float, ...] = ()  # each finding's probability where the photograph shows nothing
     grade_cuts: tuple[float, ...] = ()  # the expected grades at which an ordinal task's grade goes up by one
     both_eyes: tuple[list[float], ...] = ()  # for each finding, the weights that `both_eyes.combine_eyes` applies
+    cameras: tuple[list[float], ...] = ()  # typical signatures of the pictures that all this was fitted on
+    camera_radius: float = 0.0  # around those, within which a picture is familiar
     checks_quality: bool = True  # false where the quality score does not suit the model's own photographs
     notes: tuple[str, ...] = ()  # on what the validation data could not establish
 

@@ -10,6 +10,7 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.core.task_spec import Kind, TaskSpec
 from ocuflow.inference.both_eyes import WORSE_EYE_ALONE
 from ocuflow.inference.calibration import Calibration, Promises
+from ocuflow.inference.cameras import SIGNATURE_LENGTH
 from ocuflow.inference.package import CARD, MAX_SIDE, InvalidPackage, folder_checksum, printable, read_json_object
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.inference.refusal import TRAITS
@@ -18,6 +19,7 @@ FORMAT = 3
 OLDEST_FORMAT = 2
 SPEC_KEY = "question"  # the key under which model.json keeps `Card.spec`
 MAX_OUTPUTS = 1000
+MAX_CAMERAS = 1000
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ def _check(card: Card) -> None:
     _check_spec(card.spec)
     _check_calibration(card.calibration, card.spec)
     _check_decisions(card.calibration, card.spec)
+    _check_cameras(card.calibration)
 
 
 def _check_spec(spec: TaskSpec) -> None:
@@ -160,6 +163,13 @@ def _check_decisions(calibration: Calibration, spec: TaskSpec) -> None:
         is_matrix = all(_are_numbers(row, len(WORSE_EYE_ALONE)) for row in weights)
         fits = not spec.exclusive and is_matrix and len(weights) == len(spec.findings)
         _require(fits, "calibration.both_eyes", f"{len(WORSE_EYE_ALONE)} numbers for each finding")
+
+
+def _check_cameras(calibration: Calibration) -> None:
+    cameras = calibration.cameras
+    fits = len(cameras) <= MAX_CAMERAS and all(_are_numbers(row, SIGNATURE_LENGTH) for row in cameras)
+    _require(fits, "calibration.cameras", f"at most {MAX_CAMERAS} rows of {SIGNATURE_LENGTH} numbers")
+    _require(_are_numbers([calibration.camera_radius], 1), "calibration.camera_radius", "a number")
 
 
 def _require(holds: bool, key: str, expected: str) -> None:

@@ -3,12 +3,13 @@
 `predict`, the metrics and the gates all go through `decide`. The fitting is in `evaluation.thresholds`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.familiarity import cautious
 from ocuflow.inference.photo_quality import TOO_DARK, PhotoQuality
 
 REFER = "refer"
@@ -54,13 +55,19 @@ def image_probabilities(spec: TaskSpec, calibration: Calibration, logits: np.nda
 
 
 def decide(
-    spec: TaskSpec, calibration: Calibration, probabilities: np.ndarray, photos: np.ndarray | None = None
+    spec: TaskSpec,
+    calibration: Calibration,
+    probabilities: np.ndarray,
+    photos: np.ndarray | None = None,
+    familiar: np.ndarray | None = None,
 ) -> Decisions:
-    """Return the decision on each row of `probabilities`. Without `photos`, every photograph is taken as GOOD."""
-    if calibration.promises:
+    """Return the decision on each row of `probabilities`. By default, photographs are GOOD and cameras familiar."""
+    if not calibration.promises:
+        decisions = _without_promises(spec, calibration, probabilities)
+    elif familiar is None or familiar.all():
         decisions = _by_promises(spec, calibration, probabilities)
     else:
-        decisions = _without_promises(spec, calibration, probabilities)
+        decisions = _by_camera(spec, calibration, probabilities, familiar)
     if photos is None or not calibration.checks_quality:
         return decisions
     return _as_photographs_allow(spec, decisions, probabilities, photos)
@@ -124,6 +131,15 @@ def _by_promises(spec: TaskSpec, calibration: Calibration, probabilities: np.nda
         predicted[undecided] = _best_class(spec, calibration, probabilities[undecided], calibration.judged(spec))
     decision = np.select([referred, cleared], [REFER, CLEAR], REVIEW)
     return Decisions(decision, risk, positive, predicted, np.zeros_like(positive))
+
+
+def _by_camera(spec: TaskSpec, calibration: Calibration, probabilities: np.ndarray, familiar: np.ndarray) -> Decisions:
+    """Return the usual decisions where the camera is `familiar`, and cautious ones elsewhere."""
+    decisions = _by_promises(spec, calibration, probabilities)
+    elsewhere = _by_promises(spec, cautious(calibration), probabilities[~familiar])
+    for field in fields(Decisions):
+        getattr(decisions, field.name)[~familiar] = getattr(elsewhere, field.name)
+    return decisions
 
 
 def _named_findings(spec: TaskSpec, calibration: Calibration, probabilities: np.ndarray) -> np.ndarray:

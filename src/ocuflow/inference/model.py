@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ocuflow.core.parallel import parallel_map
+from ocuflow.inference.cameras import SIGNATURE_LENGTH, camera_signature
 from ocuflow.inference.card import Card
-from ocuflow.inference.decisions import BEHIND_LENS, RETAKE, decide, image_probabilities, photo_grade
+from ocuflow.inference.decisions import BEHIND_LENS, RETAKE, REVIEW, decide, image_probabilities, photo_grade
 from ocuflow.inference.decoding.images import ImageSource, UnreadableImage
+from ocuflow.inference.familiarity import UNFAMILIAR, is_familiar, thresholds_for
 from ocuflow.inference.listing import Images, find_images
 from ocuflow.inference.network import Network
 from ocuflow.inference.package import CARD, NETWORK, InvalidPackage, Registration, is_edited
@@ -32,6 +34,7 @@ COLUMNS = {
     "quality": "float64",
     "risk": "float64",
     "predicted": "boolean",
+    "familiar": "boolean",
 }
 UNJUDGED = "the model cannot judge this finding"
 EDITED = "Edited: this model's settings or network have been changed, so its test results do not apply."
@@ -47,6 +50,7 @@ class ImageResult:
     activation_maps: tuple[np.ndarray, ...] = ()
     framed: Framed | None = None
     quality: PhotoQuality | None = None
+    signature: np.ndarray | None = None  # of its camera
 
 
 class Model:
@@ -92,10 +96,11 @@ class Model:
         modality = card.preprocessing.modality
         quality = assess_photo(framed, modality, card.image_size, card.traits)
         refusal = assess(framed.thumbnail, modality).refusal(card.traits)
+        signature = camera_signature(framed, modality)
         if not refusal:
-            return ImageResult("ok", "", logits, activation_maps, framed, quality)
+            return ImageResult("ok", "", logits, activation_maps, framed, quality, signature)
         quality = PhotoQuality(0.0, (refusal, *quality.reasons))  # a bleached or half-covered fundus may be refused
-        return ImageResult("ungradable", refusal, logits, activation_maps, framed, quality)
+        return ImageResult("ungradable", refusal, logits, activation_maps, framed, quality, signature)
 
     def read_all(self, sources: Iterable[ImageSource]) -> Iterator[ImageResult]:
         return parallel_map(self.read, sources)
@@ -114,9 +119,12 @@ class Model:
                     "quality": quality.score if quality else np.nan,
                     "photo": photo_grade(quality) if quality else "",
                     "logits": result.logits,
+                    "signature": result.signature,
                 }
             )
-        by_image = pd.DataFrame(images, columns=["image", "status", "reason", "quality", "photo", "logits"])
+        by_image = pd.DataFrame(
+            images, columns=["image", "status", "reason", "quality", "photo", "logits", "signature"]
+        )
         is_graded = by_image.status == "ok"
         parts = [by_image[~is_graded].assign(decision=RETAKE), self._rows_by_finding(by_image[is_graded])]
         table = pd.concat(parts).sort_index(kind="stable", ignore_index=True).assign(model=self.name, caveat=caveat)
@@ -131,20 +139,23 @@ class Model:
         calibration = self.card.calibration
         logits = np.array(images.logits.tolist()).reshape(-1, self.card.outputs)
         photos = images.photo.to_numpy()
+        familiar = is_familiar(calibration, np.array(images.signature.tolist()).reshape(-1, SIGNATURE_LENGTH))
         probabilities = image_probabilities(spec, calibration, logits, photos)
-        decisions = decide(spec, calibration, probabilities, photos)
+        decisions = decide(spec, calibration, probabilities, photos, familiar)
 
         width = len(spec.findings)
-        rows = images.assign(decision=decisions.decision, risk=decisions.risk).loc[images.index.repeat(width)]
+        answers = images.assign(decision=decisions.decision, risk=decisions.risk, familiar=familiar)
+        rows = answers.loc[images.index.repeat(width)]
         unjudged = np.tile(~calibration.judged(spec), len(images))
         hidden = decisions.hidden.ravel()
+        cases = [rows.decision == RETAKE, unjudged, hidden, (rows.decision == REVIEW) & ~rows.familiar]
         return rows.assign(
             finding=np.tile(spec.findings, len(images)),
             probability=np.where(unjudged, np.nan, probabilities.ravel()),
-            threshold=np.where(unjudged, np.nan, np.tile(calibration.thresholds, len(images))),
+            threshold=np.where(unjudged, np.nan, thresholds_for(calibration, familiar).ravel()),
             positive=pd.arrays.BooleanArray(decisions.positive.ravel(), mask=unjudged | hidden),
             predicted=pd.arrays.BooleanArray(decisions.predicted.ravel(), mask=unjudged | hidden),
-            reason=np.select([rows.decision == RETAKE, unjudged, hidden], [rows.reason, UNJUDGED, BEHIND_LENS], ""),
+            reason=np.select(cases, [rows.reason, UNJUDGED, BEHIND_LENS, UNFAMILIAR], ""),
         )
 
 

@@ -11,6 +11,7 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.core.task_spec import ODIR_FINDINGS, TaskSpec
 from ocuflow.inference.both_eyes import combine_eyes
 from ocuflow.inference.decisions import DECISIONS, RETAKE, is_disease
+from ocuflow.inference.familiarity import UNFAMILIAR
 from ocuflow.inference.headers import Header
 from ocuflow.inference.people import identify
 
@@ -91,7 +92,7 @@ def per_patient(
     result["risk"] = by_patient.risk.max()
     result["missing_eye"] = _missing_eyes(images)
     result["caveat"] = _caveats(images)
-    result["reason"] = _reasons(images, result.missing_eye)
+    result["reason"] = _reasons(images, result.missing_eye, set(table.patient[table.reason == UNFAMILIAR]))
     return result.reset_index()[[*PATIENTS_START, *columns, *PATIENTS_END]]
 
 
@@ -195,11 +196,13 @@ def _missing_eyes(images: pd.DataFrame) -> pd.Series:
     return pd.Series(np.select(only, ["left", "right", "one"], ""), count.index)
 
 
-def _reasons(images: pd.DataFrame, missing_eyes: pd.Series) -> list[str]:
-    """Return, for each patient in `missing_eyes`, why each image must be taken again, and which eye has none."""
+def _reasons(images: pd.DataFrame, missing_eyes: pd.Series, unfamiliar: Collection[str]) -> list[str]:
+    """Return each patient's reasons: for every retake, for a review because of the camera, and an eye with no image."""
     reasons = defaultdict(list)
     for image in images[images.decision == RETAKE].to_dict("records"):
         reasons[image["patient"]].append(f"{image['image']}: {image['reason']}")
+    for patient in unfamiliar:
+        reasons[patient].append(UNFAMILIAR)
     for patient, eye in missing_eyes[missing_eyes != ""].items():
         reasons[patient].append(MISSING_EYE[eye])
     return ["; ".join(reasons[patient]) for patient in missing_eyes.index]

@@ -1,9 +1,10 @@
 """The steps with which the evaluate, blend and share stages all end, once a network is in its package."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ocuflow.core.console import out
@@ -16,6 +17,7 @@ from ocuflow.evaluation.names import DECISION_RATES
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.run_summary import summarise_run
 from ocuflow.evaluation.summary import Evaluation
+from ocuflow.evaluation.within_sources import confound_caveats, is_evidence, within_sources
 from ocuflow.explain.explained_images import ExplainedImages
 from ocuflow.explain.explainer import Explainer
 from ocuflow.explain.gallery import write_gallery
@@ -41,21 +43,23 @@ def evaluate_package(
     name: str,
     data: TaskData,
     card: Card,
-    seen: Sequence[str],
+    seen: Mapping[str, bytes],
     history: Sequence[dict[str, float]] = (),
 ) -> None:
     """Calibrate a packaged network on the validation split, then score, explain and report the test split.
 
-    `card` is not calibrated yet. `seen` has the digests of the network's training and validation images.
+    `card` is not calibrated yet. `seen` has the sketch of each training and validation image, by its digest.
     """
     info = data.info
     folder = workspace.model(name)
     package = folder / "package"
     options = read_json(workspace.packaging_options(card.task))
+    confounds = data.confounds
+    card = replace(card, caveats=(*card.caveats, *confound_caveats(confounds, options.get("waive_confound"))))
 
     val = predict_images(write_and_open(card, package), split_images(workspace, data, "val"), workspace.cache)
     promises = Promises(options["max_false_alarms"], options["max_missed"], options["sensitivity"])
-    calibration = fit_calibration(val, promises, card.calibration.readout)
+    calibration = fit_calibration(within_sources(val, confounds, lenient=True), promises, card.calibration.readout)
     val = val.with_calibration(calibration)
 
     model = write_and_open(replace(card, calibration=calibration), package)
@@ -64,19 +68,23 @@ def evaluate_package(
 
     cached = with_feature_cache(model, workspace.cache, save=False)
     explainer = Explainer(cached, user_networks=user_networks(workspace))
-    explained = _explain(explainer, test, data, workspace.image_stores)
+    explained = _explain(explainer, within_sources(test, confounds, lenient=True), data, workspace.image_stores)
     lesions = annotations_for(options["marks"], explained.predictions.images.digest)
-    evaluation = summarise_run(val, test, info.metric, data.images, list(history), score_heatmaps(explained, lesions))
+    heatmaps = score_heatmaps(explained, lesions)
+    evaluation = summarise_run(val, test, info.metric, data.images, list(history), heatmaps, confounds)
 
     describe_package(model.card, evaluation, package)
     both_splits = Predictions.concatenate([val, test])
-    write_csv(predictions_frame(both_splits, calibration, f"{card.task}@{card.run}"), folder / PREDICTIONS_CSV)
+    table = predictions_frame(both_splits, calibration, f"{card.task}@{card.run}")
+    table["evidence"] = np.concatenate([is_evidence(split, confounds) for split in (val, test)]).ravel()
+    write_csv(table, folder / PREDICTIONS_CSV)
+    test = within_sources(test, confounds)
     write_gallery(explained, folder / "heatmaps")
     write_figures(test, pd.DataFrame(evaluation.history), folder / "figures")
     write_priors(explained, folder / "figures")
-    write_run_results(evaluation, test, (*info.caveats, *calibration.notes), workspace.results("runs", name))
+    write_run_results(evaluation, test, (*card.caveats, *calibration.notes), workspace.results("runs", name))
     out.print(f"{name}: {info.metric} {evaluation.selection:.3f} on validation, {evaluation.test[info.metric]} on test")
-    for note in calibration.notes:
+    for note in (*confound_caveats(confounds), *calibration.notes):
         out.print(note)
 
 

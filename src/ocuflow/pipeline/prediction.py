@@ -96,6 +96,9 @@ def predict(
 
     images = table.drop_duplicates("image")
     summary = [f"{model.name}: {_counts(images.status)}.", f"Decisions: {_counts(images.decision)}."]
+    unfamiliar = (~images.familiar).sum()
+    if unfamiliar:
+        summary.append(f"From an unfamiliar camera, and so not cleared: {unfamiliar:,}; see `ocuflow calibrate`.")
     if needs_patients or outputs.report:
         unreadable = set(table.image[table.status == "unreadable"])
         people = patients.find_people(headers, patient_pattern, spec, unreadable)

@@ -18,6 +18,7 @@ from ocuflow.data.manifest import UNREADABLE
 from ocuflow.data.targets import targets_of
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.features.graphs import with_feature_cache
+from ocuflow.inference.cameras import SIGNATURE_LENGTH
 from ocuflow.inference.decisions import POOR, photo_grade
 from ocuflow.inference.model import Model
 from ocuflow.pipeline.image_sets import ImageSet
@@ -34,6 +35,7 @@ def predict_images(model: Model, image_set: ImageSet, cache: Path | None) -> Pre
     logits = np.full((len(images), card.outputs), np.nan)
     quality = np.full(len(images), np.nan)
     photos = np.full(len(images), POOR, object)
+    signatures = np.full((len(images), SIGNATURE_LENGTH), np.nan)
 
     readable = (images.digest != "").to_numpy()  # a manifest has no digest for a file that cannot be decoded
     if readable.any():
@@ -46,9 +48,11 @@ def predict_images(model: Model, image_set: ImageSet, cache: Path | None) -> Pre
         logits[readable] = results.logits.tolist()
         quality[readable] = results.quality
         photos[readable] = results.photo
+        signatures[readable] = results.signature.tolist()
 
     y_true = targets_of(images, card.spec)
-    return Predictions.from_logits(card.spec, card.calibration, images, y_true, logits, status, quality, photos)
+    readings = logits, status, quality, photos, signatures
+    return Predictions.from_logits(card.spec, card.calibration, images, y_true, *readings)
 
 
 def cache_logits(model: Model, predictions: Predictions, cache: Path) -> None:
@@ -58,6 +62,7 @@ def cache_logits(model: Model, predictions: Predictions, cache: Path) -> None:
         "logits": list(predictions.logits.astype(np.float32)),
         "quality": predictions.quality,
         "photo": predictions.photos,
+        "signature": list(predictions.signatures.astype(np.float32)),
     }
     known = predictions.images.assign(**columns)
     cached_rows(_cache_file(model, cache), known, lambda new: new[list(columns)].to_dict("records"))
@@ -72,7 +77,7 @@ def _cache_file(model: Model, cache: Path) -> Path:
 
 
 def _read_images(model: Model, root: Path, cache: Path | None, images: pd.DataFrame) -> Iterator[dict[str, object]]:
-    """Yield each image's status, quality and logits."""
+    """Yield each image's status, quality, logits and camera signature."""
     # Results are kept by digest, so a file that has changed must not be scored as the one that it replaced.
     digests = content_digests(root, images.image)
     changed = images.image[images.image.map(digests) != images.digest]
@@ -94,4 +99,5 @@ def _read_images(model: Model, root: Path, cache: Path | None, images: pd.DataFr
             "logits": result.logits.astype(np.float32),
             "quality": result.quality.score,
             "photo": photo_grade(result.quality),
+            "signature": result.signature,
         }

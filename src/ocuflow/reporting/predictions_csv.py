@@ -8,6 +8,7 @@ from ocuflow.data.confounds import sources_of
 from ocuflow.evaluation.calibration import apply_readout
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.familiarity import thresholds_for
 
 PREDICTIONS_CSV = "predictions.csv"
 IMAGE_COLUMNS = ["image", "patient", "group", "split", "site", "eye", "age", "sex"]
@@ -27,11 +28,12 @@ def predictions_frame(predictions: Predictions, calibration: Calibration, model:
     frame["logit"] = spec.scores(apply_readout(predictions.logits, calibration.readout)).ravel()
     frame["probability"] = predictions.probabilities.ravel()
     frame["positive"] = pd.Series(predictions.positive.ravel(), dtype="boolean").where(answered)
-    frame["threshold"] = np.where(answered, np.tile(calibration.thresholds, len(predictions)), np.nan)
+    frame["threshold"] = np.where(answered, thresholds_for(calibration, predictions.familiar).ravel(), np.nan)
     frame["model"] = model
     frame["decision"] = predictions.decision[rows]
     frame["quality"] = predictions.quality[rows]
     frame["predicted"] = pd.Series(predictions.y_pred.ravel(), dtype="boolean").where(answered)
+    frame["familiar"] = predictions.familiar[rows]
     frame["dataset"] = predictions.images.dataset.to_numpy()[rows] if "dataset" in predictions.images else ""
     frame["source"] = sources_of(predictions.images)[rows]
     return frame

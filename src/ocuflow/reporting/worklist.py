@@ -15,6 +15,7 @@ from ocuflow.data.fetching import delivered, is_stream
 from ocuflow.explain.explanations import GradedFile
 from ocuflow.inference.card import Card
 from ocuflow.inference.decisions import BEHIND_LENS, CLEAR, REFER, RETAKE, REVIEW
+from ocuflow.inference.familiarity import UNFAMILIAR
 from ocuflow.inference.listing import as_text
 from ocuflow.inference.patients import PERHAPS_INCOMPLETE, UNKNOWN_PATIENT, group_names
 from ocuflow.reporting.clinical_names import clinical_names
@@ -35,7 +36,7 @@ class ImageEntry:
     eye: str
     decision: str
     quality: float | None
-    reason: str  # for a retake, or for giving no answer on the retina
+    reason: str  # for a retake, for doubting the camera, or for giving no answer on the retina
     probabilities: dict[str, float | None]  # by finding, and None where the model does not say; a retake has none
     findings: list[str]  # those that it is referred for, or the one that is suspected under review
 
@@ -169,6 +170,8 @@ def _image_entry(rows: list[Row], person: Row, spec: TaskSpec) -> ImageEntry:
 def _reason(rows: list[Row]) -> str:
     if rows[0]["decision"] == RETAKE:
         return rows[0]["reason"] or ""
+    if any(row["reason"] == UNFAMILIAR for row in rows):
+        return UNFAMILIAR
     return OPAQUE_LENS if any(row["reason"] == BEHIND_LENS for row in rows) else ""
 
 
