@@ -80,5 +80,5 @@ class Clinic:
                     Submission(f"grade{case.photograph_id}", case.photograph_id, grader, "worklist", reading)
                 )
             if not blind:
-                note_exposure(session, grader, [one.photograph_id for one in submissions], ANSWER)
+                note_exposure(session, grader, [one.photograph for one in submissions], ANSWER)
             record_grades(session, read_task(session, TASK), submissions)

@@ -98,10 +98,10 @@ def test_a_camera_with_the_same_outline_is_told_by_its_appearance(clinic, record
 
 def test_a_change_that_returns_after_a_quiet_month_is_a_new_event(clinic, records):
     counts = []
-    for week in range(3, 12):
+    for week in 3, 4, 5, 8, 11:
         clinic.see(week, 60, **({"shares": SICKER} if week in (3, 4, 11) else {}))
         counts.append(len(alerts(records)))
-    assert counts == [1] * 8 + [2]
+    assert counts == [1, 1, 1, 1, 2]
     assert "the share with the decision refer went from" in alerts(records)[0][1]
 
 

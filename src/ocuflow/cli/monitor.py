@@ -66,11 +66,12 @@ def _print(report: "Report") -> None:
     for line in tables.alert_lines(report):
         out.print(line)
     out.print()
-    weeks = tables.weeks_table(tables.worth_showing(report))
-    print_table(weeks.header, weeks.rows)
+    weeks = tables.worth_showing(report)
     standings = tables.standings_table(report)
+    for table in tables.weeks_table(weeks), tables.graded_weeks_table(weeks), standings:
+        if table.rows:
+            print_table(table.header, table.rows)
     if standings.rows:
-        print_table(standings.header, standings.rows)
         out.print(tables.DEFINITIONS)
     for remark in tables.remarks(report):
         out.print(remark)

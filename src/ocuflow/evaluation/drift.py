@@ -1,11 +1,14 @@
 """Whether new images differ from older ones: those that a model was trained on, or those that it answered before."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import cv2
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import stats
+from scipy.special import gammaln
 
 ALPHA = 0.01  # for all signals together
 MIN_PATIENTS = 10  # on each side
@@ -18,14 +21,16 @@ CLASSIFIER = "AUC of telling new from old by embedding"
 CLUSTER = "share of new images in a group of similar ones"
 NOT_TESTED = (np.nan, np.nan, 1.0)
 
+Columns: TypeAlias = pd.DataFrame | dict[str, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Sample:
     """What is known of some images. There is one per patient, so that the rows are independent."""
 
-    statistics: pd.DataFrame
+    statistics: Columns
     embeddings: np.ndarray
-    labels: pd.DataFrame  # 1, 0, or NaN where unknown
+    labels: Columns  # 1, 0, or NaN where unknown
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ def summarise(signals: list[Signal]) -> str:
     return f"drift in {'; '.join(changes)}" if changes else "no drift found"
 
 
-def _distribution_test(old: pd.Series, new: pd.Series) -> tuple[float, float, float]:
+def _distribution_test(old: ArrayLike, new: ArrayLike) -> tuple[float, float, float]:
     """Return both medians, and the p-value of Kolmogorov and Smirnov's test."""
     before = _known(old)
     now = _known(new)
@@ -93,7 +98,7 @@ def _distribution_test(old: pd.Series, new: pd.Series) -> tuple[float, float, fl
     return float(np.median(before)), float(np.median(now)), stats.ks_2samp(before, now).pvalue
 
 
-def _share_test(old: pd.Series, new: pd.Series) -> tuple[float, float, float]:
+def _share_test(old: ArrayLike, new: ArrayLike) -> tuple[float, float, float]:
     """Return both shares, and the p-value of Fisher's exact test, as twice its smaller tail."""
     before = _known(old)
     now = _known(new)
@@ -142,9 +147,15 @@ def _cluster_test(embeddings: np.ndarray, is_new: np.ndarray) -> tuple[float, fl
 
 def _chances(total: float, marked: float, drawn: int) -> np.ndarray:
     """Return the chance of each number of marked items among those drawn, from 0 up."""
-    return np.exp(stats.hypergeom.logpmf(np.arange(drawn + 1), total, marked, drawn))  # `pmf` is far slower
+    hits = np.arange(drawn + 1)
+    ways = _log_choices(marked, hits) + _log_choices(total - marked, drawn - hits)
+    return np.exp(ways - _log_choices(total, drawn))  # SciPy's `hypergeom` is far slower
 
 
-def _known(values: pd.Series) -> np.ndarray:
-    numbers = values.to_numpy(float)
+def _log_choices(items: float, chosen: np.ndarray | int) -> np.ndarray:
+    return gammaln(items + 1) - gammaln(chosen + 1) - gammaln(items - chosen + 1)
+
+
+def _known(values: ArrayLike) -> np.ndarray:
+    numbers = np.asarray(values, float)
     return numbers[~np.isnan(numbers)]

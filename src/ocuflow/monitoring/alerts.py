@@ -11,6 +11,7 @@ from ocuflow.records.monitoring_tables import Alert
 from ocuflow.records.schema import now
 from ocuflow.records.store import Records
 
+OF_CAMERA = (NEW_CAMERA, UNFAMILIAR)
 QUIET = timedelta(weeks=4)  # without a finding, after which the next is a new event
 MAX_DELAY = timedelta(weeks=2)  # after which an alert is too old to deliver or to act on
 
@@ -33,16 +34,20 @@ def raise_alerts(records: Records, task: str, findings: Sequence[Finding]) -> li
 def alert_for(finding: Finding, earlier: Sequence[Alert]) -> Alert | None:
     """Return a finding's new alert, or None after noting in an earlier one that its event goes on.
 
-    A camera arrives only once, whichever test notices it first.
+    All that is found of one subject with no quiet month between is one event. That a camera is new or unfamiliar is
+    said only once, and does not keep an event going, since it would hide any later drift of that camera.
     """
     time = finding.time.to_pydatetime().replace(tzinfo=UTC)
-    is_camera = finding.kind in (NEW_CAMERA, UNFAMILIAR) and finding.subject != ALL_SOURCES
-    event = f"{'camera' if is_camera else 'change'}: {finding.subject}"
-    same = [alert for alert in earlier if alert.key.rpartition(" #")[0] == event]
-    if same and (is_camera or time <= same[-1].last_seen_at + QUIET):
-        same[-1].last_seen_at = max(same[-1].last_seen_at, time)
+    same = [alert for alert in earlier if alert.key.rpartition(" #")[0] == finding.subject]
+    is_of_camera = finding.kind in OF_CAMERA and finding.subject != ALL_SOURCES
+    if is_of_camera and any(alert.kind in OF_CAMERA for alert in same):
         return None
-    return Alert(key=f"{event} #{len(same) + 1}", kind=finding.kind, text=finding.text, last_seen_at=time)
+    if not same or time > same[-1].last_seen_at + QUIET:
+        return Alert(key=f"{finding.subject} #{len(same) + 1}", kind=finding.kind, text=finding.text, last_seen_at=time)
+    same[-1].last_seen_at = max(same[-1].last_seen_at, time)
+    if is_of_camera:
+        same[-1].kind = finding.kind
+    return None
 
 
 def read_alerts(records: Records, task: str) -> list[Alert]:

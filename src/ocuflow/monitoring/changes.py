@@ -33,6 +33,10 @@ MIN_OF_CAMERA = 5  # patients
 USUAL_UNFAMILIAR = 0.25  # a source is unfamiliar if it surely has a larger share of such photographs
 WEEK = pd.Timedelta(weeks=1)
 
+# As arrays, since a look takes hundreds of small slices, and those of a table are slow.
+Columns = dict[str, np.ndarray]
+COLUMNS = ("time", "version", "decision", "quality", "familiar", "appearance")
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -57,36 +61,39 @@ def look_for_changes(patients: pd.DataFrame) -> Look:
 
     `patients` holds the answers that stand for a patient, oldest first.
     """
-    last = patients.iloc[-1]
-    patients = patients.iloc[patients.time.searchsorted(last.week - HISTORY_WEEKS * WEEK) :]
-    sources = patients.source[patients.week == last.week].unique().tolist()
+    week = patients.week.iloc[-1]
+    patients = patients.iloc[patients.time.searchsorted(week - HISTORY_WEEKS * WEEK) :]
+    this_week = int(patients.time.searchsorted(week))
+    columns = {name: patients[name].to_numpy() for name in COLUMNS}
     rows_by_source = patients.groupby("source", observed=True).indices
-    alpha = ALPHA / (len(sources) + 1)
+    active = {str(source): rows for source, rows in rows_by_source.items() if rows[-1] >= this_week}
+    alpha = ALPHA / (len(active) + 1)
 
     look = Look()
-    for source in sources:
-        rows = rows_by_source[source]
-        if source.rpartition(" / ")[2] not in NOT_CAMERAS and _has_just_arrived(patients, rows, alpha):
+    for source, rows in active.items():
+        is_camera = source.rpartition(" / ")[2] not in NOT_CAMERAS
+        if is_camera and _has_just_arrived(columns, rows, this_week, alpha):
             first_day = patients.time.iloc[rows[0]].date()
             text = f'a new camera, "{source}", has photographed {counted(len(rows), "patient")} since {first_day}'
-            look.findings.append(Finding(NEW_CAMERA, source, text, last.time))
-        _look_at(look, source, patients.iloc[rows], alpha)
+            look.findings.append(Finding(NEW_CAMERA, source, text, patients.time.iloc[rows[-1]]))
+        _look_at(look, source, columns, rows, alpha)
 
     # A change may be spread too thinly over the sources to show in any one of them.
-    rest = patients[~patients.source.isin([finding.subject for finding in look.findings])]
-    if rest.source.nunique() > 1 and rest.week.iloc[-1] == last.week:
-        _look_at(look, ALL_SOURCES, rest, alpha)
+    changed = {finding.subject for finding in look.findings}
+    rest = [rows for source, rows in active.items() if source not in changed]
+    if len(rest) > 1:
+        _look_at(look, ALL_SOURCES, columns, np.sort(np.concatenate(rest)), alpha)
     return look
 
 
-def _has_just_arrived(patients: pd.DataFrame, rows: np.ndarray, alpha: float) -> bool:
+def _has_just_arrived(columns: Columns, rows: np.ndarray, this_week: int, alpha: float) -> bool:
     """Return whether a source began too late for chance, and this is the first week in which that is plain."""
-    history = patients.time.iloc[rows[0]] - patients.time.iloc[0]
-    if history < WEEK and patients.familiar.iloc[rows].mean() > 0.5:  # a first batch may be sorted by camera
+    times = columns["time"]
+    is_familiar = columns["familiar"][rows].mean() > 0.5
+    if is_familiar and times[rows[0]] - times[0] < WEEK:  # a first batch may be sorted by camera
         return False
-    before_this_week = patients.week.searchsorted(patients.week.iloc[-1])
-    was_plain = _chance_of_late_start(rows[rows < before_this_week], before_this_week) < alpha
-    return _chance_of_late_start(rows, len(patients)) < alpha and not was_plain
+    was_plain = _chance_of_late_start(rows[rows < this_week], this_week) < alpha
+    return _chance_of_late_start(rows, len(times)) < alpha and not was_plain
 
 
 def _chance_of_late_start(rows: np.ndarray, total: int) -> float:
@@ -97,42 +104,46 @@ def _chance_of_late_start(rows: np.ndarray, total: int) -> float:
     return float(np.prod((total - rows[0] - drawn) / (total - drawn)))
 
 
-def _look_at(look: Look, source: str, patients: pd.DataFrame, alpha: float) -> None:
-    """Add to the look what one source's latest version shows."""
-    last = patients.iloc[-1]
-    patients = patients[patients.version == last.version]
-    in_seven_days = len(patients) - patients.time.searchsorted(last.time - WEEK)
+def _look_at(look: Look, source: str, columns: Columns, rows: np.ndarray, alpha: float) -> None:
+    """Add to the look what the latest version's answers show, among the rows of one source."""
+    version = columns["version"][rows[-1]]
+    rows = rows[columns["version"][rows] == version]
+    times = columns["time"][rows]
+    latest = pd.Timestamp(times[-1])
+    in_seven_days = int((times > (latest - WEEK).to_datetime64()).sum())
     windows = sorted({*WINDOWS, max(in_seven_days, MIN_PATIENTS)})
     where = "across the sources" if source == ALL_SOURCES else f'from "{source}"'
 
-    familiar = patients.familiar.dropna().to_numpy()
-    comparable = [size for size in windows if len(patients) - size >= MIN_PATIENTS]
-    if comparable or len(familiar) >= MIN_PATIENTS:
+    comparable = [size for size in windows if len(rows) - size >= MIN_PATIENTS]
+    if comparable or np.isfinite(columns["familiar"][rows]).sum() >= MIN_PATIENTS:
         look.judged.append(source)
     for size in windows:
-        latest = familiar[-size:]
-        strangers = int((latest == 0).sum())
-        if strangers and bdtrc(strangers - 1, len(latest), USUAL_UNFAMILIAR) < alpha / len(windows):
-            text = f"{last.version} does not know the camera for {strangers} of the last {len(latest)} patients {where}"
-            look.findings.append(Finding(UNFAMILIAR, source, text, last.time))
+        familiar = columns["familiar"][rows[-size:]]
+        strangers = int((familiar == 0).sum())
+        if strangers and bdtrc(strangers - 1, len(familiar), USUAL_UNFAMILIAR) < alpha / len(windows):
+            text = (
+                f"{version} does not know the camera for {strangers:,} of the last {len(familiar):,} patients {where}"
+            )
+            look.findings.append(Finding(UNFAMILIAR, source, text, latest))
             break
     for size in comparable:
-        old = _sample(patients.iloc[:-size], MAX_REFERENCE)
-        new = _sample(patients.iloc[-size:], MAX_WINDOW)
+        old = _sample(columns, rows[:-size], MAX_REFERENCE)
+        new = _sample(columns, rows[-size:], MAX_WINDOW)
         changes = _describe(detect_drift(old, new, alpha / len(comparable)))
         if changes:
             text = f"the last {size:,} patients {where} differ from earlier ones: {changes}"
-            look.findings.append(Finding(DRIFT, source, text, last.time))
+            look.findings.append(Finding(DRIFT, source, text, latest))
             break
 
 
-def _sample(patients: pd.DataFrame, most: int) -> Sample:
-    """Return what is known of at most so many patients, evenly spread over time."""
-    chosen = patients.iloc[np.linspace(0, len(patients) - 1, min(most, len(patients))).round().astype(int)]
-    decisions = chosen.decision.to_numpy()
+def _sample(columns: Columns, rows: np.ndarray, most: int) -> Sample:
+    """Return what is known of at most so many of the rows, evenly spread over time."""
+    chosen = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+    decisions = columns["decision"][chosen]
     labels = {f"the decision {decision}": decisions == decision for decision in DECISIONS}
-    labels["an unfamiliar photograph"] = 1 - chosen.familiar.to_numpy()
-    return Sample(chosen[["quality"]], vectors(chosen.appearance.dropna()), pd.DataFrame(labels))
+    labels["an unfamiliar photograph"] = 1 - columns["familiar"][chosen]
+    appearances = [cell for cell in columns["appearance"][chosen] if isinstance(cell, bytes)]
+    return Sample({"quality": columns["quality"][chosen]}, vectors(appearances), labels)
 
 
 def _describe(signals: list[Signal]) -> str:

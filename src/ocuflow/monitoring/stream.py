@@ -1,6 +1,6 @@
 """A task's recorded answers as one table, with their sources and what graders made of them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -52,7 +52,7 @@ def with_patients(answers: pd.DataFrame) -> pd.DataFrame:
 
     Photographs of unknown patients are paired as they come, since they may well be the two eyes of one.
     """
-    answers = answers.assign(week=answers.time.dt.normalize() - pd.to_timedelta(answers.time.dt.weekday, unit="D"))
+    answers = answers.assign(week=answers.time.dt.normalize() - pd.to_timedelta(answers.time.dt.day_of_week, unit="D"))
     is_repeat = answers.duplicated(["photograph", "version"])
     photographs = (~is_repeat).groupby(answers.patient).transform("sum")
     is_unknown = (answers.patient == 0) | (answers.is_guess & (photographs > MAX_GUESSED))
@@ -73,7 +73,7 @@ def monday_of(time: datetime) -> datetime:
     return day - timedelta(days=day.weekday())
 
 
-def vectors(cells: pd.Series) -> np.ndarray:
+def vectors(cells: Collection[bytes]) -> np.ndarray:
     """Return a matrix with a row for each cell of bytes."""
     values = np.frombuffer(b"".join(cells), "<f4")
     return values.reshape(len(cells), len(values) // max(len(cells), 1))

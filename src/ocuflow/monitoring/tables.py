@@ -19,6 +19,7 @@ TITLES = {
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
 }
+AGREEMENT_HEADER = ["Graded", "Blind", *(TITLES[name] for name in RATES)]
 DEFINITIONS = (
     "False alarms are the healthy eyes that were referred, and specificity is the rest. Of the diseased eyes, "
     "the missed were cleared, and sensitivity is the share referred. Rates are weighted for how eyes were queued, "
@@ -46,27 +47,30 @@ def alert_lines(report: Report) -> list[str]:
 
 
 def weeks_table(weeks: list[Week]) -> Table:
+    """Return what is known of each week and source without labels."""
     decisions = [decision.capitalize() for decision in SHOWN_DECISIONS]
-    header = ["Week of", "Source", "Answers", *decisions, "Unfamiliar", "Drift", "Graded", "False alarms", "Missed"]
     rows = []
     for week in weeks:
         shares = [percent(week.decisions[decision]) for decision in SHOWN_DECISIONS]
-        unlabelled = [f"{week.answers:,}", *shares, percent(week.unfamiliar), week.drift]
-        rates = [rate_text(week.agreement.rates[name]) for name in ("false_alarms", "missed")]
-        rows.append([str(week.week), week.source, *unlabelled, _graded(week.agreement), *rates])
-    return Table(header, rows)
+        which = [str(week.week), week.source, ", ".join(week.versions)]
+        rows.append([*which, f"{week.answers:,}", *shares, percent(week.unfamiliar), week.drift])
+    return Table(["Week of", "Source", "Version", "Answers", *decisions, "Unfamiliar", "Drift"], rows)
+
+
+def graded_weeks_table(weeks: list[Week]) -> Table:
+    """Return the agreement with graders, for every week and source that has a grade."""
+    rows = [[str(week.week), week.source, *_cells(week.agreement)] for week in weeks if week.agreement.graded]
+    return Table(["Week of", "Source", *AGREEMENT_HEADER], rows)
 
 
 def standings_table(report: Report) -> Table:
     """Return the agreement with graders, for every version and source that has a grade."""
     rows = []
     for standing in report.standings:
-        found = standing.agreement
-        if found.graded:
+        if standing.agreement.graded:
             eyes = "blind sample" if standing.grades == BLIND_GRADES else standing.source
-            rates = [rate_text(found.rates[name]) for name in RATES]
-            rows.append([standing.version, eyes, _graded(found), f"{found.blind:,}", *rates])
-    return Table(["Version", "Eyes", "Graded", "Blind", *(TITLES[name] for name in RATES)], rows)
+            rows.append([standing.version, eyes, *_cells(standing.agreement)])
+    return Table(["Version", "Eyes", *AGREEMENT_HEADER], rows)
 
 
 def remarks(report: Report) -> list[str]:
@@ -110,8 +114,9 @@ def _against_promise(standing: Standing, name: str) -> str:
     return f"{TITLES[name]}: {standing.version} promised at most {limit:.0%}, and has {rate_text(rate)}: {verdict}."
 
 
-def _graded(found: Agreement) -> str:
-    return f"{found.graded:,} of {found.queued:,}"
+def _cells(found: Agreement) -> list[str]:
+    rates = [rate_text(found.rates[name]) for name in RATES]
+    return [f"{found.graded:,} of {found.queued:,}", f"{found.blind:,}", *rates]
 
 
 def rate_text(rate: Interval) -> str:

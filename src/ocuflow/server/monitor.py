@@ -39,7 +39,7 @@ def monitor_page(
         source=source,
         sources=sources,
         charts=charts.charts(chosen, report.standings[0].promised) if chosen else [],
-        by_week=tables.weeks_table(sorted(rows, key=lambda week: week.week, reverse=True)),
+        rows=sorted(rows, key=lambda week: week.week, reverse=True),
         tables=tables,
         frame=charts,
     )
