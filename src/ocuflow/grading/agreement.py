@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.evaluation.rates import confusion, kappa
 from ocuflow.grading.labels import read_grades
-from ocuflow.grading.readings import diseases
+from ocuflow.grading.readings import choice_names, diseases
 from ocuflow.grading.rules import Reading, independent_pair
 from ocuflow.grading.tasks import Task
 from ocuflow.records.grading_tables import Case
@@ -39,7 +39,7 @@ class Agreement:
         return [self.question, f"{self.photographs:,}", f"{self.agreed:,}", *counts, value]
 
 
-def agreement_by_group(session: Session, task: Task, names: dict[str, str]) -> dict[str, list[Agreement]]:
+def agreement_by_group(session: Session, task: Task) -> dict[str, list[Agreement]]:
     """Return the agreement on a fair sample, on all photographs, and of each two graders. Empty groups are left out.
 
     Most second grades are asked for because the first contradicted the model. Those eyes are the hard ones.
@@ -55,6 +55,7 @@ def agreement_by_group(session: Session, task: Task, names: dict[str, str]) -> d
         titles = [EVERY_PAIR, f"{first.grader} and {second.grader}"]
         for title in [*titles, UNSELECTED] if photograph in unselected else titles:
             groups[title].append((first.reading, second.reading))
+    names = choice_names(task.spec, task.name)
     return {title: agreement(task.spec, pairs, names) for title, pairs in groups.items() if pairs}
 
 

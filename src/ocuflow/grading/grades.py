@@ -30,11 +30,12 @@ class Submission:
     withdraws: str = ""
 
 
-def grader_named(session: Session, name: str) -> str:
+def grader_named(session: Session, name: str, remember: bool = True) -> str:
     """Return a name as it was first written, so that another case or spacing does not make a second grader."""
     name = " ".join(unicodedata.normalize("NFKC", name).split())
     row = session.get(GraderName, name.casefold()) or GraderName(key=name.casefold(), name=name)
-    session.add(row)
+    if remember:
+        session.add(row)
     return row.name
 
 

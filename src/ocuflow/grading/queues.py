@@ -76,14 +76,14 @@ def holders(session: Session, task: str, grader: str) -> dict[str, str]:
     return {row.visit: row.grader for row in session.execute(query.where(_is_of_other(grader)))}
 
 
-def next_visit(session: Session, task: str, queue: str, grader: str, passed: Collection[str]) -> str | None:
-    """Return the visit to grade next, other than those `passed`. One that the grader had open comes first."""
-    query = waiting(task, queue, grader)
-    for visit in session.scalars(select(Claim.visit).filter_by(task=task, grader=grader).order_by(Claim.expires_at)):
-        if visit not in passed and first_visits(session, query.where(Case.visit == visit), 1):
-            return visit
+def next_visit(
+    session: Session, task: str, queue: str, grader: str, passed: Collection[str] = (), wanted: str | None = None
+) -> str | None:
+    """Return the visit `wanted` if it waits and is free, and otherwise the first such that has not been `passed`."""
     taken = [*passed, *holders(session, task, grader)]
-    return next(iter(first_visits(session, query.where(Case.visit.not_in(taken)), 1)), None)
+    query = waiting(task, queue, grader).where(Case.visit.not_in(taken))
+    visits = first_visits(session, query.where(Case.visit == wanted), 1) if wanted else []
+    return next(iter(visits or first_visits(session, query, 1)), None)
 
 
 def hold(session: Session, task: str, grader: str, visits: Collection[str]) -> None:

@@ -91,6 +91,11 @@ def svg_paths(heatmap: Heatmap) -> dict[Level, str]:
     return paths
 
 
+def for_browser(content: bytes) -> bytes:
+    """Return a JPEG with all of an image file's pixels, which a browser shows as the model saw them."""
+    return content if _is_plain_jpeg(content) else encode_jpeg(decode(content, MAX_PIXELS).pixels, FULL_QUALITY)
+
+
 def _load(file: GradedFile) -> Photograph | None:
     """Return None for a file that has changed, since it may now hold somebody else's eye."""
     try:
