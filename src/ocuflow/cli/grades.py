@@ -43,10 +43,10 @@ def export(
     """Write a task's grades as a table. It names patients, and has none of the model's answers."""
     from ocuflow.core.frames import write_csv
     from ocuflow.core.spellings import counted
+    from ocuflow.data.fetching import delivered
     from ocuflow.grading.exporting import grades_table, waiting_table
     from ocuflow.grading.grades import grader_named
     from ocuflow.grading.tasks import read_task
-    from ocuflow.data.fetching import delivered
     from ocuflow.pipeline.outputs import check_outputs
 
     if waiting and (history or not grader):

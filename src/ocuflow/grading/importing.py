@@ -8,14 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-from sqlalchemy import Row, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.spellings import counted, parse_eye, plain, without_zero_decimals
+from ocuflow.core.spellings import counted, plain, without_zero_decimals
 from ocuflow.data.sources.tables import TABLE_SUFFIXES, column_key, find_column, read_tables
 from ocuflow.grading import rules
 from ocuflow.grading.exporting import UNGRADABLE
@@ -25,9 +24,7 @@ from ocuflow.grading.labels import read_grades
 from ocuflow.grading.lookup import find_photograph, photographs_by_name
 from ocuflow.grading.readings import NO_FINDING, choice_names, choices, reading_of
 from ocuflow.grading.tasks import Task, read_task
-from ocuflow.inference.people import patient_key
 from ocuflow.records.grading_tables import Case, Grade
-from ocuflow.records.schema import Photograph
 from ocuflow.records.store import Records
 
 ORIGIN = "import"

@@ -18,7 +18,7 @@ from ocuflow.grading.tasks import Task, find_task, read_task
 from ocuflow.pipeline.grading import update_cases
 from ocuflow.records.schema import Photograph
 from ocuflow.server.pages import page
-from ocuflow.server.review_views import HISTORY, View
+from ocuflow.server.review_views import HISTORY, View, picture_token
 from ocuflow.server.service import CurrentService
 from ocuflow.server.users import Grader
 
@@ -125,7 +125,7 @@ def receive_grades(request: GradesRequest, service: CurrentService, grader: Grad
 
 def _submission(session: Session, task: Task, grader: str, grade: SentGrade) -> Submission:
     photograph = session.get(Photograph, grade.photograph)
-    if photograph is None or photograph.pixels != grade.picture:
+    if photograph is None or picture_token(photograph) != grade.picture:
         raise OcuflowError("the photograph is no longer in the records")
     reading = UNGRADABLE if grade.labels is None else reading_of(task.spec, grade.labels)
     decides = grade.queue in (ADJUDICATION, HISTORY)

@@ -9,6 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from ocuflow.core.spellings import counted
+from ocuflow.core.storage import fingerprint
 from ocuflow.grading import queues, rules
 from ocuflow.grading.exposures import ANSWER, GRADES, has_seen, note_exposure
 from ocuflow.grading.labels import read_grades
@@ -65,7 +66,7 @@ class View:
         eyes = []
         for case in _facing(cases, photographs):
             photograph = photographs[case.photograph_id]
-            eye = {"photograph": photograph.id, "picture": photograph.pixels, "side": _side(photograph)}
+            eye = {"photograph": photograph.id, "picture": picture_token(photograph), "side": _side(photograph)}
             eye |= {"asked": photograph.id in asked, "proposed": []}
             if not is_blind and not case.is_test:
                 eye |= self._answer(case)
@@ -194,6 +195,11 @@ class View:
     def _findings(self, labels: str | None) -> str:
         named = (labels or "").split(";")
         return "; ".join(self.names[finding] for finding in diseases(self.task.spec) if finding in named)
+
+
+def picture_token(photograph: Photograph) -> str:
+    """Return a name that no photograph in any other records has, and that says nothing of this one."""
+    return fingerprint(photograph.file)
 
 
 def _facing(cases: Sequence[Case], photographs: dict[int, Photograph]) -> list[Case]:
