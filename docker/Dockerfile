@@ -1,4 +1,4 @@
-# The image of the workers and the two servers. Build from the repository's root:
+# The image of the workers and the three servers. Build from the repository's root:
 #   docker build -f docker/Dockerfile --build-arg TORCH=cpu .     (or TORCH=cuda)
 FROM python:3.11-slim-bookworm
 ARG TORCH=cpu
@@ -18,7 +18,8 @@ RUN if [ "$TORCH" = cpu ]; then \
 
 COPY . /opt/ocuflow
 RUN pip install --no-cache-dir --no-deps --no-build-isolation /opt/ocuflow \
- && useradd --create-home --uid 1000 ocuflow
+ && useradd --create-home --uid 1000 ocuflow \
+ && install --directory --owner ocuflow --mode 700 /srv/records
 
 USER ocuflow
 WORKDIR /home/ocuflow

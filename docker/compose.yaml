@@ -10,6 +10,11 @@ x-database: &database
   POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run docker/secrets.sh}
   POSTGRES_ADDRESS: postgres:5432
 
+x-records: &records
+  <<: *database
+  OCUFLOW_RECORDS: /srv/records
+  OCUFLOW_SAMPLE_CLEARED: ${OCUFLOW_SAMPLE_CLEARED:-0.1}
+
 x-worker-environment: &worker-environment
   <<: *s3
   MLFLOW_PASSWORD: ${MLFLOW_PASSWORD:?run docker/secrets.sh}
@@ -50,7 +55,7 @@ services:
       - ./databases.sql:/docker-entrypoint-initdb.d/databases.sql:ro
     healthcheck:
       <<: *health
-      test: [CMD, pg_isready, --host=127.0.0.1, --username=ocuflow, --dbname=prefect]
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=ocuflow, --dbname=records]
 
   s3:
     image: chrislusf/seaweedfs:4.18
@@ -95,11 +100,32 @@ services:
       <<: *health
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://localhost:4200/api/health')"]
 
+  server:
+    <<: *ocuflow
+    command: [/opt/ocuflow/docker/server.sh]
+    environment:
+      <<: [*s3, *records]
+      MLFLOW_PASSWORD: ${MLFLOW_PASSWORD:?run docker/secrets.sh}
+      MLFLOW_TRACKING_URI: http://mlflow:5000
+      OCUFLOW_REPOSITORY: ${OCUFLOW_REPOSITORY:?add the git URL of your workspace to docker/.env}
+      OCUFLOW_BRANCH: ${OCUFLOW_BRANCH:-}
+      OCUFLOW_MODEL: ${OCUFLOW_MODEL:-}
+      BIND: 0.0.0.0
+    ports: ["127.0.0.1:8000:8000"]
+    volumes: ["server:/home/ocuflow", "records:/srv/records"]
+    stop_grace_period: 40s
+    depends_on:
+      postgres: { condition: service_healthy }
+      mlflow: { condition: service_healthy }
+    healthcheck: # /health would fail until there is a champion
+      <<: *health
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://localhost:8000/sign-in')"]
+
   cpu-worker:
     <<: *worker
     command: [/opt/ocuflow/docker/worker.sh, cpu]
-    environment: { <<: *worker-environment, WORKER_RUNS: "2" }
-    volumes: ["cpu-worker:/home/ocuflow"]
+    environment: { <<: [*worker-environment, *records], WORKER_RUNS: "2" }
+    volumes: ["cpu-worker:/home/ocuflow", "records:/srv/records"]
 
   gpu-worker:
     <<: *worker
@@ -116,5 +142,7 @@ services:
 volumes:
   postgres:
   s3:
+  records:
+  server:
   cpu-worker:
   gpu-worker:

@@ -1,5 +1,6 @@
 """One machine: `ocuflow up`, with every connection beyond loopback refused."""
 
+import json
 import re
 import signal
 import urllib.request
@@ -55,15 +56,22 @@ def test_up_retrains_from_a_watched_folder_beside_the_users_work_and_stops_clean
 
     mlflow_port = free_port()
     prefect_port = free_port()
+    server_port = free_port()
+    server_url = f"http://127.0.0.1:{server_port}"
     mlflow_url = f"http://127.0.0.1:{mlflow_port}"
     prefect_url = f"http://127.0.0.1:{prefect_port}"
-    arguments = ["up", "--mlflow-port", mlflow_port, "--prefect-port", prefect_port]
+    arguments = ["up", "--mlflow-port", mlflow_port, "--prefect-port", prefect_port, "--port", server_port]
     log = tmp_path / "up.log"
     with Service(["ocuflow", *arguments], log, env | {"PREFECT_WORKER_QUERY_SECONDS": 2}, cwd=root) as up:
         wait_for(lambda: "Ctrl+C" in log.read_text() or up.process.poll(), 400, "ocuflow up")
         assert all(text in log.read_text() for text in (mlflow_url, prefect_url, "cron 0 2 * * *")), log.read_text()
         assert all(b"<html" in urllib.request.urlopen(url).read() for url in (mlflow_url, prefect_url))
         assert "is in use" in ocuflow(*arguments, cwd=root, code=1).err
+
+        assert server_url in log.read_text()
+        wait_for(lambda: urllib.request.urlopen(f"{server_url}/health"), what="the champion to be served")
+        photograph = (export / "images/S00209_left.jpg").read_bytes()
+        assert json.load(urllib.request.urlopen(f"{server_url}/predict", photograph))["model"] == f"{TASK}/1"
 
         prefect = Prefect(prefect_url)
         retrain_env = env | {"PREFECT_API_URL": f"{prefect_url}/api", "PREFECT_HOME": tmp_path / "prefect"}

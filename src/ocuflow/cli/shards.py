@@ -7,7 +7,9 @@ import typer
 from typer import Option
 
 from ocuflow.cli.options import scratch_folder
+from ocuflow.cli.serve import SampleCleared
 from ocuflow.core.console import private
+from ocuflow.records import SAMPLE_CLEARED
 
 app = typer.Typer()
 
@@ -31,16 +33,31 @@ def grade(model: str, images: str, batch: str, index: int, count: int) -> None:
 
 
 @app.command()
-def merge(model: str, images: str, batch: str, out: Annotated[str, Option()], per_patient: str | None = None) -> None:
-    """Write a batch's tables from its shards."""
-    from ocuflow.pipeline.prediction import Outputs
-    from ocuflow.pipeline.sharded_prediction import merge_shards
+def score(
+    model: str,
+    images: str,
+    out: Annotated[str, Option()],
+    per_patient: str | None = None,
+    batch: Annotated[str | None, Option(help="Take the rows that this batch's shards have left.")] = None,
+    records_of: Annotated[Path | None, Option(help="The workspace that keeps the records, if not this one.")] = None,
+    sample_cleared: SampleCleared = SAMPLE_CLEARED,
+) -> None:
+    """Write a batch's tables, and record its answers."""
+    from ocuflow.pipeline.prediction import Outputs, predict
+    from ocuflow.pipeline.recorded_prediction import Recorder
     from ocuflow.pipeline.workspace import Workspace
+    from ocuflow.records.store import open_records
 
+    workspace = Workspace.here(any_release=True)
+    outputs = Outputs(out, per_patient)
+    recorder = Recorder(open_records(records_of or workspace.root), sample_cleared)
     with scratch_folder() as scratch:
-        summary = merge_shards(
-            Workspace.here(any_release=True), model, images, batch, Outputs(out, per_patient), scratch
-        )
+        if batch:
+            from ocuflow.pipeline.sharded_prediction import merge_shards
+
+            summary = merge_shards(workspace, model, images, batch, outputs, scratch, recorder)
+        else:
+            summary = predict(model, [images], outputs, scratch, grade=recorder)
     private.print(*summary, sep="\n")
 
 

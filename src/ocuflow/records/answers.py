@@ -1,110 +1,95 @@
-"""Grading files as `predict` does, and recording the answers."""
+"""Recording what a model has answered."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 from sqlalchemy.orm import Session
 
-from ocuflow.inference import people
 from ocuflow.inference.decisions import CLEAR, RETAKE
-from ocuflow.inference.headers import Header, read_header
-from ocuflow.inference.model import ImageResult, Model
-from ocuflow.inference.package import printable
-from ocuflow.records.photographs import describe_photograph, keep_photograph, set_patient
+from ocuflow.inference.model import Model
+from ocuflow.records import SAMPLE_CLEARED
+from ocuflow.records.photographs import keep_photograph
 from ocuflow.records.schema import Answer, Photograph, Version, now
 from ocuflow.records.store import Records
 
-SAMPLE_CLEARED = 0.1  # the share of cleared eyes that graders see
+Rows: TypeAlias = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Upload:
-    """A file, and what its sender states of it."""
+class Graded:
+    """A file with its rows of results.csv, ready to be recorded."""
 
-    name: str
-    content: bytes
-    patient: str = ""
-    eye: str = ""
-    site: str = ""
-
-
-@dataclass(frozen=True)
-class Reading:
-    """All that is learned from one file alone, which is the slow part."""
-
-    upload: Upload
-    result: ImageResult
-    header: Header
     photograph: Photograph
+    content: bytes
+    rows: Rows
+    appearance: np.ndarray | None
 
 
-def read_upload(model: Model, upload: Upload) -> Reading:
-    result = model.read(upload.content)
-    photograph = describe_photograph(upload.content, model.card.preprocessing.modality)
-    return Reading(upload, result, read_header(upload.content), photograph)
+def rows_by_image(table: pd.DataFrame) -> Mapping[str, Rows]:
+    """Return each image's rows, rounded as in results.csv and with None for a missing value."""
+    rows = defaultdict(list)
+    for values in table.round(6).to_numpy(object, na_value=None):
+        row = dict(zip(table.columns, values, strict=True))
+        rows[row["image"]].append(row)
+    return rows
 
 
-def answer_uploads(
+def record_answers(
     records: Records,
     model: Model,
-    uploads: Sequence[Upload],
-    time: datetime | None = None,
+    files: Sequence[Graded],
+    origin: str,
     sample_cleared: float = SAMPLE_CLEARED,
+    time: datetime | None = None,
 ) -> list[Answer]:
-    """Grade files and record the answers, as one request to the server does."""
-    readings = [read_upload(model, upload) for upload in uploads]
-    table = model.table([str(index) for index in range(len(readings))], [reading.result for reading in readings])
-    rows = table.round(6).astype(object).where(table.notna(), None)
-    columns = {
-        "image": [upload.name for upload in uploads],
-        "patient": [upload.patient for upload in uploads],
-        "site": [upload.site for upload in uploads],
-        "eye": [upload.eye for upload in uploads],
-        "header_patient": [reading.header.patient for reading in readings],
-        "header_issuer": [reading.header.issuer for reading in readings],
-        "header_eye": [reading.header.eye for reading in readings],
-    }
-    found = people.identify(pd.DataFrame(columns), None, model.card.spec.findings)
+    """Record all of these answers or none. They are on disk when this returns."""
     answers = []
     with records.write() as session:
-        note_version(session, model)
-        for index, (reading, person) in enumerate(zip(readings, found.to_dict("records"), strict=True)):
-            new = reading.photograph
-            new.name = printable(reading.upload.name)
-            new.site = reading.upload.site
-            new.eye = person["eye"]
-            new.time = time or now()
-            set_patient(new, person["identifier"], person["scope"] or new.site, person["basis"])
-            photograph = keep_photograph(records, session, new, reading.upload.content)
-            own_rows = rows[rows.image == str(index)].to_dict("records")
-            answer = make_answer(model, photograph, own_rows, sample_cleared)
-            answer.time = time or now()
-            answer.appearance = getattr(reading.result, "appearance", None)
-            session.add(answer)
+        time = time or now()
+        _note_version(session, model, time)
+        for file in files:
+            file.photograph.time = time
+            photograph = keep_photograph(records, session, file.photograph, file.content)
+            answer = _answer(file.rows, photograph, sample_cleared)
+            answer.task = model.card.task
+            answer.appearance = file.appearance
+            answer.origin = origin
+            answer.time = time
             answers.append(answer)
+        session.add_all(answers)
     return answers
 
 
-def note_version(session: Session, model: Model) -> None:
-    """Record what a model's answers mean, unless that has been done."""
+def lottery_number(pixels: str) -> float:
+    """Return a picture's own number from 0 to under 1, so that sending it again gives it no second chance."""
+    return int.from_bytes(hashlib.sha256(f"sample {pixels}".encode()).digest()[:6]) / 2**48
+
+
+def _note_version(session: Session, model: Model, time: datetime) -> None:
+    """Record what a model's answers mean. A name without a number may stand for another package than it did."""
     card = model.card
-    spec = card.spec
-    question = {"kind": spec.kind, "findings": list(spec.findings), "against": spec.against}
-    session.merge(Version(name=model.name, task=card.task, modality=card.preprocessing.modality, **question))
+    version = session.get(Version, model.name) or Version(name=model.name, time=time)
+    version.task = card.task
+    version.kind = card.spec.kind
+    version.findings = list(card.spec.findings)
+    version.against = card.spec.against
+    version.modality = card.preprocessing.modality
+    version.promised = card.calibration.promises.limits if card.calibration.promises else {}
+    session.add(version)
 
 
-def make_answer(model: Model, photograph: Photograph, rows: Sequence[dict[str, Any]], sample_cleared: float) -> Answer:
-    """Return the answer that one image's rows of results.csv hold."""
+def _answer(rows: Rows, photograph: Photograph, sample_cleared: float) -> Answer:
     first = rows[0]
     probability = {CLEAR: sample_cleared, RETAKE: 0.0}.get(first["decision"], 1.0)
     return Answer(
         photograph=photograph,
-        task=model.card.task,
-        version=model.name,
+        version=first["model"],
         status=first["status"],
         decision=first["decision"],
         reason="; ".join(dict.fromkeys(row["reason"] for row in rows if row["reason"])),
@@ -117,8 +102,3 @@ def make_answer(model: Model, photograph: Photograph, rows: Sequence[dict[str, A
         sample_probability=probability,
         sampled=lottery_number(photograph.pixels) < probability,
     )
-
-
-def lottery_number(pixels: str) -> float:
-    """Return a picture's own number from 0 to under 1, so that sending it again gives it no second chance."""
-    return int.from_bytes(hashlib.sha256(f"sample {pixels}".encode()).digest()[:6]) / 2**48

@@ -93,6 +93,7 @@ class Version(Base):
     findings: Mapped[list[str]]
     against: Mapped[str | None]
     modality: Mapped[str]
+    promised: Mapped[dict[str, Any]] = mapped_column(default=dict)  # the highest error rates, by their names
     time: Mapped[datetime] = mapped_column(default=now)  # of its first answer
 
     @property

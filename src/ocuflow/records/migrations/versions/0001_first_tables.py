@@ -93,6 +93,7 @@ def upgrade() -> None:
         sa.Column("findings", sa.JSON(), nullable=False),
         sa.Column("against", sa.Text(), nullable=True),
         sa.Column("modality", sa.Text(), nullable=False),
+        sa.Column("promised", sa.JSON(), nullable=False),
         sa.Column("time", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("name", name=op.f("pk_versions")),
     )
