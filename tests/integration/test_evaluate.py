@@ -170,6 +170,24 @@ def test_every_kind_of_model_is_judged(model, clinic, tmp_path, spec, maps, find
     assert (metrics["confusion"] is not None) == spec.exclusive
 
 
+def test_another_camera_that_gives_the_label_away_is_named(model, tmp_path):
+    export = tmp_path / "export"
+    generate(export, 60, seed=6)
+    table = read_csv(export / "labels.csv")
+    moved = table.image[table.labels.str.contains("exudates") & (table.patient >= "S00015")]
+    for image in moved:
+        Image.open(export / image).crop((0, 36, 192, 156)).save(export / image)
+
+    printed = evaluate(model, export, tmp_path / "out").out
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert metrics["unfamiliar"] == len(moved)
+    assert "`ocuflow calibrate`" in printed
+    assert [confound["finding"] for confound in metrics["within_sources"]["confounds"]] == ["exudates"]
+    pooled_cases = metrics["referred"]["per_eye"]["positives"]
+    assert metrics["within_sources"]["referred"]["per_eye"]["positives"] == pooled_cases - len(moved)
+    assert printed.index("Within sources") < printed.index("Sources pooled")
+
+
 def test_one_class_without_patients_gives_what_can_be_measured(model, clinic, tmp_path):
     table = read_csv(clinic / "labels.csv").query("grade == '2'").tail(3)
     (tmp_path / "export").mkdir()

@@ -34,6 +34,7 @@ class Subgroup:
     name: str
     images: int
     patients: int
+    unfamiliar: int
     referred: Accuracy  # by eye, as are the rest
     not_cleared: Accuracy
     retakes: Interval
@@ -54,6 +55,7 @@ class Results:
     images: int
     patients: int
     refused: int
+    unfamiliar: int  # images from a camera for which the model is not calibrated
     prevalence: float | None  # as stated
     within_sources: WithinSources | None  # only if there is a confound; all the rest is of all images
     metrics: dict[str, Interval]  # under the names that gates and `compare` use
@@ -78,7 +80,8 @@ def external_results(predictions: Predictions, labelled: Collection[str], preval
     def subgroup(name: str, rows: np.ndarray) -> Subgroup:
         part = screening[rows]
         retakes = share(part.decision == RETAKE, np.ones(len(part), bool), part.patients)
-        return Subgroup(name, len(part), len(set(part.patients)), accuracy_of(part), accuracy_of(kept[rows]), retakes)
+        counts = len(part), len(set(part.patients)), int((~part.familiar).sum())
+        return Subgroup(name, *counts, accuracy_of(part), accuracy_of(kept[rows]), retakes)
 
     images = predictions.images
     by_source = images.source[images.source != ""].value_counts().index
@@ -86,6 +89,7 @@ def external_results(predictions: Predictions, labelled: Collection[str], preval
         images=len(predictions),
         patients=len(set(predictions.patients)),
         refused=int(predictions.refused.sum()),
+        unfamiliar=int((~predictions.familiar).sum()),
         prevalence=prevalence,
         within_sources=_within_sources(predictions, labelled, prevalence),
         metrics=_metrics(predictions, labelled),

@@ -21,6 +21,7 @@ from ocuflow.pipeline.loading import load_model
 from ocuflow.pipeline.outputs import EVALUATION_MARK, check_folder, check_outputs
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.reporting.external_report import Account, print_results, write_report
+from ocuflow.reporting.pages import percent
 from ocuflow.reporting.predictions_csv import PREDICTIONS_CSV, predictions_frame
 
 METRICS = "metrics.json"
@@ -68,6 +69,12 @@ def _write_predictions(path: Path, model: Model, predictions: Predictions, confo
 def _caveats(predictions: Predictions, results: Results, labelled: Collection[str]) -> list[str]:
     """Return what limits the figures from these very images."""
     caveats = []
+    if results.unfamiliar:
+        caveats.append(
+            f"The model is not calibrated for the camera of {results.unfamiliar:,} of the {results.images:,} images "
+            f"({percent(results.unfamiliar / results.images)}). There it clears no eye and refers only plain cases, "
+            "which changes no AUC. `ocuflow calibrate` fits it to this site."
+        )
     if results.within_sources:
         caveats.append(
             f"{describe_confounds(results.within_sources.confounds)} in these images, so pooled figures may reward "

@@ -24,7 +24,7 @@ from ocuflow.inference.patients import PATIENTS_END, PATIENTS_START, SUBMISSION
 
 # The headers of the tables that this release and earlier ones write.
 OLD_RESULTS = ["image", "status", "finding", "probability", "positive", "model", "threshold", "reason", "caveat"]
-RESULTS = [*OLD_RESULTS, "decision", "quality", "risk", "predicted"]
+RESULTS = [*OLD_RESULTS, "decision", "quality", "risk", "predicted", "familiar"]
 OLD_PATIENTS_END = ["model", "caveat"]
 EVALUATED_END = ["export_labels", "risk"]  # of the predictions.csv that `evaluate` writes
 HEATMAPS = ["peak_x", "peak_y", "boxes", "heatmap"]
