@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from ocuflow.cli import data, flows, predict, registry, studies
+from ocuflow.cli import data, flows, predict, registry, sites, studies
 from ocuflow.core.console import out, private
 from ocuflow.core.errors import OcuflowError, TransientError
 from ocuflow.core.failures import record_failure
@@ -47,6 +47,7 @@ def init(
 
 app.add_typer(data.app, name="data")
 app.add_typer(predict.app)
+app.add_typer(sites.app)
 app.add_typer(registry.app)
 app.add_typer(flows.app)
 app.add_typer(studies.app)

@@ -12,7 +12,6 @@ from ocuflow.evaluation.calibration import Readout, uncalibrated
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
 from ocuflow.inference.package import NETWORK, WEIGHTS
-from ocuflow.packaging.graphs import average_onnx
 
 # The share of the healthy logit that counts against each disease. Most screened eyes are healthy, and that logit has
 # learned from all of them. More of it would confuse diseases with each other.
@@ -74,7 +73,10 @@ def copy_network(source: Path, package: Path) -> None:
 
 def blend_networks(members: Sequence[Path], package: Path) -> None:
     """Give `package` one network whose logits are the mean of those of the packages `members`."""
-    from safetensors.torch import load_file, save_file  # it imports PyTorch, which the other steps can do without
+    # Both import PyTorch, which the other steps can do without.
+    from safetensors.torch import load_file, save_file
+
+    from ocuflow.packaging.graphs import average_onnx
 
     package.mkdir(parents=True, exist_ok=True)
     average_onnx([member / NETWORK for member in members], package / NETWORK)

@@ -27,9 +27,16 @@ MARKDOWN_LINK = re.compile(r"\](?=[(\[:])")  # or an image, which MLflow's page 
 Word = Annotated[str, StringConstraints(pattern=r"^[\w.:/+@-]*$", max_length=250)]
 
 
-class SiteLineage(BaseModel):
+class Calibrated(BaseModel):
     name: Word
     patients: int
+
+
+class Imported(BaseModel):
+    checksum: Word
+    dataset: Word
+    split: SplitRule | None
+    data_hash: Word
 
 
 class Lineage(BaseModel):
@@ -46,7 +53,8 @@ class Lineage(BaseModel):
     parameters: dict[str, Any]
     hardware: str
     libraries: dict[Word, Word] = Field(max_length=12)
-    calibrated: SiteLineage | None = None
+    calibrated: Calibrated = Field(default_factory=Calibrated.model_construct)  # it may be absent, but not null
+    imported: Imported = Field(default_factory=Imported.model_construct)
 
 
 class Claims(BaseModel):
@@ -89,7 +97,8 @@ def checked_card(model: Model) -> Card:
         lineage = _as_plain_text(card.lineage)
     except (OcuflowError, RecursionError) as error:
         raise InvalidPackage(model.folder / CARD, error) from None
-    calibration = replace(card.calibration, notes=_as_plain_text(card.calibration.notes))
+    unjudged = tuple(finding for finding in card.calibration.unjudged if finding in card.spec.findings)
+    calibration = replace(card.calibration, unjudged=unjudged, notes=_as_plain_text(card.calibration.notes))
     return replace(card, caveats=_as_plain_text(card.caveats), calibration=calibration, lineage=lineage)
 
 
