@@ -57,7 +57,7 @@ def calibration():
 
 def test_neither_disease_nor_light_makes_a_camera_unfamiliar_but_its_outline_and_size_do(calibration):
     same = [fundus(20), fundus(21, "exudates", "haemorrhage"), fundus(22) // 3]
-    other = [cut_off(fundus(20)), cv2.resize(fundus(20), None, fx=3, fy=3)]
+    other = [cut_off(fundus(20)), cv2.resize(fundus(20), None, fx=1.1, fy=1.1)]
     assert is_familiar(calibration, signatures_of(same + other)).tolist() == [True] * 3 + [False] * 2
 
 

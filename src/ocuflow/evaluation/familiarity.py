@@ -6,6 +6,7 @@ import numpy as np
 
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.familiarity import distances_to
 from ocuflow.inference.sources import RADIUS
 
 MIN_PATIENTS = 3  # with a camera; one stray picture says nothing of how the thresholds suit it
@@ -20,7 +21,7 @@ def with_cameras(calibration: Calibration, predictions: Predictions) -> Calibrat
         return replace(calibration, cameras=(), camera_radius=0.0)
     rows = np.random.default_rng(0).permutation(len(known))[:MAX_SIGNATURES]
     signatures = known.signatures[rows]
-    distances = np.stack([np.linalg.norm(signatures - signature, axis=1) for signature in signatures])
+    distances = np.stack([distances_to(signature, signatures) for signature in signatures])
 
     reach = _reach(distances, known.patients[rows])
     radius = max(RADIUS, _usual_reach(reach))

@@ -5,10 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.cameras import RESOLUTION
 
 UNFAMILIAR = "the model is not calibrated for this camera, so it clears no eye and refers only plain cases"
-# Between cameras, healthy eyes' odds of disease shift by about this factor, and in either direction.
-ODDS_FACTOR = 10
+ODDS_FACTOR = 5  # by which another camera may raise a healthy eye's odds of disease
+RESOLUTION_WEIGHT = 3  # an outline wavers with the light, but a camera's files keep their size
+
+
+def distances_to(signature: np.ndarray | list[float], signatures: np.ndarray) -> np.ndarray:
+    """Return how far each of `signatures` is from one."""
+    differences = signatures - signature
+    differences[:, RESOLUTION] *= RESOLUTION_WEIGHT
+    return np.linalg.norm(differences, axis=1)
 
 
 def is_familiar(calibration: Calibration, signatures: np.ndarray) -> np.ndarray:
@@ -20,7 +28,7 @@ def is_familiar(calibration: Calibration, signatures: np.ndarray) -> np.ndarray:
         return np.ones(len(signatures), bool)
     nearest = np.full(len(signatures), np.inf)
     for camera in calibration.cameras:
-        nearest = np.minimum(nearest, np.linalg.norm(signatures - camera, axis=1))
+        nearest = np.minimum(nearest, distances_to(camera, signatures))
     return ~(nearest > calibration.camera_radius)
 
 
