@@ -196,7 +196,7 @@ def test_one_class_without_patients_gives_what_can_be_measured(model, clinic, tm
         shutil.copyfile(clinic / image, tmp_path / "export" / name)
     pd.DataFrame({"image": names, "exudates": 1}).to_csv(tmp_path / "export/labels.csv", index=False)
 
-    printed = evaluate(model, tmp_path / "export", tmp_path / "out").out
+    printed = evaluate(model, tmp_path / "export", tmp_path / "out", "--labels", "exudates").out
     found = read_json(tmp_path / "out/metrics.json")["referred"]["per_eye"]
     assert (found["positives"], found["specificity"]["value"], found["auc"]["value"]) == (3, None, None)
     assert found["sensitivity"]["low"] < 0.3

@@ -77,7 +77,7 @@ def _caveats(predictions: Predictions, results: Results, labelled: Collection[st
         )
     if results.within_sources:
         caveats.append(
-            f"{describe_confounds(results.within_sources.confounds)} in these images, so pooled figures may reward "
+            f"{describe_confounds(results.within_sources.confounds)} in these images, so pooled figures may reflect "
             "the camera. Go by those within sources, for which each source keeps cases and other eyes in one ratio."
         )
     patients = results.referred.per_patient
