@@ -7,6 +7,7 @@ each other dataset is a new camera.
 
 import argparse
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ from decisions import read_eyes, unseen
 
 from ocuflow import load
 from ocuflow.features.graphs import with_feature_cache
-from ocuflow.inference.cameras import camera_signature
 from ocuflow.inference.decisions import CLEAR, RETAKE
 from ocuflow.inference.model import Model
 from ocuflow.inference.sources import UNCLEAR
@@ -27,6 +27,7 @@ from ocuflow.monitoring.settings import Monitoring
 from ocuflow.monitoring.sources import discover_cameras, match_cameras
 from ocuflow.monitoring.stream import with_patients
 from ocuflow.records.answers import SAMPLE_CLEARED
+from ocuflow.records.photographs import describe_photograph
 
 OLD = "odir5k"
 PATIENT_IN_NAME = {"idrid-grades": r"(.+)", "eyepacs": r"(\d+)_", "mexico-fundus": r"(\d+)_"}
@@ -51,19 +52,23 @@ def read_answers(model: Model, data: Path) -> pd.DataFrame:
         tables.append(pd.DataFrame({"path": paths[chosen], "patient": patients[chosen], "dataset": dataset}))
     photographs = pd.concat(tables, ignore_index=True)
 
-    rows = []
-    for result in model.read_all(photographs.path):
-        answer = model.table(["image"], [result]).iloc[0]
-        row = {"decision": answer.decision, "quality": answer.quality, "familiar": float(result.familiar)}
-        signature = camera_signature(result.framed, "fundus")
-        rows.append(row | {"appearance": result.appearance.astype("<f4").tobytes(), "signature": signature})
-    return photographs.drop(columns="path").astype({"patient": str}).join(pd.DataFrame(rows))
+    results = [replace(result, framed=None, activation_maps=()) for result in model.read_all(photographs.path)]
+    table = model.table(list(map(str, photographs.index)), results).drop_duplicates("image", ignore_index=True)
+    rows = [describe_photograph(path.read_bytes(), "fundus") for path in photographs.path]
+    return photographs.drop(columns="path").assign(
+        patient=photographs.patient.astype(str),
+        decision=table.decision.astype(object),
+        quality=table.quality,
+        familiar=table.familiar.astype(float),
+        signature=[row.signature for row in rows],
+        appearance=[row.appearance.astype("<f4").tobytes() for row in rows],
+    )
 
 
-def draw_visits(rng: np.random.Generator, answers: pd.DataFrame, count: int, replace: bool = True) -> pd.DataFrame:
+def draw_visits(rng: np.random.Generator, answers: pd.DataFrame, count: int, repeats: bool = True) -> pd.DataFrame:
     """Return the answers of so many patients, with a number for each in `visit`."""
     patients = list(answers.groupby("patient").indices.values())
-    drawn = [patients[number] for number in rng.choice(len(patients), count, replace)]
+    drawn = [patients[number] for number in rng.choice(len(patients), count, repeats)]
     visits = np.repeat(np.arange(count), [len(rows) for rows in drawn])
     return answers.iloc[np.concatenate([np.empty(0, int), *drawn])].assign(visit=visits)
 
@@ -119,7 +124,7 @@ def false_alerts(seed: int, old: pd.DataFrame, weekly: int, named: bool, promise
     """Return the alerts of a stream that does not change, with a look after every working day."""
     rng = np.random.default_rng([seed, weekly, named])
     days = np.sort(rng.uniform(0, WEEKS * WORKDAYS, WEEKS * weekly))
-    stream = as_stream(rng, draw_visits(rng, old, len(days), replace=len(days) > old.patient.nunique()), days, named)
+    stream = as_stream(rng, draw_visits(rng, old, len(days), repeats=len(days) > old.patient.nunique()), days, named)
     watcher = Watcher(promised)
     raised = []
     for _, of_day in stream.groupby(stream.time.dt.date):
@@ -130,10 +135,10 @@ def false_alerts(seed: int, old: pd.DataFrame, weekly: int, named: bool, promise
 def photographs_to_notice(seed: int, old: pd.DataFrame, new: pd.DataFrame, share: float, weeks: int) -> float:
     """Return the first of `STEPS` at which a camera that sees a share of the patients has raised an alert."""
     rng = np.random.default_rng(seed)
-    arrivals = draw_visits(rng, new, max(STEPS), replace=False)
+    arrivals = draw_visits(rng, new, max(STEPS), repeats=False)
     places = weeks * WEEKLY + np.cumsum(rng.geometric(share, max(STEPS))) - 1
     others = np.setdiff1d(np.arange(places[-1]), places)
-    usual = draw_visits(rng, old, len(others), replace=len(others) > old.patient.nunique())
+    usual = draw_visits(rng, old, len(others), repeats=len(others) > old.patient.nunique())
     visits = pd.concat([usual.assign(visit=others[usual.visit]), arrivals.assign(visit=places[arrivals.visit])])
     stream = as_stream(rng, visits.reset_index(drop=True), np.arange(places[-1] + 1) * WORKDAYS / WEEKLY)
     rows = np.flatnonzero(stream.dataset != OLD)

@@ -18,6 +18,7 @@ from sqlalchemy import Table
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.grading.tasks import note_task
 from ocuflow.inference.cameras import RESOLUTION, SIGNATURE_LENGTH
+from ocuflow.records.appearance import APPEARANCE
 from ocuflow.records.grading_tables import Case, Grade
 from ocuflow.records.schema import Answer, Photograph, Version, now
 from ocuflow.records.store import Records, open_at
@@ -25,7 +26,6 @@ from ocuflow.records.store import Records, open_at
 TASK = "eyes"
 SPEC = TaskSpec("binary", ("glaucoma",), "normal")
 PERIOD = timedelta(weeks=23)
-APPEARANCE_LENGTH = 32
 BATCH = 50_000
 
 
@@ -47,18 +47,18 @@ def add_batch(records: Records, ids: np.ndarray, times: pd.Index) -> None:
     patients = (ids // 2).astype(str)
     signatures = rng.normal(0, 0.03, (len(ids), SIGNATURE_LENGTH))
     signatures[:, RESOLUTION] += 17 + ids // 2 % 5
-    appearances = rng.normal(size=(len(ids), APPEARANCE_LENGTH))
+    appearances = rng.lognormal(size=(len(ids), len(APPEARANCE)))
     decisions = rng.choice(["refer", "review", "clear"], len(ids), p=[0.04, 0.02, 0.94])
     chances = np.where(decisions == "clear", 0.04, 1)
     queued = rng.random(len(ids)) < chances
     labels = np.where(decisions == "refer", "glaucoma", "normal")
 
     who = {"pixels": names, "digest": names, "patient_key": patients, "time": times}
-    insert(records, Photograph.__table__, id=ids, signature=as_bytes(signatures), **who)
+    insert(records, Photograph.__table__, id=ids, signature=as_bytes(signatures), appearance=as_bytes(appearances), **who)
     both = {"photograph_id": ids, "task": TASK, "decision": decisions}
     said = {"version": f"{TASK}/1", "quality": rng.random(len(ids)), "familiar": True, "time": times}
     empty = {"probabilities": "{}", "positive": "[]", "predicted": "[]"}
-    insert(records, Answer.__table__, id=ids, appearance=as_bytes(appearances), **both, **said, **empty)
+    insert(records, Answer.__table__, id=ids, **both, **said, **empty)
     draws = {"visit": patients, "probability": chances, "selected": queued, "arrived_at": times}
     insert(records, Case.__table__, answer_id=ids, **both, **draws)
     graded = {"photograph_id": ids[queued], "key": names[queued], "labels": labels[queued], "graded_at": times[queued]}

@@ -93,7 +93,7 @@ def test_a_camera_with_the_same_outline_is_told_by_its_appearance(clinic, record
     clinic.see(3, 20, look=2)
     [(kind, text)] = alerts(records)
     assert kind == "drift"
-    assert text.endswith("some or all of their photographs look different")
+    assert "some or all of their photographs look different" in text
 
 
 def test_a_change_that_returns_after_a_quiet_month_is_a_new_event(clinic, records):
@@ -106,11 +106,17 @@ def test_a_change_that_returns_after_a_quiet_month_is_a_new_event(clinic, record
 
 
 def test_a_new_champion_is_no_drift(clinic, records):
-    clinic.see(3, 100, version="eyes/2", look=5, shares=SICKER)
+    clinic.see(3, 100, version="eyes/2", shares=SICKER)
     clinic.see(4, 60)  # after a rollback
     report = report_of(records)
     assert report.alerts == []
     assert [week.versions for week in report.totals[-2:]] == [["eyes/2"], ["eyes/1"]]
+
+
+def test_a_camera_that_changes_with_the_champion_is_still_drift(clinic, records):
+    clinic.see(3, 40, version="eyes/2", look=-1.5)
+    [(_, text)] = alerts(records)
+    assert "the median brightness went from" in text
 
 
 def test_a_picture_that_is_sent_again_and_again_is_no_evidence(clinic, records):

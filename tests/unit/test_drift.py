@@ -1,11 +1,15 @@
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from support import fundus
 
-from ocuflow.evaluation.drift import CLASSIFIER, CLUSTER, Sample, Signal, detect_drift, image_statistics, summarise
+from ocuflow.evaluation.drift import CLASSIFIER, CLUSTER, Sample, Signal, detect_drift, summarise
+from ocuflow.inference.preprocessing import Framed
+from ocuflow.records.appearance import APPEARANCE, describe_appearance
 
 
 def sample(rng, brightness=0, embedding=0, share=0.2):
@@ -70,8 +74,21 @@ def test_the_summary_gives_the_values_of_what_drifted():
     )
 
 
-def test_image_statistics_leave_out_the_black_surround():
-    pixels = np.zeros((32, 32, 3), np.uint8)
-    pixels[8:24, 8:24] = 200, 100, 50
-    statistics = image_statistics(pixels)
-    assert (statistics["brightness"], statistics["contrast"], statistics["red less blue"]) == (124, 0, 150)
+def appearance_of(pixels):
+    return dict(zip(APPEARANCE, describe_appearance(Framed(pixels, (0, 0, 1, 1), (1, 1))), strict=True))
+
+
+def test_appearance_leaves_out_the_black_surround():
+    pixels = np.zeros((128, 128, 3), np.uint8)
+    pixels[16:112, 16:112] = 200, 100, 50
+    found = appearance_of(pixels)
+    expected = {"brightness": 124, "contrast": 0, "ratio of red to green": 2, "ratio of blue to green": 0.5}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=0.02)
+    assert np.isfinite(list(appearance_of(pixels * 0).values())).all()
+
+
+def test_less_light_changes_only_the_brightness_and_a_blur_lowers_the_sharpness():
+    usual = appearance_of(fundus(0))
+    darker = appearance_of(cv2.convertScaleAbs(fundus(0), alpha=0.7))
+    assert darker == pytest.approx(usual | {"brightness": 0.7 * usual["brightness"]}, rel=0.1)
+    assert appearance_of(cv2.GaussianBlur(fundus(0), (0, 0), 2))["sharpness"] < 0.7 * usual["sharpness"]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import cv2
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -12,10 +11,11 @@ from scipy.special import gammaln
 
 ALPHA = 0.01  # for all signals together
 MIN_PATIENTS = 10  # on each side
-MIN_AUC = 0.7  # many patients would show a smaller difference too, and two ordinary weeks may have one
+# Many patients would show smaller differences too, and two ordinary weeks may have those.
+MIN_AUC = 0.7
+MIN_DISTANCE = 0.25  # between two cumulative distributions
 NEIGHBOURHOODS = (8, 16, 32)  # in patients
 SHRINKAGE = 0.3  # of the embeddings' correlations, which few patients would overfit
-BACKGROUND_LEVEL = 5  # pixels no brighter than this are outside the field of view
 
 CLASSIFIER = "AUC of telling new from old by embedding"
 CLUSTER = "share of new images in a group of similar ones"
@@ -44,21 +44,6 @@ class Signal:
     drifted: bool
 
 
-def image_statistics(pixels: np.ndarray) -> dict[str, float]:
-    """Return the brightness, contrast, colour balance and sharpness of an RGB image's field of view."""
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    mask = (grey > BACKGROUND_LEVEL).astype(np.uint8)
-    mean, deviation = cv2.meanStdDev(grey, mask=mask)
-    red, _, blue, _ = cv2.mean(pixels, mask)
-    edges = np.abs(cv2.Laplacian(grey, cv2.CV_32F))
-    return {
-        "brightness": float(mean.item()),
-        "contrast": float(deviation.item()),
-        "red less blue": red - blue,
-        "sharpness": cv2.mean(edges, mask)[0],
-    }
-
-
 def detect_drift(old: Sample, new: Sample, alpha: float = ALPHA) -> list[Signal]:
     """Return a signal for each image statistic and each label, and two for the embeddings if there are enough.
 
@@ -72,6 +57,7 @@ def detect_drift(old: Sample, new: Sample, alpha: float = ALPHA) -> list[Signal]
     if min(len(old.embeddings), len(new.embeddings)) >= MIN_PATIENTS:
         order = np.random.default_rng(0).permutation(len(old.embeddings) + len(new.embeddings))  # so ties favour none
         embeddings = np.vstack([old.embeddings, new.embeddings]).astype(float)[order]
+        embeddings /= embeddings.std(axis=0) + 1e-9
         is_new = order >= len(old.embeddings)
         tests.append((CLASSIFIER, *_classifier_test(embeddings, is_new)))
         tests.append((CLUSTER, *_cluster_test(embeddings, is_new)))
@@ -90,12 +76,15 @@ def summarise(signals: list[Signal]) -> str:
 
 
 def _distribution_test(old: ArrayLike, new: ArrayLike) -> tuple[float, float, float]:
-    """Return both medians, and the p-value of Kolmogorov and Smirnov's test."""
-    before = _known(old)
-    now = _known(new)
+    """Return both medians, and the p-value of Kolmogorov and Smirnov's test, or 1 if they differ too little to test."""
+    before = np.sort(_known(old))
+    now = np.sort(_known(new))
     if not (len(before) and len(now)):
         return NOT_TESTED
-    return float(np.median(before)), float(np.median(now)), stats.ks_2samp(before, now).pvalue
+    both = np.concatenate([before, now])
+    gaps = before.searchsorted(both, "right") / len(before) - now.searchsorted(both, "right") / len(now)
+    p_value = stats.ks_2samp(before, now).pvalue if np.abs(gaps).max() >= MIN_DISTANCE else 1
+    return float(np.median(before)), float(np.median(now)), p_value
 
 
 def _share_test(old: ArrayLike, new: ArrayLike) -> tuple[float, float, float]:

@@ -1,7 +1,7 @@
 """What has changed in a stream of answers, judged without labels.
 
 Every test counts a patient once. Whatever depends on the model is compared within one version, so a new champion is no
-drift.
+drift. The appearance of photographs does not depend on it.
 """
 
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from ocuflow.evaluation.drift import CLASSIFIER, CLUSTER, MIN_PATIENTS, Sample, 
 from ocuflow.inference.decisions import DECISIONS
 from ocuflow.inference.sources import UNCLEAR
 from ocuflow.monitoring.stream import NO_SIGNATURE, OTHER_SOURCES, vectors
+from ocuflow.records.appearance import APPEARANCE
 
 ALL_SOURCES = "all sources"
 NOT_CAMERAS = (UNCLEAR, NO_SIGNATURE, OTHER_SOURCES)
@@ -30,7 +31,9 @@ WINDOWS = (20, 80)  # the latest patients that are tested, besides those of the 
 MAX_WINDOW = 300
 MAX_REFERENCE = 600
 MIN_OF_CAMERA = 5  # patients
-USUAL_UNFAMILIAR = 0.25  # a source is unfamiliar if it surely has a larger share of such photographs
+MIN_SHARE = 0.03  # of the patients since its first, from which an unfamiliar source is reported
+USUAL_UNFAMILIAR = 0.1  # a source is unfamiliar if it surely has a larger share of such photographs
+FAINTEST = 0.001  # keeps the logarithm of an appearance finite
 WEEK = pd.Timedelta(weeks=1)
 
 # As arrays, since a look takes hundreds of small slices, and those of a table are slow.
@@ -71,8 +74,7 @@ def look_for_changes(patients: pd.DataFrame) -> Look:
 
     look = Look()
     for source, rows in active.items():
-        is_camera = source.rpartition(" / ")[2] not in NOT_CAMERAS
-        if is_camera and _has_just_arrived(columns, rows, this_week, alpha):
+        if _is_camera(source) and _has_just_arrived(columns, rows, this_week, alpha):
             first_day = patients.time.iloc[rows[0]].date()
             text = f'a new camera, "{source}", has photographed {counted(len(rows), "patient")} since {first_day}'
             look.findings.append(Finding(NEW_CAMERA, source, text, patients.time.iloc[rows[-1]]))
@@ -89,7 +91,7 @@ def look_for_changes(patients: pd.DataFrame) -> Look:
 def _has_just_arrived(columns: Columns, rows: np.ndarray, this_week: int, alpha: float) -> bool:
     """Return whether a source began too late for chance, and this is the first week in which that is plain."""
     times = columns["time"]
-    is_familiar = columns["familiar"][rows].mean() > 0.5
+    is_familiar = (columns["familiar"][rows] == 1).mean() > 0.5
     if is_familiar and times[rows[0]] - times[0] < WEEK:  # a first batch may be sorted by camera
         return False
     was_plain = _chance_of_late_start(rows[rows < this_week], this_week) < alpha
@@ -105,30 +107,29 @@ def _chance_of_late_start(rows: np.ndarray, total: int) -> float:
 
 
 def _look_at(look: Look, source: str, columns: Columns, rows: np.ndarray, alpha: float) -> None:
-    """Add to the look what the latest version's answers show, among the rows of one source."""
-    version = columns["version"][rows[-1]]
-    rows = rows[columns["version"][rows] == version]
+    """Add to the look what the rows of one source show."""
     times = columns["time"][rows]
     latest = pd.Timestamp(times[-1])
     in_seven_days = int((times > (latest - WEEK).to_datetime64()).sum())
     windows = sorted({*WINDOWS, max(in_seven_days, MIN_PATIENTS)})
     where = "across the sources" if source == ALL_SOURCES else f'from "{source}"'
-
-    comparable = [size for size in windows if len(rows) - size >= MIN_PATIENTS]
-    if comparable or np.isfinite(columns["familiar"][rows]).sum() >= MIN_PATIENTS:
+    version = columns["version"][rows[-1]]
+    if len(rows) >= MIN_PATIENTS:
         look.judged.append(source)
-    for size in windows:
-        familiar = columns["familiar"][rows[-size:]]
-        strangers = int((familiar == 0).sum())
-        if strangers and bdtrc(strangers - 1, len(familiar), USUAL_UNFAMILIAR) < alpha / len(windows):
-            text = (
-                f"{version} does not know the camera for {strangers:,} of the last {len(familiar):,} patients {where}"
-            )
+
+    familiar = columns["familiar"][rows[columns["version"][rows] == version]]
+    for size in windows if _is_worth_knowing(source, rows, len(columns["time"])) else ():
+        recent = familiar[-size:]
+        strangers = int((recent == 0).sum())
+        if strangers and bdtrc(strangers - 1, len(recent), USUAL_UNFAMILIAR) < alpha / len(windows):
+            text = f"{version} does not know the camera for {strangers:,} of the last {len(recent):,} patients {where}"
             look.findings.append(Finding(UNFAMILIAR, source, text, latest))
             break
+
+    comparable = [size for size in windows if len(rows) - size >= MIN_PATIENTS]
     for size in comparable:
-        old = _sample(columns, rows[:-size], MAX_REFERENCE)
-        new = _sample(columns, rows[-size:], MAX_WINDOW)
+        old = _sample(columns, rows[:-size], MAX_REFERENCE, version)
+        new = _sample(columns, rows[-size:], MAX_WINDOW, version)
         changes = _describe(detect_drift(old, new, alpha / len(comparable)))
         if changes:
             text = f"the last {size:,} patients {where} differ from earlier ones: {changes}"
@@ -136,14 +137,29 @@ def _look_at(look: Look, source: str, columns: Columns, rows: np.ndarray, alpha:
             break
 
 
-def _sample(columns: Columns, rows: np.ndarray, most: int) -> Sample:
-    """Return what is known of at most so many of the rows, evenly spread over time."""
+def _is_camera(source: str) -> bool:
+    return source.rpartition(" / ")[2] not in NOT_CAMERAS
+
+
+def _is_worth_knowing(source: str, rows: np.ndarray, total: int) -> bool:
+    """Return whether it matters if a source is unfamiliar. Every clinic has a few stray pictures that are."""
+    return _is_camera(source) and len(rows) >= MIN_SHARE * (total - rows[0])
+
+
+def _sample(columns: Columns, rows: np.ndarray, most: int, version: str) -> Sample:
+    """Return what is known of at most so many of the rows, evenly spread over time.
+
+    The answers of any other version count as unknown.
+    """
     chosen = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+    own = np.where(columns["version"][chosen] == version, 1, np.nan)
     decisions = columns["decision"][chosen]
-    labels = {f"the decision {decision}": decisions == decision for decision in DECISIONS}
-    labels["an unfamiliar photograph"] = 1 - columns["familiar"][chosen]
-    appearances = [cell for cell in columns["appearance"][chosen] if isinstance(cell, bytes)]
-    return Sample({"quality": columns["quality"][chosen]}, vectors(appearances), labels)
+    labels = {f"the decision {decision}": own * (decisions == decision) for decision in DECISIONS}
+    labels["an unfamiliar camera"] = own * (1 - columns["familiar"][chosen])
+    cells = [cell for cell in columns["appearance"][chosen] if isinstance(cell, bytes)]
+    appearances = vectors(cells, len(APPEARANCE))
+    statistics = dict(zip(APPEARANCE, appearances.T, strict=True)) | {"quality": own * columns["quality"][chosen]}
+    return Sample(statistics, np.log(appearances.clip(min=FAINTEST)), labels)
 
 
 def _describe(signals: list[Signal]) -> str:
@@ -157,5 +173,5 @@ def _describe(signals: list[Signal]) -> str:
         elif signal.signal.startswith("share"):
             phrases.append(f"the {signal.signal} went from {signal.before:.0%} to {signal.now:.0%}")
         else:
-            phrases.append(f"the {signal.signal} went from {signal.before:.2f} to {signal.now:.2f}")
+            phrases.append(f"the {signal.signal} went from {signal.before:.3g} to {signal.now:.3g}")
     return "; ".join(dict.fromkeys(phrases))

@@ -1,6 +1,6 @@
 """A task's recorded answers as one table, with their sources and what graders made of them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -40,7 +40,7 @@ def read_stream(records: Records, task: str, weeks: int) -> pd.DataFrame:
         answers = _with_grades(answers, present_labels(session, task))
 
     is_readable = answers.signature.notna().to_numpy()
-    signatures = vectors(answers.pop("signature")[is_readable]).reshape(-1, SIGNATURE_LENGTH)
+    signatures = vectors(answers.pop("signature")[is_readable], SIGNATURE_LENGTH)
     cameras = np.full(len(answers), NO_SIGNATURE, object)
     cameras[is_readable] = name_cameras(records, task, signatures, modality)
     answers["source"] = _sources(answers, cameras)
@@ -73,10 +73,9 @@ def monday_of(time: datetime) -> datetime:
     return day - timedelta(days=day.weekday())
 
 
-def vectors(cells: Collection[bytes]) -> np.ndarray:
+def vectors(cells: Iterable[bytes], length: int) -> np.ndarray:
     """Return a matrix with a row for each cell of bytes."""
-    values = np.frombuffer(b"".join(cells), "<f4")
-    return values.reshape(len(cells), len(values) // max(len(cells), 1))
+    return np.frombuffer(b"".join(cells), "<f4").reshape(-1, length)
 
 
 def _answers_since(task: str, since: datetime) -> Select:
@@ -89,7 +88,7 @@ def _answers_since(task: str, since: datetime) -> Select:
             Answer.decision,
             Answer.quality,
             Answer.familiar,
-            type_coerce(Answer.appearance, LargeBinary).label("appearance"),
+            type_coerce(Photograph.appearance, LargeBinary).label("appearance"),
             type_coerce(Photograph.signature, LargeBinary).label("signature"),
             Photograph.patient_key,
             Photograph.scope,

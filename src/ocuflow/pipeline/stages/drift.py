@@ -13,7 +13,7 @@ from ocuflow.data.archives import locate
 from ocuflow.data.manifest import UNLABELLED, causes, join
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
-from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, Signal, detect_drift, image_statistics, summarise
+from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, Signal, detect_drift, summarise
 from ocuflow.features.graphs import CachedNetwork, with_feature_cache
 from ocuflow.inference.model import Model
 from ocuflow.pipeline.datasets.parts import read_parts, task_manifest
@@ -21,6 +21,7 @@ from ocuflow.pipeline.image_sets import image_root
 from ocuflow.pipeline.loading import open_registry, user_networks
 from ocuflow.pipeline.versions import open_version
 from ocuflow.pipeline.workspace import Workspace
+from ocuflow.records.appearance import APPEARANCE, describe_appearance
 
 MAX_PATIENTS = 300
 BATCH_SIZE = 8
@@ -52,14 +53,15 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[Signal]]:
     folder = image_root(workspace, data)
     spec = data.info.spec
 
-    def read(image: str) -> np.ndarray:
-        return model.network_input(model.frame(locate(folder, image)))
+    def read(image: str) -> tuple[np.ndarray, np.ndarray]:
+        framed = model.frame(locate(folder, image))
+        return model.network_input(framed), describe_appearance(framed)
 
     def sample_of(images: pd.DataFrame) -> Sample:
-        inputs = list(parallel_map(read, images.image))
-        statistics = pd.DataFrame(map(image_statistics, inputs))
+        inputs, appearances = zip(*parallel_map(read, images.image), strict=True)
+        statistics = pd.DataFrame(appearances, columns=APPEARANCE)
         labels = pd.DataFrame(targets_of(images, spec), columns=spec.findings).replace(UNKNOWN, np.nan)
-        return Sample(statistics, embed(inputs), labels)
+        return Sample(statistics, embed(list(inputs)), labels)
 
     signals = detect_drift(sample_of(old), sample_of(new))
     return f"{summarise(signals)} ({len(new)} new patients, {len(old)} old).", signals
