@@ -3,7 +3,6 @@
 import os
 import shutil
 
-import numpy as np
 import pytest
 from cluster import COMMIT
 from sqlalchemy import select
@@ -145,9 +144,7 @@ def test_shards_merge_into_one_workers_tables_whatever_is_lost_or_changes(worksp
     ocuflow("shard", "score", *options("unsharded"), "sample", images, cwd=workspace)
     with open_records(workspace).read() as session:
         answers = session.scalars(select(Answer).order_by(Answer.id)).all()
-    recorded = [
-        (one.photograph_id, one.version, one.probabilities, np.ravel(one.appearance).tolist()) for one in answers
-    ]
+    recorded = [(one.photograph_id, one.version, one.version, one.decision, one.probabilities) for one in answers]
     assert len(recorded) == 2 * 28
     assert recorded[:28] == recorded[28:]
 

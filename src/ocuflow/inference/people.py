@@ -7,10 +7,11 @@ A patient is an identifier within a scope: a site, an issuer or, for a guess, th
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from posixpath import basename, dirname
+from typing import Any
 
 import pandas as pd
 
@@ -26,6 +27,7 @@ FOLDER = "folder names (a guess)"
 GUESSES = (NAME, FOLDER)
 
 STATEMENTS = ["patient", "site", "eye", "header_patient", "header_issuer", "header_eye"]
+COLUMNS = ["patient", "eye", "basis", "identifier", "scope"]
 MANY_FOLDERS = 5  # a name that most files share, across more folders than this, is nobody's
 MANY_PATIENTS = 10  # among this many, somebody would have both eyes
 
@@ -55,28 +57,29 @@ def identify(images: pd.DataFrame, pattern: str | None, labels: Collection[str] 
     `images` has the column `image`, a POSIX path, and may have those in STATEMENTS and a boolean `unreadable`.
     `labels` are the names of classes, which tell no patients apart. Each patient gets one name that nobody else has.
     """
-    paths = images.image.tolist()
-    statements = images.reindex(columns=STATEMENTS).astype(object).fillna("")
-    unreadable = images.unreadable.tolist() if "unreadable" in images else [False] * len(paths)
-    statements["header_patient"] = _without_placeholder_zeros(statements.header_patient)
-    labels = {cells.plain(label) for label in labels}
+    statements = images.reindex(columns=["image", *STATEMENTS]).astype(object).fillna("")
+    statements["unreadable"] = images.get("unreadable", False)
+    people = identify_rows(statements.to_dict("records"), pattern, labels)
+    return pd.DataFrame(people, index=images.index, columns=COLUMNS, dtype=str)
 
+
+def identify_rows(rows: Sequence[dict[str, Any]], pattern: str | None, labels: Collection[str]) -> list[dict[str, str]]:
+    """Do as `identify` does, for rows that have every column. For a few images, a table would cost most of the time."""
+    rows = _without_placeholder_zeros(rows)
+    paths = [row["image"] for row in rows]
     matches = [_match(pattern, path) for path in paths]
-    stated = [_stated(row, match) for row, match in zip(statements.to_dict("records"), matches, strict=True)]
-    stated = _fill_blank_scopes(stated)
-    guessed, guessed_eyes = _guess(paths, labels)
-    identities = _combine(paths, stated, guessed, unreadable)
+    stated = _fill_blank_scopes(list(map(_stated, rows, matches)))
+    guessed, guessed_eyes = _guess(paths, {cells.plain(label) for label in labels})
+    identities = _combine(paths, stated, guessed, [row["unreadable"] for row in rows])
 
-    pattern_eyes = [cells.EYES.get(cells.plain(match.get("eye", "")), "") for match in matches]
-    eyes = zip(statements.eye, pattern_eyes, statements.header_eye, guessed_eyes, strict=True)
-    columns = {
-        "patient": _display_names(identities),
-        "eye": [next(filter(None, choices), "") for choices in eyes],
-        "basis": [identity.basis for identity in identities],
-        "identifier": [identity.identifier for identity in identities],
-        "scope": [identity.scope for identity in identities],
-    }
-    return pd.DataFrame(columns, index=images.index, dtype=str)
+    people = []
+    for row, match, guessed_eye, identity, name in zip(
+        rows, matches, guessed_eyes, identities, _display_names(identities), strict=True
+    ):
+        pattern_eye = cells.EYES.get(cells.plain(match.get("eye", "")), "")
+        eye = row["eye"] or pattern_eye or row["header_eye"] or guessed_eye
+        people.append({"patient": name, "eye": eye, **vars(identity)})
+    return people
 
 
 def describe(people: pd.DataFrame) -> list[str]:
@@ -108,10 +111,12 @@ def doubts(people: pd.DataFrame) -> bool:
     return bool(eyes_never_meet or has_two_numbers or has_nested_folders)
 
 
-def _without_placeholder_zeros(identifiers: pd.Series) -> pd.Series:
-    """Return the identifiers without an anonymiser's zeros. An export that also has a patient 1 counts from 0."""
-    keys = identifiers.map(patient_key)
-    return identifiers if (keys == "1").any() else identifiers.mask(keys == "0", "")
+def _without_placeholder_zeros(rows: Sequence[dict[str, Any]]) -> Sequence[dict[str, Any]]:
+    """Return the rows without an anonymiser's zeros in headers. An export that also has a patient 1 counts from 0."""
+    keys = [patient_key(row["header_patient"]) for row in rows]
+    if "1" in keys:
+        return rows
+    return [row | {"header_patient": ""} if key == "0" else row for row, key in zip(rows, keys, strict=True)]
 
 
 def _match(pattern: str | None, path: str) -> dict[str, str]:

@@ -129,4 +129,4 @@ def _digests(paths: Iterable[Path]) -> list[str]:
 def _model_key(model: Model) -> str:
     """Return a digest of all that decides a file's rows."""
     card = file_digest(model.folder / CARD)
-    return fingerprint(model.name, model.network.digest, card, behaviour(Model.read, Model.table, grade_files))
+    return fingerprint(model.name, model.network.digest, card, behaviour(Model.read, Model.table))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 from sqlalchemy.orm import Session
 
@@ -28,7 +27,6 @@ class Graded:
     photograph: Photograph
     content: bytes
     rows: Rows
-    appearance: np.ndarray | None
 
 
 def rows_by_image(table: pd.DataFrame) -> Mapping[str, Rows]:
@@ -58,7 +56,6 @@ def record_answers(
             photograph = keep_photograph(records, session, file.photograph, file.content)
             answer = _answer(file.rows, photograph, sample_cleared)
             answer.task = model.card.task
-            answer.appearance = file.appearance
             answer.origin = origin
             answer.time = time
             answers.append(answer)
@@ -98,7 +95,7 @@ def _answer(rows: Rows, photograph: Photograph, sample_cleared: float) -> Answer
         probabilities={row["finding"]: row["probability"] for row in rows if row["probability"] is not None},
         positive=[row["finding"] for row in rows if row["positive"]],
         predicted=[row["finding"] for row in rows if row["predicted"]],
-        familiar=first.get("familiar"),
+        familiar=first["familiar"],
         sample_probability=probability,
         sampled=lottery_number(photograph.pixels) < probability,
     )

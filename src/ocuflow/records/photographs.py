@@ -15,6 +15,7 @@ from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.package import printable
 from ocuflow.inference.people import GUESSES, patient_key
 from ocuflow.inference.preprocessing import Preprocessing
+from ocuflow.records.appearance import describe_appearance
 from ocuflow.records.schema import Photograph
 from ocuflow.records.store import Records
 
@@ -38,6 +39,7 @@ def describe_photograph(content: bytes, modality: str, header: Header | None = N
     format = identify(content[:HEAD])
     row.file = f"{digest}.{SUFFIXES.get(format, format.lower())}"
     row.signature = camera_signature(framed, modality)
+    row.appearance = describe_appearance(framed)
     row.pixels = _digest(framed.pixels.tobytes())
     return row
 
@@ -100,8 +102,6 @@ def _complete(row: Photograph, new: Photograph) -> None:
             setattr(row, column, getattr(new, column))
     for column in "name", "eye", "site", "age", "sex", "camera_model":
         setattr(row, column, getattr(row, column) or getattr(new, column) or "")
-    if row.signature is None:
-        row.signature = new.signature
 
 
 def _storable(text: str, length: int = MAX_IDENTIFIER) -> str:

@@ -78,6 +78,7 @@ class Photograph(Base):
     age: Mapped[str] = mapped_column(default="")
     sex: Mapped[str] = mapped_column(default="")
     signature: Mapped[np.ndarray | None] = mapped_column(Vector)  # of the camera; see `inference.cameras`
+    appearance: Mapped[np.ndarray | None] = mapped_column(Vector)  # see `records.appearance`
     camera_model: Mapped[str] = mapped_column(default="")  # as the header states it
     time: Mapped[datetime] = mapped_column(default=now)
 
@@ -122,7 +123,6 @@ class Answer(Base):
     positive: Mapped[list[str]] = mapped_column(default=list)  # findings, as in results.csv
     predicted: Mapped[list[str]] = mapped_column(default=list)
     familiar: Mapped[bool | None]  # whether the model knows the camera
-    appearance: Mapped[np.ndarray | None] = mapped_column(Vector)  # comparable within one version
     sample_probability: Mapped[float] = mapped_column(default=1.0)  # of being put before graders
     sampled: Mapped[bool] = mapped_column(default=True)
 

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-import pandas as pd
-
 from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.model import ImageResult, Model
-from ocuflow.inference.people import identify
+from ocuflow.inference.people import identify_rows
 from ocuflow.records import SAMPLE_CLEARED
 from ocuflow.records.answers import Graded, record_answers, rows_by_image
 from ocuflow.records.photographs import describe_photograph, set_person
@@ -73,9 +71,7 @@ def tell_people(model: Model, readings: Sequence[Reading], pattern: str | None =
     ]
     spec = model.card.spec
     labels = [label for label in (*spec.findings, spec.against) if label]
-    people = identify(pd.DataFrame(statements, dtype=object), pattern, labels)
-    for reading, values in zip(readings, people.to_numpy(), strict=True):
-        person = dict(zip(people.columns, values, strict=True))
+    for reading, person in zip(readings, identify_rows(statements, pattern, labels), strict=True):
         set_person(reading.photograph, reading.upload.name, person, reading.upload.site)
 
 
@@ -86,7 +82,5 @@ def tabulate(model: Model, readings: Sequence[Reading]) -> list[Graded]:
     files = []
     for key, reading in zip(keys, readings, strict=True):
         named = [row | {"image": reading.upload.name} for row in rows[key]]
-        files.append(
-            Graded(reading.photograph, reading.upload.content, named, getattr(reading.result, "appearance", None))
-        )
+        files.append(Graded(reading.photograph, reading.upload.content, named))
     return files

@@ -77,6 +77,7 @@ def upgrade() -> None:
         sa.Column("age", sa.Text(), nullable=False),
         sa.Column("sex", sa.Text(), nullable=False),
         sa.Column("signature", sa.LargeBinary(), nullable=True),
+        sa.Column("appearance", sa.LargeBinary(), nullable=True),
         sa.Column("camera_model", sa.Text(), nullable=False),
         sa.Column("time", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_photographs")),
@@ -114,7 +115,6 @@ def upgrade() -> None:
         sa.Column("positive", sa.JSON(), nullable=False),
         sa.Column("predicted", sa.JSON(), nullable=False),
         sa.Column("familiar", sa.Boolean(), nullable=True),
-        sa.Column("appearance", sa.LargeBinary(), nullable=True),
         sa.Column("sample_probability", sa.Double(), nullable=False),
         sa.Column("sampled", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
