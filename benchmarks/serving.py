@@ -1,4 +1,4 @@
-"""Compare the server's throughput under load with that of `ocuflow predict`, and time single and refused requests.
+"""Compare the server's throughput under load with that of `ocuflow predict`, and time a single and a refused request.
 
 python benchmarks/serving.py MODEL [--images FOLDER]
 """
@@ -7,22 +7,24 @@ import argparse
 import http.client
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from timing import link_photographs, ocuflow, print_throughput, time_once
+import numpy as np
+import psutil
+from timing import Workload, link_photographs, ocuflow, print_throughput, time_once
 
 from ocuflow.records.location import FOLDER_VARIABLE, URL_VARIABLE
 from ocuflow.server.service import Limits
 
-SINGLE_REQUESTS = 10
+SINGLE_REQUESTS = 5
 
 
 @contextmanager
@@ -51,6 +53,18 @@ def post_all(port: int, paths: list[Path], senders: int) -> None:
         list(pool.map(partial(post, port), paths))
 
 
+def processor_seconds() -> float:
+    """Return the processor time of this process and of all that it has started."""
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children()))
+
+
+def measure(workload: Workload) -> np.ndarray:
+    """Return the seconds on the clock and on the processor. Other programs disturb the second far less."""
+    before = processor_seconds()
+    return np.array([time_once(workload), processor_seconds() - before])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
@@ -60,30 +74,26 @@ def main() -> None:
     parser.add_argument("--senders", type=int, default=16)
     options = parser.parse_args()
 
+    times = defaultdict(list)
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         paths = link_photographs(options.images, options.count, (2048, 1536), scratch / "images")
         predict = partial(ocuflow, "predict", options.model, f"--out={scratch / 'results.csv'}")
-        times = {"whole": [], "start": []}
-        served = []
         for number in range(options.rounds):
-            times["whole"].append(time_once(predict(scratch / "images")))
-            times["start"].append(time_once(predict(paths[0])))
-            with server(options.model, scratch / f"records-{number}") as port:  # to which every photograph is new
+            whole = measure(predict(scratch / "images"))
+            further_images = whole - measure(predict(paths[0]))
+            times["predict"].append(whole)
+            times["predict, without its start"].append(further_images * options.count / (options.count - 1))
+            with server(options.model, scratch / f"records-{number}") as port:  # to which the photographs are new
                 post(port, paths[0])
-                served.append(time_once(partial(post_all, port, paths, options.senders)))
-                alone = [time_once(partial(post, port, path)) for path in paths[:SINGLE_REQUESTS]]
+                times["serve"].append(measure(partial(post_all, port, paths, options.senders)))
+                alone = np.median([time_once(partial(post, port, path)) for path in paths[:SINGLE_REQUESTS]])
                 refusal = time_once(partial(post, port, paths[0], 413, Limits().request_bytes + 1))
 
-    share = options.count / (options.count - 1)
-    steady = [(whole - start) * share for whole, start in zip(times["whole"], times["start"], strict=True)]
-    compared = {
-        "predict": times["whole"],
-        "predict, without its start": steady,
-        f"serve, {options.senders} senders": served,
-    }
-    print_throughput("Grading", compared, options.count)
-    print(f"\nOne request alone: {statistics.median(alone) * 1000:.0f} ms. One too large: {refusal * 1000:.0f} ms.")
+    for column, title in enumerate(["By the clock", "By processor time, the senders' included"]):
+        seconds = {name: [pair[column] for pair in pairs] for name, pairs in times.items()}
+        print_throughput(title, seconds, options.count)
+    print(f"\nOne request alone: {alone * 1000:.0f} ms. One that is too large: {refusal * 1000:.0f} ms.")
 
 
 if __name__ == "__main__":

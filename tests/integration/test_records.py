@@ -4,17 +4,19 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta, timezone
+from functools import partial
 
 import cv2
+import httpx
 import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from cluster import start_postgres
+from cluster import COMMIT, offline_checkout, start_postgres, start_script
 from serving import photo, photo_pixels, submit, tiny_model
-from sqlalchemy import create_engine, func, select, text, update
-from support import free_port, read_csv, save, save_dicom, shell
+from sqlalchemy import create_engine, func, make_url, select, text, update
+from support import REPOSITORY, free_port, read_csv, save, save_dicom, shell, wait_for
 from support import ocuflow as cli
 
 from ocuflow.core.errors import OcuflowError, TransientError
@@ -244,3 +246,35 @@ def test_a_database_that_cannot_be_used_gives_a_reason_and_no_password(tmp_path)
         with pytest.raises(OcuflowError) as caught:
             open_at(tmp_path, url)
         assert "hunter2" not in str(caught.value)
+
+
+def test_the_stacks_script_serves_from_postgresql_behind_accounts(postgres, tmp_path):
+    """The registry is a file here, and the DVC remote a folder."""
+    root = tmp_path / "user"
+    cli("init", root)
+    identities = "work/identities/eyes.parquet"
+    shell(f"dvc remote add -d store {tmp_path}/remote && mkdir -p work/identities && echo 1 > {identities}", root)
+    (root / "dvc.yaml").write_text(f"stages: {{validate: {{cmd: echo, outs: [{identities}]}}}}")
+    shell(f"dvc commit --force && dvc push && {COMMIT}", root)
+    server = make_url(postgres)
+    port = free_port()
+    env = offline_checkout(tmp_path / "attempts.log") | {
+        "OCUFLOW_REPOSITORY": str(root),
+        "OCUFLOW_MODEL": str(tiny_model(tmp_path / "model").folder),
+        "OCUFLOW_RECORDS": str(tmp_path / "volume"),
+        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db",
+        "MLFLOW_PASSWORD": "unused",
+        "POSTGRES_PASSWORD": server.password,
+        "POSTGRES_ADDRESS": f"{server.host}:{server.port}",
+        "SERVER_PORT": str(port),
+    }
+    token = shell(f"sh {REPOSITORY}/docker/server.sh accounts add camera", tmp_path, env).out.strip()
+    with start_script("docker/server.sh", home=tmp_path / "server", env=env) as script:
+        wait_for(lambda: "Ctrl+C" in script.log.read_text() or script.process.poll(), what="the server")
+        assert (tmp_path / "server/workspace" / identities).exists(), script.log.read_text()
+        post = partial(httpx.post, f"http://127.0.0.1:{port}/predict", content=photo(0), trust_env=False, timeout=60)
+        assert post().status_code == 401
+        assert post(headers={"Authorization": f"Bearer {token}"}).status_code == 200
+    records = open_at(tmp_path / "volume", f"{postgres}/records")
+    assert (len(rows(records, Answer)), len(kept_files(records))) == (1, 1)
+    records.engine.dispose()

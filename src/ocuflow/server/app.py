@@ -15,8 +15,8 @@ from ocuflow.server.queueing import Queue
 from ocuflow.server.service import Service
 
 DESCRIPTION = (
-    "It answers as `ocuflow predict` does, and records every answer. Beyond loopback, every route but /health needs "
-    "the header `Authorization: Bearer TOKEN`. It is not a medical device."
+    "It answers as ocuflow predict does, and records every answer. Beyond loopback, every route but /health needs "
+    "a bearer token. It is not a medical device."
 )
 
 
