@@ -14,7 +14,9 @@ from ocuflow.records.answers import Graded, record_answers
 from ocuflow.records.uploads import Reading, Upload, read_upload, tabulate, tell_people
 from ocuflow.server.service import Service
 
-MAX_DELAY = 0.5  # seconds for which an answer may wait for others, while the cores have other work
+# While the cores have other work, an answer waits for so many requests to end, or for so many seconds.
+BATCH = 8
+MAX_DELAY = 2
 
 
 @dataclass(eq=False)
@@ -45,7 +47,7 @@ class Queue:
         self._tickets: set[Ticket] = set()
         self._readers = ThreadPoolExecutor(CORES, "reader")
         self._unread = 0
-        self._has_spare_core = asyncio.Event()
+        self._is_due = asyncio.Event()
         self._ready: list[Job] = []
         self._recording = asyncio.Lock()
 
@@ -77,6 +79,7 @@ class Queue:
         """Return one request's answers, once they are recorded."""
         job = Job(model, await asyncio.gather(*(self._read(model, upload) for upload in uploads)))
         self._ready.append(job)
+        self._note_progress()
         async with self._recording:
             if not job.answers.done():  # or an earlier request has taken it along
                 await self._wait_while_busy()
@@ -91,14 +94,20 @@ class Queue:
             return await asyncio.wrap_future(self._readers.submit(read_upload, model, upload))
         finally:
             self._unread -= 1
-            if self._unread <= CORES:
-                self._has_spare_core.set()
+            self._note_progress()
+
+    def _may_wait(self) -> bool:
+        return self._unread > CORES and len(self._ready) < BATCH
+
+    def _note_progress(self) -> None:
+        if not self._may_wait():
+            self._is_due.set()
 
     async def _wait_while_busy(self) -> None:
-        if self._unread > CORES:
-            self._has_spare_core.clear()
+        if self._may_wait():
+            self._is_due.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_spare_core.wait(), MAX_DELAY)
+                await asyncio.wait_for(self._is_due.wait(), MAX_DELAY)
 
     def _finish(self, jobs: Sequence[Job]) -> None:
         for model in {job.model for job in jobs}:  # there are two around a promotion
