@@ -16,7 +16,10 @@ from decisions import read_eyes, unseen
 
 from ocuflow import load
 from ocuflow.features.graphs import with_feature_cache
+from ocuflow.inference.calibration import Calibration
+from ocuflow.inference.cameras import CORNERS
 from ocuflow.inference.decisions import CLEAR, RETAKE
+from ocuflow.inference.familiarity import is_familiar
 from ocuflow.inference.model import Model
 from ocuflow.inference.sources import UNCLEAR
 from ocuflow.monitoring.agreement import DISEASED, HEALTHY
@@ -36,8 +39,19 @@ MONDAY = pd.Timestamp("2026-01-05")
 WEEKS = 20
 WORKDAYS = 5
 STEPS = (10, 20, 30, 40, 50)  # photographs of the new camera at which monitoring looks
-HISTORY = 4  # weeks before a new camera
-WEEKLY = 100  # patients in each of those
+WEEKLY = 100  # patients, while a new camera arrives
+DISGUISES = {"ODIR's size": slice(CORNERS), "ODIR's size and outline": slice(None)}
+# What the new camera's files are like, its share of the patients, and the weeks of answers before it.
+SETTINGS = [
+    ("Their own", 1, 0),
+    ("Their own", 0.2, 0),
+    ("Their own", 1, 4),
+    ("Their own", 0.2, 4),
+    ("Their own", 0.05, 4),
+    ("ODIR's size", 0.2, 4),
+    ("ODIR's size and outline", 1, 4),
+    ("ODIR's size and outline", 0.2, 4),
+]
 
 
 def read_answers(model: Model, data: Path) -> pd.DataFrame:
@@ -81,7 +95,7 @@ def as_stream(rng: np.random.Generator, visits: pd.DataFrame, days: np.ndarray, 
     queued = rng.random(len(days))[visits.visit] < chance
     stream = visits.assign(
         photograph=np.arange(len(visits)),
-        time=MONDAY + pd.to_timedelta(calendar_days[visits.visit], unit="D"),
+        time=MONDAY + pd.to_timedelta(calendar_days[visits.visit], unit="D").round("s"),
         version="model",
         patient=(visits.visit + 1) * named,
         is_guess=False,
@@ -151,10 +165,13 @@ def photographs_to_notice(seed: int, old: pd.DataFrame, new: pd.DataFrame, share
     return np.inf
 
 
-def disguised(new: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
-    """Return the answers with the outlines and file sizes of ODIR's, and without the model's own warning."""
+def disguised(new: pd.DataFrame, old: pd.DataFrame, parts: slice, calibration: Calibration) -> pd.DataFrame:
+    """Return the answers with these parts of ODIR's signatures, and with its decisions, which would betray them."""
     donors = old.sample(new.patient.nunique(), random_state=0).iloc[pd.factorize(new.patient)[0]]
-    return new.assign(signature=donors.signature.to_numpy(), familiar=donors.familiar.to_numpy())
+    signatures = np.array(new.signature.tolist())
+    signatures[:, parts] = np.array(donors.signature.tolist())[:, parts]
+    familiar = is_familiar(calibration, signatures).astype(float)
+    return new.assign(signature=list(signatures), familiar=familiar, decision=donors.decision.to_numpy())
 
 
 def print_false_alerts(old: pd.DataFrame, promised: dict[str, float], runs: int) -> None:
@@ -166,17 +183,16 @@ def print_false_alerts(old: pd.DataFrame, promised: dict[str, float], runs: int)
         print(f"| {title} | {', '.join(str(len(findings)) for findings in found)} | {dict(kinds)} |", flush=True)
 
 
-def print_detection(old: pd.DataFrame, cameras: dict[str, pd.DataFrame], trials: int) -> None:
+def print_detection(old: pd.DataFrame, cameras: dict[str, pd.DataFrame], calibration: Calibration, trials: int) -> None:
     print(f"\nTrials of {trials} with an alert within {max(STEPS)} photographs, and the median number")
-    print(f"| Share of patients | Earlier weeks | {' | '.join(cameras)} |\n|---|---|{'---|' * len(cameras)}")
-    settings = [(1, 0, False), (0.2, 0, False), (1, HISTORY, False), (0.2, HISTORY, False), (0.05, HISTORY, False)]
-    for share, weeks, hidden in [*settings, (1, HISTORY, True), (0.2, HISTORY, True)]:
+    print(f"| Files | Share of patients | Earlier weeks | {' | '.join(cameras)} |\n|---|---|---|{'---|' * len(cameras)}")
+    for files, share, weeks in SETTINGS:
         cells = []
         for new in cameras.values():
-            shown = disguised(new, old) if hidden else new
+            shown = disguised(new, old, DISGUISES[files], calibration) if files in DISGUISES else new
             counts = np.array([photographs_to_notice(seed, old, shown, share, weeks) for seed in range(trials)])
             cells.append(f"{np.isfinite(counts).sum()}; {np.median(counts):.0f}")
-        print(f"| {share:.0%}{', disguised' if hidden else ''} | {weeks} | {' | '.join(cells)} |", flush=True)
+        print(f"| {files} | {share:.0%} | {weeks} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -202,7 +218,7 @@ def main() -> None:
     if arguments.runs:
         print_false_alerts(old, model.card.calibration.promises.limits, arguments.runs)
     if arguments.trials:
-        print_detection(old, cameras, arguments.trials)
+        print_detection(old, cameras, model.card.calibration, arguments.trials)
 
 
 if __name__ == "__main__":

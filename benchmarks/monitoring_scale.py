@@ -54,7 +54,9 @@ def add_batch(records: Records, ids: np.ndarray, times: pd.Index) -> None:
     labels = np.where(decisions == "refer", "glaucoma", "normal")
 
     who = {"pixels": names, "digest": names, "patient_key": patients, "time": times}
-    insert(records, Photograph.__table__, id=ids, signature=as_bytes(signatures), appearance=as_bytes(appearances), **who)
+    insert(
+        records, Photograph.__table__, id=ids, signature=as_bytes(signatures), appearance=as_bytes(appearances), **who
+    )
     both = {"photograph_id": ids, "task": TASK, "decision": decisions}
     said = {"version": f"{TASK}/1", "quality": rng.random(len(ids)), "familiar": True, "time": times}
     empty = {"probabilities": "{}", "positive": "[]", "predicted": "[]"}

@@ -27,11 +27,11 @@ DRIFT = "drift"
 
 ALPHA = 0.002  # for each kind of finding in one look, all sources together
 HISTORY_WEEKS = 12
-WINDOWS = (20, 80)  # the latest patients that are tested, besides those of the last seven days
+WINDOWS = (20, 60, 200)  # the latest patients that are tested, besides those of the last seven days
 MAX_WINDOW = 300
 MAX_REFERENCE = 600
 MIN_OF_CAMERA = 5  # patients
-MIN_SHARE = 0.03  # of the patients since its first, from which an unfamiliar source is reported
+MIN_SHARE = 0.015  # of the patients since its first, from which an unfamiliar source is reported
 USUAL_UNFAMILIAR = 0.1  # a source is unfamiliar if it surely has a larger share of such photographs
 FAINTEST = 0.001  # keeps the logarithm of an appearance finite
 WEEK = pd.Timedelta(weeks=1)
