@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -12,7 +13,7 @@ from ocuflow.server.service import Service
 class Metrics:
     def __init__(self, service: Service) -> None:
         self.registry = CollectorRegistry()
-        shared = {"namespace": "ocuflow", "registry": self.registry}
+        shared: dict[str, Any] = {"namespace": "ocuflow", "registry": self.registry}
         self.requests = Counter("requests", "Requests that have ended.", ["route", "status"], **shared)
         self.seconds = Histogram("request_seconds", "The time that requests took.", ["route"], **shared)
         self.answers = Counter("answers", "Images that were answered.", ["model", "decision"], **shared)
