@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from ocuflow.evaluation.within_sources import confounds_in, within_sources
 
 from ocuflow.cli.options import parse_maps
 from ocuflow.core.errors import OcuflowError
@@ -19,6 +18,7 @@ from ocuflow.evaluation.metrics import estimate
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.site_calibration import fit_site
 from ocuflow.evaluation.site_plan import plan_site
+from ocuflow.evaluation.within_sources import confounds_in, within_sources
 from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.inference.decisions import CLEAR, DECISIONS, REFER
 from ocuflow.pipeline.datasets.exports import Export
