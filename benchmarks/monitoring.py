@@ -185,7 +185,9 @@ def print_false_alerts(old: pd.DataFrame, promised: dict[str, float], runs: int)
 
 def print_detection(old: pd.DataFrame, cameras: dict[str, pd.DataFrame], calibration: Calibration, trials: int) -> None:
     print(f"\nTrials of {trials} with an alert within {max(STEPS)} photographs, and the median number")
-    print(f"| Files | Share of patients | Earlier weeks | {' | '.join(cameras)} |\n|---|---|---|{'---|' * len(cameras)}")
+    print(
+        f"| Files | Share of patients | Earlier weeks | {' | '.join(cameras)} |\n|---|---|---|{'---|' * len(cameras)}"
+    )
     for files, share, weeks in SETTINGS:
         cells = []
         for new in cameras.values():

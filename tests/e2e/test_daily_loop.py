@@ -72,7 +72,9 @@ def workspace_with_a_misled_champion(root, clinic):
     splits = ["train", "test", "train", "val", "test", "train"]
     eyes = eyes.assign(split=[splits[number % len(splits)] for number in pd.factorize(eyes.patient)[0]])
     swapped = eyes.labels.map({"normal": clinic.disease, clinic.disease: "normal"})
-    eyes.assign(labels=swapped.mask(eyes.split == "test", eyes.labels)).to_csv(clinic.export / "labels.csv", index=False)
+    eyes.assign(labels=swapped.mask(eyes.split == "test", eyes.labels)).to_csv(
+        clinic.export / "labels.csv", index=False
+    )
 
     ocuflow("init", root)
     ocuflow("data", "add", clinic.task, clinic.export, "--format", "table", cwd=root)
@@ -104,7 +106,11 @@ def scheduled_run(prefect, name):
 
 
 def post(server, path, **stated):
-    return server.post("/predict", content=path.read_bytes(), params={"name": path.name, **stated}).raise_for_status().json()
+    return (
+        server.post("/predict", content=path.read_bytes(), params={"name": path.name, **stated})
+        .raise_for_status()
+        .json()
+    )
 
 
 def settle_a_dispute(sign_in, url, clinic, patient, show):
@@ -184,7 +190,7 @@ def test_the_daily_loop(images, program, request, tmp_path):
         ocuflow("grades", "import", task, tmp_path / "grades.csv", "--blind", cwd=root)
         scheduled_run(prefect, "retrain")
         assert [event["event"] for event in webhook.events] == ["promoted"], prefect.logs()
-        assert f"{len(mislabelled)} images" in prefect.logs()
+        assert f"{len(mislabelled)} images relabelled" in prefect.logs()
 
         # The service switches, and now refers the patient whom it had been taught to clear.
         wait_for(lambda: server.get("/health").json()["model"] == f"{task}/2", what="the new champion")

@@ -99,7 +99,7 @@ def test_a_camera_with_the_same_outline_is_told_by_its_appearance(clinic, record
 def test_a_change_that_returns_after_a_quiet_month_is_a_new_event(clinic, records):
     counts = []
     for week in 3, 4, 5, 8, 11:
-        clinic.see(week, 60, **({"shares": SICKER} if week in (3, 4, 11) else {}))
+        clinic.see(week, 200 if week == 5 else 60, **({"shares": SICKER} if week in (3, 4, 11) else {}))
         counts.append(len(alerts(records)))
     assert counts == [1, 1, 1, 1, 2]
     assert "the share with the decision refer went from" in alerts(records)[0][1]

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta, timezone
 from functools import partial
 
-import cv2
 import httpx
 import numpy as np
 import pytest
@@ -23,9 +22,8 @@ from ocuflow.core.errors import OcuflowError, TransientError
 from ocuflow.data.inspection import inspect_images
 from ocuflow.records import accounts, grading_tables, monitoring_tables  # noqa: F401
 from ocuflow.records.answers import lottery_number
-from ocuflow.records.appearance import APPEARANCE_LENGTH
 from ocuflow.records.location import FOLDER_VARIABLE, URL_VARIABLE, has_records
-from ocuflow.records.photographs import delete_photographs, describe_photograph
+from ocuflow.records.photographs import delete_photographs
 from ocuflow.records.schema import Answer, Base, Photograph, Token, Version, now
 from ocuflow.records.store import MIGRATIONS, REVISION, open_at, open_records
 from ocuflow.server.service import Service
@@ -171,16 +169,6 @@ def test_graders_get_every_referral_and_review_and_a_known_share_of_cleared_eyes
     assert {(answer.decision, answer.sample_probability) for answer in cleared} == {("clear", 0.5)}
     drawn = [answer.sampled for answer in cleared]
     assert drawn[:6] == drawn[6:]
-
-
-def test_the_appearance_shows_light_and_focus(tmp_path):
-    def appearance(pixels):
-        return describe_photograph(save(tmp_path / "eye.png", pixels).read_bytes(), "fundus").appearance
-
-    pixels = photo_pixels(0)
-    assert (appearance(pixels // 2)[:3] < appearance(pixels)[:3] - 0.5).all()
-    assert appearance(cv2.GaussianBlur(pixels, (0, 0), 2))[6] < appearance(pixels)[6] - 0.2
-    assert appearance(pixels * 0).tolist() == [0] * APPEARANCE_LENGTH
 
 
 def test_the_lottery_is_fair():

@@ -10,13 +10,17 @@ from ocuflow.core.parallel import parallel_map
 from ocuflow.core.storage import write_json
 from ocuflow.core.task_spec import UNKNOWN, TaskSpec
 from ocuflow.data.archives import locate
+from ocuflow.data.inspection import inspect_images
 from ocuflow.data.manifest import UNLABELLED, causes, join
 from ocuflow.data.targets import targets_of
 from ocuflow.data.task import TaskData
 from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, Signal, detect_drift, summarise
 from ocuflow.features.graphs import CachedNetwork, with_feature_cache
+from ocuflow.inference import people
+from ocuflow.inference.decoding.images import ImageSource
 from ocuflow.inference.model import Model
-from ocuflow.pipeline.datasets.parts import read_parts, task_manifest
+from ocuflow.pipeline.datasets.parts import read_manifest
+from ocuflow.pipeline.datasets.records import read_files
 from ocuflow.pipeline.image_sets import image_root
 from ocuflow.pipeline.loading import open_registry, user_networks
 from ocuflow.pipeline.versions import open_version
@@ -40,25 +44,25 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[Signal]]:
         return "no champion to compare new images with.", []
     champion = open_version(registry, registry.version(name, "champion"))
     data = TaskData.read(workspace.task(name))
-    is_seen = data.images.digest.isin(champion.seen_images.seen.astype(str))
-    images = pd.concat([data.images, _unlabelled(workspace, name, data.info.spec)], ignore_index=True)
-    is_known = images.digest.isin(np.concatenate([champion.seen_images.seen, champion.seen_images.tested]).astype(str))
-    old = _one_per_patient(data.images[is_seen])
-    new = _one_per_patient(images[~is_known])
+    spec = data.info.spec
+    labelled = data.images.assign(folder=image_root(workspace, data))
+    images = pd.concat([labelled, *(_unlabelled(workspace, dataset, spec) for dataset in data.info.datasets)])
+    seen = champion.seen_images.seen.astype(str)
+    tested = champion.seen_images.tested.astype(str)
+    old = _one_per_patient(labelled[labelled.digest.isin(seen)])
+    new = _one_per_patient(images[~images.digest.isin([*seen, *tested])])
     if min(len(old), len(new)) < MIN_PATIENTS:
         return f"{len(new)} patients with new images and {len(old)} with old ones are too few to judge drift.", []
 
     model = champion.model
     embed = _embedder(workspace, model)
-    folder = image_root(workspace, data)
-    spec = data.info.spec
 
-    def read(image: str) -> tuple[np.ndarray, np.ndarray]:
-        framed = model.frame(locate(folder, image))
+    def read(source: ImageSource) -> tuple[np.ndarray, np.ndarray]:
+        framed = model.frame(source)
         return model.network_input(framed), describe_appearance(framed)
 
     def sample_of(images: pd.DataFrame) -> Sample:
-        inputs, appearances = zip(*parallel_map(read, images.image), strict=True)
+        inputs, appearances = zip(*parallel_map(read, map(locate, images.folder, images.image)), strict=True)
         statistics = pd.DataFrame(appearances, columns=APPEARANCE)
         labels = pd.DataFrame(targets_of(images, spec), columns=spec.findings).replace(UNKNOWN, np.nan)
         return Sample(statistics, embed(list(inputs)), labels)
@@ -67,12 +71,21 @@ def _compare(workspace: Workspace, name: str) -> tuple[str, list[Signal]]:
     return f"{summarise(signals)} ({len(new)} new patients, {len(old)} old).", signals
 
 
-def _unlabelled(workspace: Workspace, task: str, spec: TaskSpec) -> pd.DataFrame:
-    """Return the readable images of a task's datasets that nobody has labelled, with every finding unknown."""
-    parts = read_parts(workspace, task)
-    manifest = task_manifest(workspace, parts)
-    rows = manifest[(causes(manifest) == UNLABELLED) & (manifest.width != "")]
-    return rows.assign(labels="", unknown=join(spec.findings), group=rows.group.where(rows.patient != "", rows.digest))
+def _unlabelled(workspace: Workspace, dataset: str, spec: TaskSpec) -> pd.DataFrame:
+    """Return a dataset's readable images whose labels are empty, and a sample of those that its table does not list."""
+    manifest = read_manifest(workspace, dataset)
+    source = read_files(workspace, dataset)
+    settings = workspace.config.datasets[dataset]
+    unlisted = pd.DataFrame({"image": source.unlisted}, dtype=str)
+    unlisted = unlisted.sample(min(len(unlisted), 2 * MAX_PATIENTS), random_state=0)
+    found = inspect_images(source.root, unlisted.image.tolist(), settings.modality, None).metadata
+    unlisted = unlisted.join(found[["digest", "width"]], on="image")
+    unlisted["patient"] = people.identify(unlisted[["image"]], settings.layout.patient_pattern).patient
+
+    rows = pd.concat([manifest[causes(manifest) == UNLABELLED], unlisted])
+    rows = rows[rows.width.fillna("") != ""]
+    groups = f"unlabelled {dataset} " + rows.patient.where(rows.patient != "", rows.digest)
+    return rows.assign(folder=source.root, group=groups, labels="", unknown=join(spec.findings))
 
 
 def _one_per_patient(images: pd.DataFrame) -> pd.DataFrame:
