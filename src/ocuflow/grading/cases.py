@@ -36,7 +36,7 @@ class Holdout:
 
 
 def catch_up(records: Records, task: str, holdout: Holdout | None = None) -> None:
-    """Make cases of new answers, and follow any change in the test patients. Without `holdout`, none is marked anew.
+    """Make cases of new answers, and mark those of test patients if `holdout` says who they are.
 
     Each batch is a transaction of its own, so that a long backlog does not keep predictions from being recorded.
     """
@@ -48,8 +48,7 @@ def catch_up(records: Records, task: str, holdout: Holdout | None = None) -> Non
         with records.write() as session:
             is_behind = _enrol(session, task, holdout) == BATCH
     if holdout and is_stale:
-        with records.write() as session:
-            _mark_test_patients(session, task, holdout)
+        _mark_test_patients(records, task, holdout)
 
 
 def queue_suspects(session: Session, task: str, spec: TaskSpec, suspects: pd.DataFrame) -> None:
@@ -182,15 +181,15 @@ def _take_answer(case: Case, answer: Row[Any], spec: TaskSpec) -> None:
     case.sample_probability = max(case.sample_probability, answer.sample_probability)
 
 
-def _mark_test_patients(session: Session, task: str, holdout: Holdout) -> None:
-    row = session.get(GradingTask, task)
-    if row is None:
-        return
-    row.test_stamp = holdout.stamp
-    cases = session.execute(select(Case.visit, Case.is_test, *IDENTITY).join(Photograph).where(Case.task == task)).all()
-    held_out = {case.visit for case in cases if holdout.includes(case)}
-    changed = {case.visit for case in cases if case.is_test != (case.visit in held_out)}
-    for visit in changed:
-        marking = update(Case).filter_by(visit=visit).values(is_test=visit in held_out)
-        session.execute(marking, execution_options={"synchronize_session": False})
-    route_visits(session, Task.of(row), changed)
+def _mark_test_patients(records: Records, task: str, holdout: Holdout) -> None:
+    """Mark those who have become test patients. No mark is taken back, since blind grades serve every split."""
+    with records.read() as session:
+        query = select(Case.visit, *IDENTITY).join(Photograph).where(Case.task == task, ~Case.is_test)
+        visits = sorted({case.visit for case in session.execute(query) if holdout.includes(case)})
+    for start in range(0, len(visits), BATCH):
+        batch = visits[start : start + BATCH]
+        with records.write() as session:
+            session.execute(update(Case).where(Case.visit.in_(batch)).values(is_test=True))
+            route_visits(session, read_task(session, task), batch)
+    with records.write() as session:
+        session.execute(update(GradingTask).filter_by(task=task).values(test_stamp=holdout.stamp))

@@ -14,7 +14,7 @@ from ocuflow.grading.grades import Submission, grader_named, record_grade
 from ocuflow.grading.readings import choice_names, choices, reading_of
 from ocuflow.grading.routing import ADJUDICATION, route_visits
 from ocuflow.grading.rules import UNGRADABLE
-from ocuflow.grading.tasks import Task, find_task, read_task
+from ocuflow.grading.tasks import Task, find_task
 from ocuflow.pipeline.grading import update_cases
 from ocuflow.records.schema import Photograph
 from ocuflow.server.pages import page
@@ -24,6 +24,7 @@ from ocuflow.server.users import Grader
 
 MAX_ROWS = 500
 MAX_GRADES = 100  # in one request
+NOT_RECORDED = "the photograph is no longer in the records"
 
 Queue = Literal["worklist", "blind", "second", "adjudication", "suspects", "history"]
 Token = Annotated[str, Field(pattern=r"^[0-9a-f]{12,64}$")]
@@ -42,6 +43,7 @@ class VisitRequest(BaseModel):
     visit: Token | None = None  # to open if it still waits, in place of the next
     open: list[Token] = Field([], max_length=10)  # which stay the grader's
     passed: list[Token] = Field([], max_length=1000)
+    another: bool = True  # false to only keep those that are open
 
 
 class SentGrade(BaseModel):
@@ -96,7 +98,10 @@ def open_visit(request: VisitRequest, service: CurrentService, grader: Grader) -
         name = grader_named(session, grader)
         visit = request.visit
         if request.queue != HISTORY:
-            visit = queues.next_visit(session, task.name, request.queue, name, request.open + request.passed, visit)
+            passed = request.open + request.passed
+            visit = (
+                queues.next_visit(session, task.name, request.queue, name, passed, visit) if request.another else None
+            )
             queues.hold(session, task.name, name, [*request.open, visit] if visit else request.open)
         shown = View(session, task, name, request.queue).visit(visit) if visit else None
     names = choice_names(task.spec, task.name)
@@ -112,7 +117,9 @@ def receive_grades(request: GradesRequest, service: CurrentService, grader: Grad
     visits = []
     refused = []
     with service.records.write() as session:
-        task = read_task(session, service.task)
+        task = find_task(session, service.task)
+        if task is None:
+            return {"refused": [NOT_RECORDED] if request.grades else []}
         name = grader_named(session, grader)
         for grade in request.grades:
             try:
@@ -126,7 +133,7 @@ def receive_grades(request: GradesRequest, service: CurrentService, grader: Grad
 def _submission(session: Session, task: Task, grader: str, grade: SentGrade) -> Submission:
     photograph = session.get(Photograph, grade.photograph)
     if photograph is None or picture_token(photograph) != grade.picture:
-        raise OcuflowError("the photograph is no longer in the records")
+        raise OcuflowError(NOT_RECORDED)
     reading = UNGRADABLE if grade.labels is None else reading_of(task.spec, grade.labels)
     decides = grade.queue in (ADJUDICATION, HISTORY)
     return Submission(grade.key, grade.photograph, grader, grade.queue, reading, decides, grade.withdraws or "")

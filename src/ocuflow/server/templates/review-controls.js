@@ -71,8 +71,7 @@ const actions = {
 screen.addEventListener("visit", applyViews);
 screen.addEventListener("click", (event) => {
   const eye = currentEyes().find(({ figure }) => figure.contains(event.target));
-  // To zoom in on the other eye is not to turn to it: the next key would grade the wrong one.
-  if (eye && !event.target.closest(".stage")) select(eye);
+  if (eye) select(eye);
   const action = event.target.closest("[data-action]")?.dataset.action;
   if (action && event.detail) screen.focus(); // after a click, Enter must not press that button again
   actions[action]?.();

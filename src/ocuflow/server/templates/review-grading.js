@@ -4,6 +4,7 @@ import { flush, send } from "./review-outbox.js";
 import { ask, byId, element } from "./review-parts.js";
 
 const MAX_UNDO = 50;
+const MAX_OPEN = 10;
 const MAX_PASSED = 1000;
 
 let run = null; // the grader's stay in one queue; what was asked for during an earlier one is dropped
@@ -16,7 +17,7 @@ export const currentChoices = () => run?.visit?.choices ?? [];
 export async function start(queue, wanted) {
   stop();
   const { done = [], draft } = history.state ?? {};
-  const own = { queue, visit: null, eye: null, ahead: [], behind: [], skipped: [], done, loading: Promise.resolve() };
+  const own = { queue, visit: null, eye: null, ahead: [], behind: [], skipped: [], done, turn: 0, loading: Promise.resolve() };
   run = own;
   await open(wanted);
   const eye = run === own && currentEyes().find((eye) => eye.picture === draft?.picture && eye.asked);
@@ -32,15 +33,22 @@ export function stop() {
 
 const close = (visit) => visit?.eyes.forEach((eye) => eye.viewer.close());
 
-// Returns a visit from the server, after any that was asked for earlier has come and all grades have gone.
+const namesOf = (visits) => visits.filter(Boolean).map(({ visit }) => visit);
+
+// Tells the server which visits are open, and hands `keep` one more if that is needed. Earlier requests and all grades go first.
 function load(own, wanted, keep) {
   const request = async () => {
-    if (own !== run || (!wanted && own.ahead.length)) return;
     await flush();
     if (own !== run) return;
-    const open = [own.visit, ...own.ahead].filter(Boolean).map(({ visit }) => visit).slice(0, 10);
-    const found = await ask("visit", { queue: own.queue, visit: wanted, open, passed: own.skipped.slice(-MAX_PASSED) });
-    if (found && own === run) keep({ ...found, eyes: found.eyes.map((facts) => makeEye(facts, found.choices)) });
+    const found = await ask("visit", {
+      queue: own.queue,
+      visit: wanted,
+      open: namesOf([own.visit, ...own.ahead]).slice(0, MAX_OPEN),
+      passed: [...own.skipped, ...namesOf(own.behind)].slice(-MAX_PASSED),
+      another: Boolean(wanted) || !own.ahead.length,
+    });
+    const isHere = namesOf([own.visit, ...own.ahead, ...own.behind]).includes(found?.visit); // an undo has crossed the request
+    if (found && !isHere && own === run) keep({ ...found, eyes: found.eyes.map((facts) => makeEye(facts, found.choices)) });
   };
   own.loading = own.loading.then(request, request);
   return own.loading;
@@ -51,7 +59,7 @@ async function open(wanted) {
   const own = run;
   if (wanted || !own.ahead.length) {
     show(null, "Loading…");
-    const turn = own.turn;
+    const { turn } = own;
     await load(own, wanted, (visit) => own.ahead.unshift(visit));
     if (own !== run || turn !== own.turn) return;
   }
@@ -60,7 +68,7 @@ async function open(wanted) {
 
 function show(visit, instead) {
   const own = run;
-  own.turn = {};
+  own.turn += 1; // a visit that was waited for must not replace this one
   own.visit = visit;
   byId("visit-title").textContent = visit?.title ?? document.querySelector(`[data-queue=${own.queue}] span`).textContent;
   byId("day").textContent = visit?.day ?? "";
@@ -91,8 +99,7 @@ export function select(eye) {
     other.figure.ariaCurrent = other === eye;
     other.describe();
   });
-  const progress = eye ? `${eye.side}, ${place + 1} of ${eyes.length}` : "";
-  byId("progress").textContent = progress;
+  byId("progress").textContent = eye ? `${eye.side}, ${place + 1} of ${eyes.length}` : "";
   describe();
 }
 

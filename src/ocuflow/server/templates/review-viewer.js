@@ -2,6 +2,7 @@
 import { RETRY_AFTER, element, pause } from "./review-parts.js";
 
 const MAX_SCALE = 4; // screen pixels for each of the photograph's
+const DRAG_DISTANCE = 5; // pixels, past which a click is a drag
 const DRAWING = "0 0 4000 4000";
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -99,8 +100,12 @@ export function makeViewer(url, description) {
 function followPointers(stage, change) {
   const pointers = new Map();
   const distance = (one, other) => Math.hypot(one.clientX - other.clientX, one.clientY - other.clientY) || 1;
+  let dragged = 0;
 
+  // To move the other eye's picture is not to turn to it, or the next key would grade the wrong one.
+  stage.addEventListener("click", (event) => dragged > DRAG_DISTANCE && event.stopPropagation());
   stage.addEventListener("pointerdown", (event) => {
+    dragged = 0;
     pointers.set(event.pointerId, event);
     stage.setPointerCapture(event.pointerId);
   });
@@ -111,6 +116,7 @@ function followPointers(stage, change) {
     pointers.set(event.pointerId, event);
     const right = event.clientX - last.clientX;
     const down = event.clientY - last.clientY;
+    dragged += Math.hypot(right, down);
     if (!other) return change(1, right, down);
     const middle = { clientX: (event.clientX + other.clientX) / 2, clientY: (event.clientY + other.clientY) / 2 };
     change(distance(event, other) / distance(last, other), right / 2, down / 2, middle);

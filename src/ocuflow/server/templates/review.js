@@ -70,6 +70,7 @@ const report = (error) => showProblem(`${capitalized(error?.message ?? "somethin
 addEventListener("unhandledrejection", (event) => report(event.reason));
 addEventListener("error", (event) => report(event.error));
 addEventListener("hashchange", follow);
+for (const tab of tabs) tab.addEventListener("click", () => tab.hash === location.hash && follow());
 byId("problem").lastElementChild.addEventListener("click", () => showProblem(""));
 byId("search").addEventListener("submit", (event) => {
   event.preventDefault();
