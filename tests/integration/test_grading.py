@@ -4,15 +4,17 @@ import json
 import math
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 
 import pandas as pd
 import pytest
+from cluster import start_postgres
 from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
-from serving import SPEC, photo, submit, tiny_service
+from serving import SPEC, photo, submit, tiny_model
 from sklearn.metrics import cohen_kappa_score
 from sqlalchemy import select, update
 from typer.testing import CliRunner
@@ -31,6 +33,7 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.records.grading_tables import Case, Claim, Grade
 from ocuflow.records.photographs import describe_photograph, keep_photograph
 from ocuflow.records.schema import now
+from ocuflow.records.store import open_records
 from ocuflow.server.app import create_app
 from ocuflow.server.service import Service
 
@@ -95,13 +98,23 @@ class Clinic:
 
 
 @pytest.fixture
-def clinic(tmp_path, monkeypatch):
-    service = tiny_service(tmp_path, sample_cleared=0.0)
-    monkeypatch.setenv("OCUFLOW_RECORDS", str(service.records.folder))
+def clinic(request, program, tmp_path, monkeypatch):
+    monkeypatch.setenv("OCUFLOW_RECORDS", str(tmp_path / "records"))
     monkeypatch.chdir(tmp_path)
-    clinic = Clinic(service, TestClient(create_app(service), "http://127.0.0.1"))
-    clinic.settings()
-    return clinic
+    with ExitStack() as stack:
+        if getattr(request, "param", "") == "postgresql":
+            program("initdb")
+            password = secrets.token_hex(8)
+            address = start_postgres(stack, tmp_path, password)
+            monkeypatch.setenv("OCUFLOW_RECORDS_URL", f"postgresql://ocuflow:{password}@{address}/records")
+        service = Service(open_records(None), "eyes", tiny_model(tmp_path / "model"), sample_cleared=0.0)
+        stack.callback(service.records.engine.dispose)
+        clinic = Clinic(service, TestClient(create_app(service), "http://127.0.0.1"))
+        clinic.settings()
+        yield clinic
+
+
+on_both_databases = pytest.mark.parametrize("clinic", ["sqlite", "postgresql"], indirect=True)
 
 
 def grades(*arguments):
@@ -119,6 +132,27 @@ def test_the_worklist_has_whole_visits_by_urgency_and_records_their_chances(clin
     assert [(row["title"], len(row["eyes"])) for row in rows] == [("Patient 3", 2), ("Patient 2", 1), ("Patient 4", 2)]
     assert clinic.column(Case.probability) == [0, 0, 1, 1, 1, 0, 0.999999, 0.999999]
     assert [eye["proposed"] for eye in clinic.open("A", "worklist")["eyes"]] == [["normal"], ["glaucoma"]]
+
+
+@pytest.mark.parametrize(
+    ("spec", "healthy", "names"),
+    [
+        (TaskSpec("binary", ("dr",)), "none", ["Diabetic retinopathy: absent", "Diabetic retinopathy"]),
+        (TaskSpec("multiclass", ("drusen", "normal"), "normal"), "normal", ["Normal", "Drusen"]),
+        (TaskSpec("ordinal", ("0", "1", "2")), "0", ["0", "1", "2"]),
+    ],
+)
+def test_every_kind_of_task_is_confirmed_and_exported(clinic, tmp_path, spec, healthy, names):
+    clinic.service.model = tiny_model(tmp_path / "other", spec=spec)
+    clinic.visit("1", "refer", "clear")
+    disease = spec.findings[spec.abnormal[0]]
+    visit = clinic.grade("A", "worklist", disease, healthy)
+    assert [eye["proposed"] for eye in visit["eyes"]] == [[disease], [healthy]]
+    assert [choice["name"] for choice in visit["choices"]] == names
+    assert [state for state, _ in clinic.labels()] == ["graded", "graded"]
+    grades("export", "eyes", "--out", "g.csv")
+    assert pd.read_csv("g.csv", dtype=str).labels.tolist() == [disease, healthy]
+    assert "Recorded already: 2 rows" in grades("import", "eyes", "g.csv")
 
 
 def test_an_eye_that_comes_later_joins_its_fellow(clinic):
@@ -161,6 +195,7 @@ def test_what_a_blind_grader_is_sent_does_not_depend_on_any_answer(clinic, is_te
     assert not any(clinic.column(Grade.saw_answer) + clinic.column(Grade.saw_grades))
 
 
+@on_both_databases
 def test_a_patient_who_turns_out_to_be_a_test_patient_is_graded_again_by_people_who_saw_nothing(clinic):
     clinic.visit("1", "refer", time=now() - timedelta(days=300))
     earlier = clinic.grade("A", "worklist", "glaucoma")
@@ -260,6 +295,7 @@ def test_a_suspect_label_is_confirmed_by_one_grader_and_changed_by_two(clinic):
     assert clinic.labels() == [("graded", "glaucoma"), ("graded", "cataract")]
 
 
+@on_both_databases
 def test_a_filled_in_table_is_imported_once(clinic, tmp_path):
     clinic.visit("=1", "refer", "clear")
     clinic.visit("2", "clear", "clear")
@@ -284,6 +320,7 @@ def test_a_filled_in_table_is_imported_once(clinic, tmp_path):
     with pytest.raises(OcuflowError, match="this file exists"):
         grades("export", "eyes", "--out", "sheet.csv")
     assert len(clinic.column(Grade.id)) == 4
+    assert [row["title"][:5] for row in clinic.rows("B", "history")] == ["Patie", "Visit"]
 
 
 def test_an_import_cannot_claim_more_blindness_than_there_was(clinic, tmp_path):

@@ -27,10 +27,8 @@ def waiting(task: str, queue: str, grader: str) -> Select[Case]:
     is_undone = exists().where(undo.photograph_id == Grade.photograph_id, undo.withdraws == Grade.key)
     # An adjudicator is asked again if a later grade has reopened the dispute.
     kinds = [rules.GRADE] if queue == ADJUDICATION else [rules.GRADE, rules.ADJUDICATION]
-    is_own = Grade.grader + "" == grader  # concatenated, so that SQLite goes by the photograph and not by the grader
-    has_graded = exists().where(
-        Grade.photograph_id == Case.photograph_id, Grade.task + "" == task, is_own, Grade.kind.in_(kinds), ~is_undone
-    )
+    is_own = (Grade.photograph_id == Case.photograph_id) & (Grade.task == task) & (Grade.grader == grader)
+    has_graded = exists().where(is_own, Grade.kind.in_(kinds), ~is_undone)
     query = query.join(Photograph).where(~has_graded, or_(~Case.is_test, ~was_shown(grader, ANSWER, GRADES)))
     return query.where(~was_shown(grader, GRADES)) if queue == SECOND else query
 
@@ -57,7 +55,7 @@ def first_visits(session: Session, query: Select[Case], count: int) -> list[str]
 
 def lately_graded(task: str) -> Select[Case]:
     """Return the query for cases by their grades, the newest first."""
-    recent = select(Grade.id, Grade.photograph_id).where(Grade.task + "" == task)
+    recent = select(Grade.id, Grade.photograph_id).filter_by(task=task)
     grades = recent.order_by(Grade.id.desc()).limit(RECENT_GRADES).subquery()
     query = select(Case).join(grades, grades.c.photograph_id == Case.photograph_id)
     return query.where(Case.task == task).order_by(grades.c.id.desc())

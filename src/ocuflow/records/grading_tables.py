@@ -17,7 +17,7 @@ class Grade(Base):
     """What a grader said of a photograph. A change of mind is a further row."""
 
     __tablename__ = "grades"
-    __table_args__ = (Index(None, "task", "grader"), NEVER_REUSE_IDS)
+    __table_args__ = (NEVER_REUSE_IDS,)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(unique=True)  # so that a grade that is sent twice is kept once

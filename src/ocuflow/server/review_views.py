@@ -90,7 +90,8 @@ class View:
     def _asked(self, cases: Sequence[Case]) -> set[int]:
         """Return the photographs of a visit that the grader may grade."""
         if self.queue != HISTORY:
-            query = queues.waiting(self.task.name, self.queue, self.grader).where(Case.visit == cases[0].visit)
+            query = queues.waiting(self.task.name, self.queue, self.grader).order_by(None)
+            query = query.where(Case.photograph_id.in_([case.photograph_id for case in cases]))
             return {case.photograph_id for case in self.session.scalars(query)}
         asked = set()
         for case in cases:

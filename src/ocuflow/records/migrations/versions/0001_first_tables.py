@@ -192,7 +192,6 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_grades_photograph_id"), "grades", ["photograph_id"], unique=False)
-    op.create_index(op.f("ix_grades_task"), "grades", ["task", "grader"], unique=False)
     op.create_table(
         "tokens",
         sa.Column("id", sa.Integer(), nullable=False),
