@@ -162,6 +162,14 @@ def test_an_eye_that_comes_later_joins_its_fellow(clinic):
     assert [eye["side"] for eye in clinic.open("A", "worklist")["eyes"]] == ["Right eye", "Left eye"]
 
 
+def test_a_backlog_is_queued_over_several_requests(clinic, monkeypatch):
+    monkeypatch.setattr("ocuflow.grading.cases.BATCH", 1)
+    monkeypatch.setattr("ocuflow.server.review.CATCH_UP_SECONDS", 0)
+    clinic.visit("1", "clear", "refer")
+    assert [clinic.ask("A", "list", queue="worklist") for _ in range(2)] == [{"behind": True}] * 2
+    assert len(clinic.rows("A", "worklist")[0]["eyes"]) == 2
+
+
 @pytest.mark.parametrize("is_test", [True, False])
 def test_what_a_blind_grader_is_sent_does_not_depend_on_any_answer(clinic, is_test):
     clinic.settings(blind=0 if is_test else 1, twice=1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from ocuflow.core.task_spec import TaskSpec
@@ -14,7 +14,7 @@ from ocuflow.grading.labels import read_grades
 from ocuflow.grading.readings import choice_names, diseases
 from ocuflow.grading.rules import Reading, independent_pair
 from ocuflow.grading.tasks import Task
-from ocuflow.records.grading_tables import Case
+from ocuflow.records.grading_tables import Case, Grade
 
 Pair = tuple[Reading, Reading]
 
@@ -47,7 +47,8 @@ def agreement_by_group(session: Session, task: Task) -> dict[str, list[Agreement
     query = select(Case.photograph_id).filter_by(task=task.name).where(Case.is_test | Case.drawn_twice)
     unselected = set(session.scalars(query))
     groups: dict[str, list[Pair]] = defaultdict(list, {UNSELECTED: [], EVERY_PAIR: []})
-    for photograph, grades in read_grades(session, task.name).items():
+    graded_twice = select(Grade.photograph_id).group_by(Grade.photograph_id).having(func.count() > 1)
+    for photograph, grades in read_grades(session, task.name, Grade.photograph_id.in_(graded_twice)).items():
         pair = independent_pair(grades)
         if pair is None:
             continue

@@ -1,6 +1,8 @@
 """Making cases of the model's answers and of suspect labels, and marking those of test patients."""
 
+import math
 import secrets
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -24,6 +26,7 @@ from ocuflow.records.schema import Answer, Photograph, Version, now
 from ocuflow.records.store import Records
 
 VISIT_LENGTH = timedelta(hours=12)
+WRITERS_TURN = 0.1  # seconds between batches, which is how often a prediction that waits for SQLite tries again
 IDENTITY = (Photograph.digest, Photograph.pixels, Photograph.patient, Photograph.site)
 
 
@@ -35,20 +38,24 @@ class Holdout:
     stamp: str  # changes whenever that may answer otherwise
 
 
-def catch_up(records: Records, task: str, holdout: Holdout | None = None) -> None:
+def catch_up(records: Records, task: str, holdout: Holdout | None = None, seconds: float = math.inf) -> bool:
     """Make cases of new answers, and mark those of test patients if `holdout` says who they are.
 
-    Each batch is a transaction of its own, so that a long backlog does not keep predictions from being recorded.
+    Return whether no answer is left after about `seconds`. The marks are complete either way.
     """
+    deadline = time.monotonic() + seconds
     with records.read() as session:
         row = session.get(GradingTask, task)
         is_behind = bool(_new_answers(session, task, limit=1))
-        is_stale = row is None or (holdout is not None and row.test_stamp != holdout.stamp)
     while is_behind:
         with records.write() as session:
             is_behind = _enrol(session, task, holdout) == BATCH
-    if holdout and is_stale:
+        if not is_behind or time.monotonic() >= deadline:
+            break
+        time.sleep(WRITERS_TURN)
+    if holdout and (row is None or row.test_stamp != holdout.stamp):
         _mark_test_patients(records, task, holdout)
+    return not is_behind
 
 
 def queue_suspects(session: Session, task: str, spec: TaskSpec, suspects: pd.DataFrame) -> None:
@@ -135,14 +142,14 @@ def _route_and_add(session: Session, task: Task, cases: list[Case]) -> None:
     session.add_all(new)
 
 
-def _new_case(task: str, photograph: int, time: datetime) -> Case:
+def _new_case(task: str, photograph: int, arrived_at: datetime) -> Case:
     """Return a case that is a visit of its own."""
     flags = dict.fromkeys(["is_test", "sampled", "drawn_blind", "drawn_twice"], False)
     return Case(
         task=task,
         photograph_id=photograph,
         visit=secrets.token_hex(12),
-        arrived_at=time,
+        arrived_at=arrived_at,
         sample_probability=0.0,
         state=rules.UNGRADED,
         **flags,

@@ -1,6 +1,7 @@
 """Telling the grading which photographs show a workspace's test patients."""
 
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,13 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.records.store import Records
 
 
-def update_cases(records: Records, workspace: Workspace | None, task: str) -> None:
-    """Bring a task's cases up to date with the recorded answers and with the workspace's splits."""
+def update_cases(records: Records, workspace: Workspace | None, task: str, seconds: float = math.inf) -> bool:
+    """Bring a task's cases up to date with the recorded answers and with the workspace's splits. See `catch_up`."""
     holdout = None
     if workspace:
         stamp = fingerprint([file_stamp(path) for path in (workspace.params, *record_files(workspace))])
         holdout = _holdout(workspace.root, task, stamp)
-    catch_up(records, task, holdout)
+    return catch_up(records, task, holdout, seconds)
 
 
 @functools.lru_cache(maxsize=1)

@@ -22,6 +22,7 @@ from ocuflow.server.review_views import HISTORY, View, picture_token
 from ocuflow.server.service import CurrentService
 from ocuflow.server.users import Grader
 
+CATCH_UP_SECONDS = 2  # for which one request queues new answers
 MAX_ROWS = 500
 MAX_GRADES = 100  # in one request
 NOT_RECORDED = "the photograph is no longer in the records"
@@ -75,7 +76,9 @@ def agreement_page(service: CurrentService, grader: Grader) -> Response:
 
 @router.post("/list")
 def list_visits(request: ListRequest, service: CurrentService, grader: Grader) -> dict[str, Any]:
-    update_cases(service.records, service.workspace, service.task)
+    """Return a list's rows and every queue's length, or only `behind` while a backlog of answers is being queued."""
+    if not update_cases(service.records, service.workspace, service.task, CATCH_UP_SECONDS):
+        return {"behind": True}
     with service.records.write() as session:
         name = grader_named(session, grader)
         task = find_task(session, service.task)
@@ -90,7 +93,7 @@ def list_visits(request: ListRequest, service: CurrentService, grader: Grader) -
 @router.post("/visit")
 def open_visit(request: VisitRequest, service: CurrentService, grader: Grader) -> dict[str, Any] | None:
     """Return the visit to grade next, which is the grader's for a while, or null if none is left."""
-    update_cases(service.records, service.workspace, service.task)
+    update_cases(service.records, service.workspace, service.task, CATCH_UP_SECONDS)
     with service.records.write() as session:
         task = find_task(session, service.task)
         if task is None:

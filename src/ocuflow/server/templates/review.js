@@ -36,8 +36,13 @@ async function list(queue, count) {
   latest = request;
   byId("rows").ariaBusy = true;
   await flush();
-  const { rows, more, counts, most } = await ask("list", request);
+  const { rows, more, counts, most, behind } = await ask("list", request);
   if (latest !== request) return;
+  if (behind) {
+    byId("no-rows").hidden = false;
+    byId("no-rows").textContent = "Many new photographs are being queued…";
+    return list(queue, count);
+  }
 
   for (const tab of tabs) {
     const waiting = counts[tab.dataset.queue];
