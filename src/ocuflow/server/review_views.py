@@ -134,8 +134,8 @@ class View:
         shown: Json = {"heatmaps": []}
         answer = self.session.get(Answer, case.answer_id) if case.answer_id else None
         if answer:
-            found = {finding: answer.probabilities.get(finding) for finding in diseases(self.task.spec)}
-            ranked = sorted((name for name in found if found[name] is not None), key=lambda name: -found[name])
+            found = answer.probabilities
+            ranked = sorted((name for name in diseases(self.task.spec) if name in found), key=lambda name: -found[name])
             shown["heatmaps"] = sorted(ranked, key=lambda finding: finding not in answer.positive)
             likeliest = [] if answer.decision == RETAKE else shown["heatmaps"][: max(LIKELIEST, len(answer.positive))]
             shown["answer"] = {
