@@ -4,24 +4,28 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta, timezone
+from functools import partial
 
+import cv2
+import httpx
 import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from cluster import start_postgres
+from cluster import COMMIT, offline_checkout, start_postgres, start_script
 from serving import photo, photo_pixels, submit, tiny_model
-from sqlalchemy import create_engine, func, select, text, update
-from support import free_port, read_csv, save, save_dicom, shell
+from sqlalchemy import create_engine, func, make_url, select, text, update
+from support import REPOSITORY, free_port, read_csv, save, save_dicom, shell, wait_for
 from support import ocuflow as cli
 
 from ocuflow.core.errors import OcuflowError, TransientError
 from ocuflow.data.inspection import inspect_images
 from ocuflow.records import accounts, grading_tables, monitoring_tables  # noqa: F401
 from ocuflow.records.answers import lottery_number
+from ocuflow.records.appearance import APPEARANCE_LENGTH
 from ocuflow.records.location import FOLDER_VARIABLE, URL_VARIABLE, has_records
-from ocuflow.records.photographs import delete_photographs
+from ocuflow.records.photographs import delete_photographs, describe_photograph
 from ocuflow.records.schema import Answer, Base, Photograph, Token, Version, now
 from ocuflow.records.store import MIGRATIONS, REVISION, open_at, open_records
 from ocuflow.server.service import Service
@@ -169,6 +173,16 @@ def test_graders_get_every_referral_and_review_and_a_known_share_of_cleared_eyes
     assert drawn[:6] == drawn[6:]
 
 
+def test_the_appearance_shows_light_and_focus(tmp_path):
+    def appearance(pixels):
+        return describe_photograph(save(tmp_path / "eye.png", pixels).read_bytes(), "fundus").appearance
+
+    pixels = photo_pixels(0)
+    assert (appearance(pixels // 2)[:3] < appearance(pixels)[:3] - 0.5).all()
+    assert appearance(cv2.GaussianBlur(pixels, (0, 0), 2))[6] < appearance(pixels)[6] - 0.2
+    assert appearance(pixels * 0).tolist() == [0] * APPEARANCE_LENGTH
+
+
 def test_the_lottery_is_fair():
     numbers = np.array([lottery_number(f"{picture:032x}") for picture in range(20_000)])
     assert np.histogram(numbers, 10, (0, 1))[0] == pytest.approx(2000, abs=150)
@@ -232,3 +246,35 @@ def test_a_database_that_cannot_be_used_gives_a_reason_and_no_password(tmp_path)
         with pytest.raises(OcuflowError) as caught:
             open_at(tmp_path, url)
         assert "hunter2" not in str(caught.value)
+
+
+def test_the_stacks_script_serves_from_postgresql_behind_accounts(postgres, tmp_path):
+    """The registry is a file here, and the DVC remote a folder."""
+    root = tmp_path / "user"
+    cli("init", root)
+    identities = "work/identities/eyes.parquet"
+    shell(f"dvc remote add -d store {tmp_path}/remote && mkdir -p work/identities && echo 1 > {identities}", root)
+    (root / "dvc.yaml").write_text(f"stages: {{validate: {{cmd: echo, outs: [{identities}]}}}}")
+    shell(f"dvc commit --force && dvc push && {COMMIT}", root)
+    server = make_url(postgres)
+    port = free_port()
+    env = offline_checkout(tmp_path / "attempts.log") | {
+        "OCUFLOW_REPOSITORY": str(root),
+        "OCUFLOW_MODEL": str(tiny_model(tmp_path / "model").folder),
+        "OCUFLOW_RECORDS": str(tmp_path / "volume"),
+        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db",
+        "MLFLOW_PASSWORD": "unused",
+        "POSTGRES_PASSWORD": server.password,
+        "POSTGRES_ADDRESS": f"{server.host}:{server.port}",
+        "SERVER_PORT": str(port),
+    }
+    token = shell(f"sh {REPOSITORY}/docker/server.sh accounts add camera", tmp_path, env).out.strip()
+    with start_script("docker/server.sh", home=tmp_path / "server", env=env) as script:
+        wait_for(lambda: "Ctrl+C" in script.log.read_text() or script.process.poll(), what="the server")
+        assert (tmp_path / "server/workspace" / identities).exists(), script.log.read_text()
+        post = partial(httpx.post, f"http://127.0.0.1:{port}/predict", content=photo(0), trust_env=False, timeout=60)
+        assert post().status_code == 401
+        assert post(headers={"Authorization": f"Bearer {token}"}).status_code == 200
+    records = open_at(tmp_path / "volume", f"{postgres}/records")
+    assert (len(rows(records, Answer)), len(kept_files(records))) == (1, 1)
+    records.engine.dispose()
