@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
 import pandas as pd
 from sqlalchemy import Row, select, update
@@ -34,7 +33,7 @@ IDENTITY = (Photograph.digest, Photograph.pixels, Photograph.patient, Photograph
 class Holdout:
     """Who the test patients are."""
 
-    includes: Callable[[Row[Any]], bool]  # given a row with the columns of IDENTITY
+    includes: Callable[[Row], bool]  # given a row with the columns of IDENTITY
     stamp: str  # changes whenever that may answer otherwise
 
 
@@ -90,7 +89,7 @@ def change_settings(session: Session, task: str, settings: Settings) -> None:
     route_visits(session, read_task(session, task), session.scalars(graded).all())
 
 
-def _new_answers(session: Session, task: str, limit: int) -> Sequence[Row[Any]]:
+def _new_answers(session: Session, task: str, limit: int) -> Sequence[Row]:
     """Return the oldest answers that have not been made cases. Writers take turns, so no lower id comes later."""
     last = session.scalar(select(GradingTask.last_answer).filter_by(task=task)) or 0
     answer = Answer.id, Answer.photograph_id, Answer.version, Answer.time, Answer.decision, Answer.predicted
@@ -167,7 +166,7 @@ def _visits_by_patient(session: Session, task: str, keys: list[str]) -> dict[tup
     return visits
 
 
-def _join_visit(case: Case, answer: Row[Any], of_patient: list[Case], settings: Settings) -> None:
+def _join_visit(case: Case, answer: Row, of_patient: list[Case], settings: Settings) -> None:
     """Put a case in the visit that its patient made at about that time. If it begins one, make the visit's draws."""
     case.arrived_at = answer.time
     fellow = next((other for other in of_patient if abs(other.arrived_at - answer.time) <= VISIT_LENGTH), None)
@@ -178,7 +177,7 @@ def _join_visit(case: Case, answer: Row[Any], of_patient: list[Case], settings: 
         of_patient.append(case)
 
 
-def _take_answer(case: Case, answer: Row[Any], spec: TaskSpec) -> None:
+def _take_answer(case: Case, answer: Row, spec: TaskSpec) -> None:
     case.answer_id = answer.id
     case.decision = answer.decision
     case.model_labels = within_task(spec, join(answer.predicted)) if answer.decision in (REFER, CLEAR) else None

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from sqlalchemy import Row, select
 from sqlalchemy.orm import Session
@@ -14,7 +14,7 @@ from ocuflow.inference.people import patient_key
 from ocuflow.records.grading_tables import Case
 from ocuflow.records.schema import Photograph
 
-Index: TypeAlias = dict[str, list[Row[Any]]]
+Index: TypeAlias = dict[str, list[Row]]
 
 
 def photographs_by_name(session: Session, task: str) -> Index:
@@ -51,7 +51,7 @@ def find_photograph(index: Index, image: str, digest: str = "", patient: str = "
     return found[0].id
 
 
-def _unless(photographs: list[Row[Any]], column: str) -> list[Row[Any]]:
+def _unless(photographs: list[Row], column: str) -> list[Row]:
     """Return the photographs whose record leaves a column empty, and so contradicts nothing."""
     return [photograph for photograph in photographs if not getattr(photograph, column)]
 

@@ -3,7 +3,6 @@
 import functools
 import math
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import Row
 
@@ -33,7 +32,7 @@ def _holdout(root: Path, task: str, stamp: str) -> Holdout | None:
         return None
     held_out = HeldOut.of(workspace, task)
 
-    def includes(photograph: Row[Any]) -> bool:
+    def includes(photograph: Row) -> bool:
         patient = photograph.patient or ANONYMOUS_PREFIX + photograph.pixels[:16]
         return held_out.includes(photograph.digest, patient, photograph.site)
 
