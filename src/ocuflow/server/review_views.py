@@ -90,7 +90,8 @@ class View:
     def _asked(self, cases: Sequence[Case]) -> set[int]:
         """Return the photographs of a visit that the grader may grade."""
         if self.queue != HISTORY:
-            query = queues.waiting(self.task.name, self.queue, self.grader).where(Case.visit == cases[0].visit)
+            query = queues.waiting(self.task.name, self.queue, self.grader).order_by(None)
+            query = query.where(Case.photograph_id.in_([case.photograph_id for case in cases]))
             return {case.photograph_id for case in self.session.scalars(query)}
         asked = set()
         for case in cases:
@@ -133,8 +134,8 @@ class View:
         shown: Json = {"heatmaps": []}
         answer = self.session.get(Answer, case.answer_id) if case.answer_id else None
         if answer:
-            found = {finding: answer.probabilities.get(finding) for finding in diseases(self.task.spec)}
-            ranked = sorted((name for name in found if found[name] is not None), key=lambda name: -found[name])
+            found = answer.probabilities
+            ranked = sorted((name for name in diseases(self.task.spec) if name in found), key=lambda name: -found[name])
             shown["heatmaps"] = sorted(ranked, key=lambda finding: finding not in answer.positive)
             likeliest = [] if answer.decision == RETAKE else shown["heatmaps"][: max(LIKELIEST, len(answer.positive))]
             shown["answer"] = {
