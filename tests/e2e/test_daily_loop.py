@@ -46,7 +46,7 @@ def generated_clinic(folder):
 
 def real_clinic(folder, data):
     """Return ODIR's myopic patients and twice as many healthy ones, with IDRiD as the new camera."""
-    table = read_csv(next((data / "odir5k").rglob("full_df.csv"))).drop_duplicates("ID")
+    table = read_csv(next((data / "odir5k").rglob("full_df.csv"))).drop_duplicates("ID").sample(frac=1, random_state=0)
     files = {path.name: path for path in (data / "odir5k").rglob("*.jpg")}
     rows = []
     for _, patient in table.iterrows():
@@ -114,7 +114,7 @@ def post(server, path, **stated):
 
 
 def settle_a_dispute(sign_in, url, clinic, patient, show):
-    """Have two graders differ on a patient's left eye, and a third decide that both eyes are diseased."""
+    """Have two graders differ on one of a patient's eyes, and a third decide that both eyes are diseased."""
     first, second, third = (sign_in(url, name) for name in ("First", "Second", "Third"))
     first.look_at("worklist")
     show(first, "worklist")
@@ -124,7 +124,7 @@ def settle_a_dispute(sign_in, url, clinic, patient, show):
     first.grade(clinic.disease)
     first.wait_until_saved()
 
-    second.start("second", f"Patient {patient}")
+    second.start("second")
     show(second, "second grader")
     second.grade("normal")
     second.grade(clinic.disease)
@@ -177,15 +177,18 @@ def test_the_daily_loop(images, program, request, tmp_path):
 
         # Photographs are posted, two graders disagree on one, and a third decides.
         own = mislabelled.patient == patient
+        other = mislabelled[~own].iloc[0]
+        post(server, clinic.export / other.image, patient=other.patient, eye=other.eye)
+        ocuflow("grades", "settings", task, "--twice", 1, cwd=root)
         for eye in mislabelled[own].itertuples():
             assert post(server, clinic.export / eye.image, patient=patient, eye=eye.eye)["model"] == f"{task}/1"
-        ocuflow("grades", "settings", task, "--twice", 1, cwd=root)
         grader = settle_a_dispute(sign_in, url, clinic, patient, show)
 
         # The other patients are corrected in a table, and a scheduled run learns from it all.
         for eye in mislabelled[~own].itertuples():
             post(server, clinic.export / eye.image, patient=eye.patient, eye=eye.eye)
         corrections = pd.concat([mislabelled[~own].assign(grader=name) for name in ("First", "Second")])
+        corrections["image"] = corrections.image.str.removeprefix("images/")
         corrections[["image", "labels", "grader"]].to_csv(tmp_path / "grades.csv", index=False)
         ocuflow("grades", "import", task, tmp_path / "grades.csv", "--blind", cwd=root)
         scheduled_run(prefect, "retrain")

@@ -156,6 +156,15 @@ def test_a_broken_promise_is_found_through_the_sample_of_cleared_eyes(clinic, re
     assert "had seen the model's answer" in tables.remarks(report)[-1]
 
 
+def test_a_version_that_has_been_replaced_raises_no_alert(clinic, records):
+    clinic.grade({"refer": 0.2, "review": 0.2, "clear": 0.9})
+    clinic.see(3, 5, version="eyes/2")
+    report = report_of(records)
+    assert [standing.version for standing in report.standings[:4]] == ["eyes/2"] * 3 + ["eyes/1"]
+    assert report.standings[3].agreement.rates["missed"].low > 0.5
+    assert report.alerts == []
+
+
 def test_a_model_that_keeps_its_promises_raises_nothing(clinic, records):
     clinic.grade(SOUND, blind=True)
     report = report_of(records)

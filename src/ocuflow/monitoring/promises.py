@@ -14,14 +14,14 @@ WORDS = {"false_alarms": ("refers", "healthy"), "missed": ("clears", "diseased")
 
 
 def broken_promises(answers: pd.DataFrame, promises: Mapping[str, dict[str, float]], margin: float) -> list[Finding]:
-    """Return the rates that are surely more than `margin` above the promise, of the versions that answered last week.
+    """Return the rates that are surely more than `margin` above the promise, of the versions in use.
 
     Each is judged on all sources together, and then on each, both by all grades and by the blind sample alone.
     """
     latest = answers.time.iloc[-1]
     recent = answers[(answers.time > latest - RECENT_WEEKS * WEEK) & answers.chance.notna()]
     findings: dict[str, Finding] = {}
-    for version in answers.version[answers.time > latest - WEEK].unique():
+    for version in _versions_in_use(answers):
         limits = promises.get(version)
         if not limits:
             continue
@@ -34,6 +34,12 @@ def broken_promises(answers: pd.DataFrame, promises: Mapping[str, dict[str, floa
                     text = f"{version} {_describe(found, rate, limit, where, only_blind)}"
                     findings[subject] = Finding(BROKEN_PROMISE, subject, text, latest)
     return list(findings.values())
+
+
+def _versions_in_use(answers: pd.DataFrame) -> list[str]:
+    """Return the latest answer's version, and any other that has answered beside it in the last week."""
+    versions = answers.version[answers.time > answers.time.iloc[-1] - WEEK]
+    return versions[(versions == versions.iloc[-1]).cummax()].unique().tolist()
 
 
 def _views(answers: pd.DataFrame) -> list[tuple[str, pd.DataFrame, bool]]:
