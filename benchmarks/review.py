@@ -3,13 +3,15 @@
 import secrets
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 from fastapi.testclient import TestClient
 from sqlalchemy import insert, select
-from timing import print_seconds, time_in_turns
+from timing import print_seconds
 
 from ocuflow.core.task_spec import ODIR_FINDINGS
 from ocuflow.grading.cases import Holdout, catch_up
@@ -75,14 +77,20 @@ def grade_older_half(records: Records, count: int) -> None:
     print(f"{count:,} photographs and {len(grades):,} grades")
 
 
+def processor_seconds(workload: Callable[[], object]) -> float:
+    start = time.process_time()
+    workload()
+    return time.process_time() - start
+
+
 def main() -> None:
     count = int(sys.argv[1])
     with tempfile.TemporaryDirectory() as folder:
         records = open_at(Path(folder))
         record_answers(records, count)
         holdout = Holdout(lambda photograph: int(photograph.patient) % 5 == 0, "a fifth")
-        once = {"queueing all the answers": lambda: catch_up(records, TASK, holdout)}
-        print_seconds("Once", time_in_turns(once, 1))
+        seconds = processor_seconds(lambda: catch_up(records, TASK, holdout))
+        print_seconds("Processor time, once", {"queueing all the answers": [seconds]})
         grade_older_half(records, count)
 
         client = TestClient(create_app(Service(records, TASK, None)), "http://127.0.0.1")
@@ -103,7 +111,8 @@ def main() -> None:
             "open a visit and grade an eye": grade_next,
             "agreement": lambda: client.get("/review/agreement", headers={"X-Grader": GRADER}).raise_for_status(),
         }
-        print_seconds("Requests", time_in_turns(requests, ROUNDS))
+        times = {name: [processor_seconds(request) for _ in range(ROUNDS)] for name, request in requests.items()}
+        print_seconds("Processor time of requests", times)
 
 
 if __name__ == "__main__":
