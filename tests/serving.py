@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import ssl
 import threading
 from dataclasses import dataclass
 
@@ -95,17 +96,18 @@ class Running:
 
 
 @contextlib.contextmanager
-def running(service, port=0):
+def running(service, port=0, certificate=None, key=None):
     """Serve on loopback from a thread of this process."""
-    address = Address("127.0.0.1", port)
+    address = Address("127.0.0.1", port, certificate, key)
     server = create_server(service, address)
     with listen(address) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        url = f"{'https' if certificate else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
             wait_for(lambda: server.started, 30, "the server")
-            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+            trusted = ssl.create_default_context(cafile=certificate) if certificate else False
+            with httpx.Client(base_url=url, timeout=60, trust_env=False, verify=trusted) as client:
                 yield Running(url, client)
         finally:
             server.should_exit = True

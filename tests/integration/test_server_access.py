@@ -11,13 +11,13 @@ from browser import QUIET
 from playwright.sync_api import sync_playwright
 from serving import photo, running, tiny_model, tiny_service
 from sqlalchemy import func, select
-from support import ocuflow
+from support import ocuflow, shell
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.records.accounts import add_account, revoke_tokens
 from ocuflow.records.schema import Answer
 from ocuflow.server.app import create_app
-from ocuflow.server.running import open_service
+from ocuflow.server.running import Address, create_server, open_service
 from ocuflow.server.users import Grader
 
 PAGE = {"Accept": "text/html"}
@@ -172,3 +172,13 @@ def test_in_a_browser_our_pages_ask_nobody_else_and_another_page_cannot_post(ser
                 page.click("button")
         assert answer.value.status == 403
     assert count_answers(service) == 1
+
+
+def test_with_a_certificate_it_speaks_https_and_the_cookie_needs_that(service, program, tmp_path):
+    subject = "-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
+    shell(f"{program('openssl')} req -x509 -newkey ed25519 -nodes {subject} -keyout key -out cert", tmp_path)
+    with pytest.raises(OcuflowError, match="certificate and its key"):
+        create_server(service, Address("127.0.0.1", 0, tmp_path / "cert"))
+    with running(service, certificate=tmp_path / "cert", key=tmp_path / "key") as server:
+        assert server.url.startswith("https:")
+        assert "Secure" in server.client.post("/sign-in", data={"name": "one"}).headers["Set-Cookie"]
