@@ -1,11 +1,12 @@
 """Making cases of the model's answers and of suspect labels, and marking those of test patients."""
 
+import math
 import secrets
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
 import pandas as pd
 from sqlalchemy import Row, select, update
@@ -24,6 +25,7 @@ from ocuflow.records.schema import Answer, Photograph, Version, now
 from ocuflow.records.store import Records
 
 VISIT_LENGTH = timedelta(hours=12)
+WRITERS_TURN = 0.1  # seconds between batches, which is how often a prediction that waits for SQLite tries again
 IDENTITY = (Photograph.digest, Photograph.pixels, Photograph.patient, Photograph.site)
 
 
@@ -31,25 +33,28 @@ IDENTITY = (Photograph.digest, Photograph.pixels, Photograph.patient, Photograph
 class Holdout:
     """Who the test patients are."""
 
-    includes: Callable[[Row[Any]], bool]  # given a row with the columns of IDENTITY
+    includes: Callable[[Row], bool]  # given a row with the columns of IDENTITY
     stamp: str  # changes whenever that may answer otherwise
 
 
-def catch_up(records: Records, task: str, holdout: Holdout | None = None) -> None:
-    """Make cases of new answers, and follow any change in the test patients. Without `holdout`, none is marked anew.
+def catch_up(records: Records, task: str, holdout: Holdout | None = None, seconds: float = math.inf) -> bool:
+    """Make cases of new answers, and mark those of test patients if `holdout` says who they are.
 
-    Each batch is a transaction of its own, so that a long backlog does not keep predictions from being recorded.
+    Return whether no answer is left after about `seconds`. The marks are complete either way.
     """
+    deadline = time.monotonic() + seconds
     with records.read() as session:
         row = session.get(GradingTask, task)
         is_behind = bool(_new_answers(session, task, limit=1))
-        is_stale = row is None or (holdout is not None and row.test_stamp != holdout.stamp)
     while is_behind:
         with records.write() as session:
             is_behind = _enrol(session, task, holdout) == BATCH
-    if holdout and is_stale:
-        with records.write() as session:
-            _mark_test_patients(session, task, holdout)
+        if not is_behind or time.monotonic() >= deadline:
+            break
+        time.sleep(WRITERS_TURN)
+    if holdout and (row is None or row.test_stamp != holdout.stamp):
+        _mark_test_patients(records, task, holdout)
+    return not is_behind
 
 
 def queue_suspects(session: Session, task: str, spec: TaskSpec, suspects: pd.DataFrame) -> None:
@@ -84,7 +89,7 @@ def change_settings(session: Session, task: str, settings: Settings) -> None:
     route_visits(session, read_task(session, task), session.scalars(graded).all())
 
 
-def _new_answers(session: Session, task: str, limit: int) -> Sequence[Row[Any]]:
+def _new_answers(session: Session, task: str, limit: int) -> Sequence[Row]:
     """Return the oldest answers that have not been made cases. Writers take turns, so no lower id comes later."""
     last = session.scalar(select(GradingTask.last_answer).filter_by(task=task)) or 0
     answer = Answer.id, Answer.photograph_id, Answer.version, Answer.time, Answer.decision, Answer.predicted
@@ -136,14 +141,14 @@ def _route_and_add(session: Session, task: Task, cases: list[Case]) -> None:
     session.add_all(new)
 
 
-def _new_case(task: str, photograph: int, time: datetime) -> Case:
+def _new_case(task: str, photograph: int, arrived_at: datetime) -> Case:
     """Return a case that is a visit of its own."""
     flags = dict.fromkeys(["is_test", "sampled", "drawn_blind", "drawn_twice"], False)
     return Case(
         task=task,
         photograph_id=photograph,
         visit=secrets.token_hex(12),
-        arrived_at=time,
+        arrived_at=arrived_at,
         sample_probability=0.0,
         state=rules.UNGRADED,
         **flags,
@@ -161,7 +166,7 @@ def _visits_by_patient(session: Session, task: str, keys: list[str]) -> dict[tup
     return visits
 
 
-def _join_visit(case: Case, answer: Row[Any], of_patient: list[Case], settings: Settings) -> None:
+def _join_visit(case: Case, answer: Row, of_patient: list[Case], settings: Settings) -> None:
     """Put a case in the visit that its patient made at about that time. If it begins one, make the visit's draws."""
     case.arrived_at = answer.time
     fellow = next((other for other in of_patient if abs(other.arrived_at - answer.time) <= VISIT_LENGTH), None)
@@ -172,7 +177,7 @@ def _join_visit(case: Case, answer: Row[Any], of_patient: list[Case], settings: 
         of_patient.append(case)
 
 
-def _take_answer(case: Case, answer: Row[Any], spec: TaskSpec) -> None:
+def _take_answer(case: Case, answer: Row, spec: TaskSpec) -> None:
     case.answer_id = answer.id
     case.decision = answer.decision
     case.model_labels = within_task(spec, join(answer.predicted)) if answer.decision in (REFER, CLEAR) else None
@@ -182,15 +187,15 @@ def _take_answer(case: Case, answer: Row[Any], spec: TaskSpec) -> None:
     case.sample_probability = max(case.sample_probability, answer.sample_probability)
 
 
-def _mark_test_patients(session: Session, task: str, holdout: Holdout) -> None:
-    row = session.get(GradingTask, task)
-    if row is None:
-        return
-    row.test_stamp = holdout.stamp
-    cases = session.execute(select(Case.visit, Case.is_test, *IDENTITY).join(Photograph).where(Case.task == task)).all()
-    held_out = {case.visit for case in cases if holdout.includes(case)}
-    changed = {case.visit for case in cases if case.is_test != (case.visit in held_out)}
-    for visit in changed:
-        marking = update(Case).filter_by(visit=visit).values(is_test=visit in held_out)
-        session.execute(marking, execution_options={"synchronize_session": False})
-    route_visits(session, Task.of(row), changed)
+def _mark_test_patients(records: Records, task: str, holdout: Holdout) -> None:
+    """Mark those who have become test patients. No mark is taken back, since blind grades serve every split."""
+    with records.read() as session:
+        query = select(Case.visit, *IDENTITY).join(Photograph).where(Case.task == task, ~Case.is_test)
+        visits = sorted({case.visit for case in session.execute(query) if holdout.includes(case)})
+    for start in range(0, len(visits), BATCH):
+        batch = visits[start : start + BATCH]
+        with records.write() as session:
+            session.execute(update(Case).where(Case.visit.in_(batch)).values(is_test=True))
+            route_visits(session, read_task(session, task), batch)
+    with records.write() as session:
+        session.execute(update(GradingTask).filter_by(task=task).values(test_stamp=holdout.stamp))
