@@ -240,7 +240,7 @@ class Clinic(ExitStack):
         return self.enter_context(start_script("docker/worker.sh", pool, home=self.folder / name, env=env))
 
     def wait_until_deployed(self):
-        wait_for(lambda: len(self.cluster.prefect.deployments()) == 5, 240, "the cpu worker to deploy")
+        wait_for(lambda: len(self.cluster.prefect.deployments()) == 6, 240, "the cpu worker to deploy")
 
     def assert_nothing_named_a_patient_or_left_this_machine(self):
         prefect = self.cluster.prefect

@@ -1,14 +1,11 @@
 """Putting the routes together."""
 
-import importlib
-import pkgutil
 from importlib import metadata
 
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 
-from ocuflow import server
-from ocuflow.server import api, pages, users
+from ocuflow.server import api, monitor, pages, review, review_files, users
 from ocuflow.server.guard import Guard
 from ocuflow.server.metrics import Metrics, Timing
 from ocuflow.server.queueing import Queue
@@ -35,13 +32,7 @@ def create_app(service: Service) -> FastAPI:
     app.add_middleware(Guard, service)
     app.add_middleware(Timing, app.state.metrics)  # outside the guard, whose refusals count too
 
-    app.include_router(api.router)
-    app.include_router(pages.router)
-    app.include_router(users.router)
-    for found in pkgutil.iter_modules(server.__path__):
-        if found.name.startswith(("review", "monitor")):
-            module = importlib.import_module(f"ocuflow.server.{found.name}")
-            if hasattr(module, "router"):
-                app.include_router(module.router, include_in_schema=False)
+    for module in api, pages, users, review, review_files, monitor:
+        app.include_router(module.router)
     app.add_api_route("/", lambda: RedirectResponse("/review", 303), include_in_schema=False)
     return app
