@@ -21,6 +21,7 @@ class Source:
     role_doubts: tuple[str, ...] = ()  # those doubts that are about patients, splits or images, and so outlast a task
     label_columns: tuple[str, ...] = ()  # where a table's labels were taken from
     extra_labels: tuple[str, ...] = ()  # those that the manifest's extra columns may hold
+    graded: tuple[str, ...] = ()  # images that graders have added, which lie outside the root
 
     @property
     def labels(self) -> set[str]:
