@@ -25,6 +25,18 @@ stages:
       outs:
         - data/${key}
 
+  # Copies new grades from the service's records. It runs again only when there are some.
+  annotate:
+    foreach: ${datasets}
+    do:
+      cmd: ocuflow step annotate ${key}
+      deps:
+        - work/fingerprints/grades/${key}.json
+        - work/fingerprints/annotate.json
+      outs:
+        - work/annotations/${key}:
+            persist: true # annotations only grow
+
   validate:
     foreach: ${datasets}
     do:
@@ -33,6 +45,7 @@ stages:
         - datasets.${key}
       deps:
         - ${item.path}
+        - work/annotations/${key}
         - work/fingerprints/validate.json
       outs:
         - work/datasets/${key}

@@ -13,7 +13,7 @@ from ocuflow.pipeline.orchestration.shards import MIN_SHARD_SIZE
 from ocuflow.pipeline.orchestration.stages import stale_stages, wait_for_dvc
 from ocuflow.pipeline.orchestration.tasks import StageRunner, as_task, in_parallel, run_ocuflow
 
-DATA_STAGES = ("generate", "validate", "preprocess", "source", "label")
+DATA_STAGES = ("generate", "annotate", "validate", "preprocess", "source", "label")
 PACKAGING_STAGES = ("evaluate", "members", "blend", "share")  # they score original files, which GPU workers lack
 
 
@@ -28,6 +28,7 @@ def retrain(patience: float = 300, min_shard_size: int = MIN_SHARD_SIZE) -> None
         if clone.local_workspace:
             wait_for_dvc(clone.local_workspace, get_run_logger().info)
         clone.check_out_latest()
+        clone.require_forgetting_committed()
         as_task("pull", clone.pull)
         runner = StageRunner(clone.root)
         fetch_datasets(runner, clone)

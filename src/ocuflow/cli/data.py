@@ -1,9 +1,10 @@
 """`ocuflow data`."""
 
+import sys
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from ocuflow.cli.options import (
     BadShare,
@@ -16,10 +17,11 @@ from ocuflow.cli.options import (
     scratch_folder,
     with_layout,
 )
-from ocuflow.core.console import out
+from ocuflow.core.console import out, private
+from ocuflow.core.errors import OcuflowError
 from ocuflow.data.settings import Layout, Origin
 
-app = typer.Typer(help="Check a dataset, or add it to the workspace.", no_args_is_help=True)
+app = typer.Typer(help="Check or add a dataset, look for wrong labels, or forget a patient.", no_args_is_help=True)
 
 
 @app.command()
@@ -81,3 +83,40 @@ def add(
         new_tasks = add_dataset(workspace, name, export, AddOptions(tasks, replace, new_labels, origin))
     with_tasks = f" with the tasks {', '.join(new_tasks)}" if new_tasks else ""
     out.print(f"\nAdded {name}{with_tasks}. Next: dvc repro")
+
+
+@app.command()
+def suspects(
+    task: str,
+    table: Annotated[str | None, Option("--out", help="Write the ranking here, as CSV.")] = None,
+    run: Annotated[str | None, Option(help="The run whose folds judge; by default the quickest good one.")] = None,
+    queue: Annotated[int, Option(min=0, help="How many to put before graders in the review app.")] = 200,
+    endpoint_url: Endpoint = None,
+) -> None:
+    """Rank a task's training labels by out-of-fold disagreement, the most likely wrong first."""
+    from ocuflow.pipeline.suspects import report_suspects
+    from ocuflow.pipeline.workspace import Workspace
+
+    report_suspects(Workspace.here(), task, run, table, queue, endpoint_url)
+
+
+@app.command()
+def forget(
+    patient: Annotated[str, Argument(help="An identifier, SITE/IDENTIFIER, or the name of one of their images.")],
+    dataset: Annotated[str | None, Option(help="Their dataset, if several have the identifier.")] = None,
+    site: Annotated[str | None, Option(help="Their site, if several have the identifier; - for none.")] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before deleting.")] = False,
+) -> None:
+    """Delete a patient from the data, DVC, the caches and the service, and keep them out of later exports."""
+    from ocuflow.pipeline import forgetting
+    from ocuflow.pipeline.workspace import Workspace
+
+    def confirm() -> bool:
+        if yes:
+            return True
+        if not sys.stdin.isatty():
+            raise OcuflowError("nothing was deleted, as there is no terminal to ask on; pass --yes", private=False)
+        private.print()
+        return typer.confirm("Delete all this? It cannot be undone", err=True)
+
+    forgetting.forget(Workspace.here(), forgetting.Query(patient, dataset, site), confirm)

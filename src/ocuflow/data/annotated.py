@@ -18,7 +18,7 @@ from ocuflow.data.linking import components
 from ocuflow.data.manifest import NO_PATIENT, OK, UNLABELLED, causes
 from ocuflow.data.sources import Source
 
-NOT_BLIND = "a test patient, not graded blind"
+NO_LABEL = "no label that counts; a test patient needs a blind one"
 
 
 def ingest_annotated(
@@ -107,7 +107,7 @@ def _with_photographs(source: Source, photographs: pd.DataFrame) -> Source:
 
 def _why_refused(rows: pd.DataFrame, photographs: pd.DataFrame, export: IngestedDataset) -> pd.Series:
     """Return why each graded photograph cannot join the dataset, or an empty string if it can."""
-    reasons = causes(rows).replace({OK: "", UNLABELLED: NOT_BLIND})
+    reasons = causes(rows).replace({OK: "", UNLABELLED: NO_LABEL})
     # Among named patients, a nameless photograph could be a test patient's.
     may_be_nameless = export.manifest.identifier.str.startswith(ANONYMOUS_PREFIX).any()
     is_nameless = rows.identifier.str.startswith(ANONYMOUS_PREFIX) | (rows.patient == "")

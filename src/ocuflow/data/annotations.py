@@ -64,9 +64,6 @@ class Annotations:
         grades = pd.concat([self.grades, newer.grades]).drop_duplicates("key")
         is_regraded = _pictures_and_tasks(self.labels).isin(_pictures_and_tasks(newer.grades))
         labels = pd.concat([self.labels[~is_regraded], newer.labels])
-        # A task may gain a finding, of which an earlier grade says nothing.
-        last_grades = grades.sort_values("graded_at").drop_duplicates(["digest", "task", "graded_at"], keep="last")
-        labels = labels.drop(columns="asked").merge(last_grades[["digest", "task", "graded_at", "asked"]])
         photographs = pd.concat([self.photographs, newer.photographs]).drop_duplicates("digest", keep="last")
         return self.of(
             grades=grades.sort_values(["graded_at", "key"]),

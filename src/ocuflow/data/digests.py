@@ -42,10 +42,15 @@ def content_digests(root: Path, names: Iterable[str], cache_folder: Path | None 
     return {name: digests[stamp] for name, stamp in stamps.items()}
 
 
+def array_digest(pixels: np.ndarray) -> str:
+    """Return the digest of an image that is a row of an archive."""
+    return hashlib.sha256(pixels.tobytes()).hexdigest()[:32]
+
+
 def _digest(root: Path, name: str) -> str:
     source = locate(root, name)
     if isinstance(source, np.ndarray):
-        return hashlib.sha256(source.tobytes()).hexdigest()[:32]
+        return array_digest(source)
     try:
         return file_digest(source) if source.is_file() else ""
     except OSError:

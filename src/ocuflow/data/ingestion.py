@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ocuflow.data.graded_patients import with_graded_patients
 from ocuflow.data.identities import Identities
 from ocuflow.data.inspection import PACKED_FIELDS, inspect_images
 from ocuflow.data.manifest import MISSING, NO_PATIENT, OK, UNGRADABLE, UNREADABLE, causes, indicators, leave_out
@@ -74,7 +75,7 @@ def build_manifest(
     signatures = _unpack_signatures(metadata.camera_signature)
     manifest["source"] = name_sources(manifest, find_cameras(signatures, modality))
 
-    found = _identify(source, metadata, pattern)
+    found = identify_patients(source, metadata, pattern)
     manifest, caveats = _name_patients(manifest, found, metadata)
     if (source.root / GENERATED_MARK).exists():
         caveats.insert(0, SAMPLE)
@@ -125,14 +126,17 @@ def _leave_out_bad_images(manifest: pd.DataFrame, metadata: pd.DataFrame) -> tup
     return leave_out(manifest, refusals != "", f"{UNGRADABLE}: " + refusals), traits
 
 
-def _identify(source: Source, metadata: pd.DataFrame, pattern: str | None) -> pd.DataFrame:
+def identify_patients(source: Source, metadata: pd.DataFrame, pattern: str | None) -> pd.DataFrame:
+    """Return `people.identify`'s table for a source. `metadata` has what was found in each row's file."""
     statements = source.manifest[["image", "patient", "site", "eye"]].assign(
         header_patient=metadata.patient,
         header_issuer=metadata.issuer,
         header_eye=metadata.eye,
         unreadable=metadata.error != "",
     )
-    return people.identify(statements, pattern, indicators(source.manifest.labels).columns)
+    is_graded = statements.image.isin(source.graded)
+    found = people.identify(statements[~is_graded], pattern, indicators(source.manifest.labels).columns)
+    return with_graded_patients(found, statements[is_graded])
 
 
 def _name_patients(

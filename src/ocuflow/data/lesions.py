@@ -87,15 +87,23 @@ def annotations_for(annotations: list[LesionAnnotation], digests: Iterable[str])
 def _list_regions(source: Source) -> Iterator[tuple[str, str, Region]]:
     """Yield the name of an image, a finding and a region, for every box and mask."""
     for file in source.files:
-        *folders, name = file.split("/")
-        stem = splitext(name)[0]
+        marked = marked_by(file)
         if is_boxes(file):
             yield from _read_boxes(source.root / file)
-        elif is_mask(file):
-            _, finding, *image_folders = folders
-            yield "/".join([*image_folders, stem]), finding, source.root / file
-        elif folders and folders[-1].casefold() == "attention_map":
-            yield "/".join([*folders[:-1], "image", stem]), "glaucoma", source.root / file
+        elif marked:
+            yield *marked, source.root / file
+
+
+def marked_by(file: str) -> tuple[str, str] | None:
+    """Return the name of the image and the finding that a mask or attention map marks, or None for another file."""
+    *folders, name = file.split("/")
+    stem = splitext(name)[0]
+    if is_mask(file):
+        _, finding, *image_folders = folders
+        return "/".join([*image_folders, stem]), finding
+    if folders and folders[-1].casefold() == "attention_map":
+        return "/".join([*folders[:-1], "image", stem]), "glaucoma"
+    return None
 
 
 def _read_boxes(path: Path) -> Iterator[tuple[str, str, Region]]:

@@ -1,6 +1,6 @@
 """Reading and writing S3 objects, with errors that say whether another try may help."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from posixpath import basename
@@ -46,6 +46,15 @@ def mirror_prefix(url: str, folder: Path, endpoint_url: str | None, is_wanted: C
             write_json(index, {name: etags[name] for name in objects if name in etags})
     private.print(f"{url}: fetched {len(changed):,} of {len(objects):,} objects")
     return folder
+
+
+def drop_from_mirror(folder: Path, names: Collection[str]) -> None:
+    """Remove files from a mirror, and their names from its index. The next fetch gets them again."""
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+    index = folder.with_suffix(".json")
+    if index.exists():
+        write_json(index, {name: etag for name, etag in read_json(index).items() if name not in names})
 
 
 def upload(path: Path, url: str, endpoint_url: str | None) -> None:

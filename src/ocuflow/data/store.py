@@ -3,7 +3,7 @@
 New images go into new shards, so neither this store nor DVC touches the old ones as data grows.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,16 @@ def update_store(
         if not path.name.startswith(other_versions):
             path.unlink()
     return len(wanted - stored.keys())
+
+
+def drop_from_shard(shard: Path, digests: Collection[str]) -> None:
+    """Replace a shard by one that lacks these images."""
+    rows = np.load(shard, mmap_mode="r")
+    kept = {digest.decode(): row for row, digest in enumerate(rows["digest"]) if digest.decode() not in digests}
+    if len(kept) < len(rows):
+        images = (rows["pixels"][row] for row in kept.values())
+        _write_shards(shard.parent, shard.name.partition("-")[0], list(kept), images, rows["pixels"].shape[1])
+        shard.unlink()
 
 
 def _write_shards(folder: Path, version: str, digests: list[str], images: Iterator[np.ndarray], size: int) -> set[Path]:

@@ -37,7 +37,7 @@ def task_rows(
     if known is not None:
         unknown[[name for name in names if name not in known]] = True
     if ANY_DISEASE in names and spec.against:
-        present[ANY_DISEASE] = (manifest.labels != "") & ~present[spec.against]
+        present[ANY_DISEASE] |= (manifest.labels != "") & ~present[spec.against]  # a grader may have said so
         is_named_diseased = present[ANY_DISEASE] & indicators(manifest.unknown, [spec.against])[spec.against]
         unknown[ANY_DISEASE] = unknown[spec.against] & ~is_named_diseased
     if spec.exclusive:  # an image that is in one class is in no other

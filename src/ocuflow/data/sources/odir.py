@@ -33,8 +33,7 @@ REQUIRED = ("ID", "Left-Fundus", "Right-Fundus", "Left-Diagnostic Keywords", "Ri
 
 def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
     """Return a row for each eye that the tables list."""
-    encodings = [layout.encoding] if layout.encoding else [*ENCODINGS, "gb18030"]  # as a Chinese Excel saves it
-    tables = search_tables(root, named_tables(layout) or files, [(name,) for name in REQUIRED], encodings)
+    tables = find_odir_tables(root, files, layout)
     table_names = ", ".join(tables)
     parts = []
     for sheet in chain.from_iterable(tables.values()):
@@ -60,6 +59,15 @@ def read_odir(root: Path, files: list[str], layout: Layout) -> Source:
     understood += describe_folder(originals.dropna())
     understood += [describe_task(name, spec) for name, spec in TASKS.items()]
     return Source(root, to_manifest(eyes), TASKS, tuple(tables), unlisted, tuple(understood), extra_labels=EXTRA_LABELS)
+
+
+def odir_encodings(layout: Layout) -> list[str]:
+    return [layout.encoding] if layout.encoding else [*ENCODINGS, "gb18030"]  # as a Chinese Excel saves it
+
+
+def find_odir_tables(root: Path, files: list[str], layout: Layout) -> dict[str, list[pd.DataFrame]]:
+    """Return the sheets that have ODIR's columns, by their file."""
+    return search_tables(root, named_tables(layout) or files, [(name,) for name in REQUIRED], odir_encodings(layout))
 
 
 def _without_test_folders(files: list[str]) -> list[str]:

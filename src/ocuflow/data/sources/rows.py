@@ -7,8 +7,9 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from charset_normalizer import from_path
+from charset_normalizer import CharsetMatch, from_path
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from ocuflow.core.errors import OcuflowError
@@ -43,7 +44,8 @@ def read_sheets(path: Path, encodings: Sequence[str] = ENCODINGS) -> Iterator[Sh
         raise OcuflowError(f"{path}: not a readable workbook ({error})") from None
 
 
-def _text_sheets(path: Path, encodings: Sequence[str]) -> Iterator[Sheet]:
+def detect_text(path: Path, encodings: Sequence[str]) -> CharsetMatch:
+    """Return a file's text, under the one of the encodings that fits best."""
     max_chaos = MAX_CHAOS if len(encodings) > 1 else math.inf  # a named encoding is believed
     text = from_path(path, cp_isolation=list(encodings), threshold=max_chaos).best()
     if text is None:
@@ -51,23 +53,45 @@ def _text_sheets(path: Path, encodings: Sequence[str]) -> Iterator[Sheet]:
             f"{path}: expected text in {' or '.join(encodings)}; "
             "save the table as CSV (UTF-8) or .xlsx, or name its encoding, as in --encoding gbk"
         )
-    separators = SEPARATORS + " " if path.suffix.lower() == ".txt" else SEPARATORS
-    for separator in separators:
-        yield path.name, _text_rows(path, str(text), separator)
+    return text
+
+
+def separators_of(path: Path) -> str:
+    return SEPARATORS + " " if path.suffix.lower() == ".txt" else SEPARATORS
+
+
+def _text_sheets(path: Path, encodings: Sequence[str]) -> Iterator[Sheet]:
+    text = str(detect_text(path, encodings))
+    for separator in separators_of(path):
+        yield path.name, _text_rows(path, text, separator)
 
 
 def _workbook_sheets(path: Path) -> Iterator[Sheet]:
-    _check_workbook_size(path)
-    workbook = CalamineWorkbook.from_path(path)
+    workbook = open_workbook(path)
     for metadata in workbook.sheets_metadata:
-        if metadata.visible != SheetVisibleEnum.Visible:
-            continue
-        sheet = workbook.get_sheet_by_name(metadata.name, load_merged_cells=True)
-        rows = sheet.to_python(skip_empty_area=False)
-        for (top, column), (bottom, _) in sheet.merged_cell_ranges:  # as a patient's cell over both eyes
-            for row in rows[top + 1 : bottom + 1]:
-                row[column : column + 1] = rows[top][column : column + 1]
-        yield f"{path.name}, sheet {metadata.name!r}", map(_as_text, rows)
+        if metadata.visible == SheetVisibleEnum.Visible:
+            yield sheet_place(path, metadata.name), map(as_text, sheet_values(workbook, metadata.name))
+
+
+def open_workbook(path: Path) -> CalamineWorkbook:
+    """Return the workbook in a file. Its content tells the format, since an .xls file may hold the newer one."""
+    _check_workbook_size(path)
+    return CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
+
+
+def sheet_place(path: Path, name: str) -> str:
+    """Return what messages call a sheet."""
+    return f"{path.name}, sheet {name!r}"
+
+
+def sheet_values(workbook: CalamineWorkbook, name: str) -> list[list[Any]]:
+    """Return a sheet's rows, with the value of a merged cell in each row that it spans."""
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges:  # as a patient's cell over both eyes
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
@@ -76,12 +100,12 @@ def _text_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
         for row in reader:
             if row and row[-1].count("\n") > 1 and text.count('"') % 2:
                 raise csv.Error("the rest of the file is one cell")
-            yield _as_text(row)
+            yield as_text(row)
     except csv.Error as error:
         raise OcuflowError(f"{path}, line {reader.line_num}: {error}; is a quotation mark left open?") from None
 
 
-def _as_text(row: Sequence[object]) -> list[str]:
+def as_text(row: Sequence[object]) -> list[str]:
     """Return the cells as stripped text, with whole numbers written without decimals."""
     cells = []
     for cell in row:

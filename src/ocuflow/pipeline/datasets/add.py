@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from ocuflow.data.sources import read_source
 from ocuflow.pipeline.config import NAME_PATTERN
 from ocuflow.pipeline.datasets.defaults import default_entries, default_size
 from ocuflow.pipeline.datasets.exports import Export
+from ocuflow.pipeline.datasets.forgotten import without_forgotten
 from ocuflow.pipeline.datasets.records import cache_identities, ingest, read_identities
 from ocuflow.pipeline.datasets.transaction import exclusive
 from ocuflow.pipeline.datasets.update import approve, folder_of, plan_update, read_present_version, staging_of
@@ -36,7 +38,7 @@ def add_dataset(workspace: Workspace, name: str, export: Export, options: AddOpt
         raise OcuflowError(
             f"expected a name of lower-case letters, digits, - and _, starting with a letter, found {name!r}"
         )
-    with exclusive(workspace.root) as repo:
+    with exclusive(workspace.root) as repo, ExitStack() as views:
         staging = staging_of(Workspace(workspace.root), name)
         staging.recover()
         workspace = Workspace(workspace.root)  # whose parameters may have changed while it waited
@@ -46,6 +48,8 @@ def add_dataset(workspace: Workspace, name: str, export: Export, options: AddOpt
         export = export.with_defaults_of(known) if known else export
 
         source = export.read(needs_tasks=options.tasks and not known)
+        view = without_forgotten(workspace, name, source, export.format, export.layout, export.modality)
+        source = views.enter_context(view)
         update = plan_update(workspace, name, source)
         identities = read_identities(workspace, name, known.split if known else SplitRule())
         before = read_present_version(workspace, identities, options.replace)
@@ -67,11 +71,13 @@ def add_dataset(workspace: Workspace, name: str, export: Export, options: AddOpt
 
 def refresh_dataset(workspace: Workspace, name: str, root: Path) -> None:
     """Make the export in `root` a dataset's next version. The validate stage then judges it."""
-    with exclusive(workspace.root) as repo:
+    with exclusive(workspace.root) as repo, ExitStack() as views:
         staging = staging_of(workspace, name)
         staging.recover()
         dataset = workspace.config.datasets[name]
         source = read_source(root, dataset.format, dataset.layout)
+        view = without_forgotten(workspace, name, source, dataset.format, dataset.layout, dataset.modality)
+        source = views.enter_context(view)
         update = plan_update(workspace, name, source)
         if not update.is_empty:
             identities = read_identities(workspace, name, dataset.split)

@@ -6,6 +6,7 @@ what `data add` has seen, and outlasts the checkout of an older commit.
 
 import io
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pandas as pd
 
 from ocuflow.core.console import out
 from ocuflow.core.frames import write_parquet
+from ocuflow.data.annotated import ingest_annotated
 from ocuflow.data.derived import with_derived_labels
 from ocuflow.data.identities import KEYS, Identities, union
 from ocuflow.data.ingestion import IngestedDataset, build_manifest
@@ -25,9 +27,16 @@ from ocuflow.pipeline.workspace.outputs import is_locked, last_version
 
 
 def read_dataset(workspace: Workspace, name: str) -> IngestedDataset:
-    """Return the manifest of one of the workspace's datasets, from its files as they are now."""
-    source = with_definitions(workspace, name, read_files(workspace, name))
-    return ingest(workspace, source, read_identities(workspace, name, workspace.config.datasets[name].split))
+    """Return the manifest of one of the workspace's datasets, from its files and annotations as they are now."""
+    source = read_files(workspace, name)
+    identities = read_identities(workspace, name, workspace.config.datasets[name].split)
+    return ingest_annotated(
+        source,
+        workspace.annotations(name),
+        define=partial(with_definitions, workspace, name),
+        ingest=partial(ingest, workspace, identities=identities),
+        cache=workspace.inspections(f"{name}.graded"),
+    )
 
 
 def read_files(workspace: Workspace, name: str) -> Source:

@@ -21,11 +21,15 @@ from ocuflow.pipeline.orchestration.processes import dvc_lock, run_dvc
 from ocuflow.pipeline.orchestration.shared_features import FOLDER as FEATURES
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.allowlist import stage_listed
+from ocuflow.pipeline.workspace.dvc import drop_dvc_state
+from ocuflow.pipeline.workspace.forgotten import LIST_FILE, list_version
 from ocuflow.pipeline.workspace.git import git, identity, try_git
 from ocuflow.pipeline.workspace.inputs import dvc_files_of
+from ocuflow.records.location import FOLDER as RECORDS
 
 RETRAIN_BRANCH = "ocuflow/retrain"
 MAX_CLONES = 16  # per worker, and so the most flow runs that it takes at once
+CLONE_NAMES = [f"clone-{number}" for number in range(MAX_CLONES)]
 
 
 def repository_url() -> str:
@@ -70,9 +74,31 @@ class Clone:
         """Check out a commit, discarding whatever an earlier run left uncommitted."""
         git(self.root, "checkout", "--force", "--detach", commit)
         git(self.root, "clean", "--force", "-d")
+        self._drop_forgotten()
         if self.local_workspace:
             self._share_dvc_cache(self.local_workspace)
             self._share_feature_cache(Workspace(self.local_workspace))
+            self._share_records(self.local_workspace)
+
+    def _drop_forgotten(self) -> None:
+        """Start afresh if a patient has been forgotten since the last run, whose data the caches may still have."""
+        noted = self.root / ".git" / "forgotten"
+        version = list_version(self.root)
+        if version and version != (noted.read_text(encoding="utf-8") if noted.exists() else ""):
+            drop_dvc_state(self.root)
+            git(self.root, "clean", "--force", "-d", "-x", "--exclude=/.dvc/config.local")
+            noted.write_text(version, encoding="utf-8")
+
+    def require_forgetting_committed(self) -> None:
+        """Raise an error if the user has forgotten a patient whom this commit still has."""
+        if self.local_workspace and list_version(self.local_workspace) not in ("", list_version(self.root)):
+            raise OcuflowError("a patient has been forgotten since the workspace's last commit; commit", private=False)
+
+    def _share_records(self, workspace: Path) -> None:
+        """Use a workspace's records, so that its grades reach the annotate stage."""
+        ours = self.root / RECORDS
+        if (workspace / RECORDS).is_dir() and not os.path.lexists(ours):
+            ours.symlink_to(os.path.relpath(workspace.resolve() / RECORDS, self.root.resolve()), True)
 
     def _share_feature_cache(self, workspace: Workspace) -> None:
         """Use a workspace's features, so that no picture is encoded both by hand and on schedule."""
@@ -107,7 +133,10 @@ class Clone:
         base = try_git(self.root, "merge-base", "HEAD", earlier_runs)
         if not base:
             return
-        kept = self._changed_files(base, earlier_runs) - self._changed_files(base, "HEAD")
+        changed_by_user = self._changed_files(base, "HEAD")
+        kept = self._changed_files(base, earlier_runs) - changed_by_user
+        if LIST_FILE in changed_by_user:  # DVC no longer has what earlier runs made with the forgotten patient
+            kept = set()
         git(self.root, *identity(self.root), "merge", "--strategy=ours", "--no-ff", "--no-commit", earlier_runs)
         if kept:
             git(self.root, "restore", f"--source={earlier_runs}", "--staged", "--worktree", "--", *sorted(kept))
@@ -161,7 +190,7 @@ class Clone:
 def open_clone() -> Iterator[Clone]:
     """Yield a clone that no other flow run is using, with every branch fetched. It is kept, for its caches."""
     folder = Path(os.environ.get("OCUFLOW_WORKDIR") or Path.home() / "ocuflow-worker")
-    with claim(folder, [f"clone-{number}" for number in range(MAX_CLONES)]) as [name]:
+    with claim(folder, CLONE_NAMES) as [name]:
         root = folder / name
         if not (root / ".git").exists():
             git(folder, "init", name)

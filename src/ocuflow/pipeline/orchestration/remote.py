@@ -14,14 +14,17 @@ TRANSFERS = 16  # at once, since the files are small and each waits for the netw
 
 
 class RemoteFolder:
-    """A folder at the top of a workspace's default remote. Names are paths below it, and any error is transient."""
+    """A folder at the top of a workspace's remote, by default its default one.
 
-    def __init__(self, root: Path, name: str) -> None:
+    Names are paths below it, and any error is transient.
+    """
+
+    def __init__(self, root: Path, name: str, remote_name: str | None = None) -> None:
         self.name = name
         with self._transient_errors(), Repo(str(root)) as repo:
-            remote = repo.cloud.get_remote()
+            remote = repo.cloud.get_remote(remote_name)
             self._filesystem = remote.fs
-            self._path = remote.fs.join(remote.path, name)
+            self._path = remote.fs.join(remote.path, *name.split("/"))
 
     def sizes(self) -> dict[str, int]:
         """Return the bytes of each file that is there now, by its name."""

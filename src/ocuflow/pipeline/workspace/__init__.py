@@ -89,6 +89,10 @@ class Workspace:
         """Return the path of the record of every picture and patient that a dataset has had."""
         return self.root / "work" / "identities" / f"{dataset}.parquet"
 
+    def annotations(self, dataset: str) -> Path:
+        """Return the folder of what graders have said of a dataset's pictures."""
+        return self.root / "work" / "annotations" / dataset
+
     def dataset(self, name: str) -> Path:
         return self.root / "work" / "datasets" / name
 

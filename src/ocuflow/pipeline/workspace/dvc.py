@@ -1,6 +1,7 @@
 """Running DVC."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,3 +22,12 @@ def dvc(root: Path, *arguments: str) -> str:
     if done.returncode:
         raise TransientError(f"dvc {arguments[0]}: {' '.join(done.stderr.split())}")
     return done.stdout
+
+
+def drop_dvc_state(root: Path) -> None:
+    """Remove the indexes and hashes that DVC keeps outside a workspace. They name its files, also those now gone."""
+    from dvc.repo import Repo  # slow to import
+
+    with Repo(str(root)) as repo:
+        folder = repo.site_cache_dir
+    shutil.rmtree(folder, ignore_errors=True)

@@ -11,9 +11,11 @@ from ocuflow.core.behaviour import behaviour
 from ocuflow.core.storage import file_digest, fingerprint, to_json, write_json
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.inputs import named_files, own_modules
+from ocuflow.records.location import has_records
 
 STAGES = (
     "generate",
+    "annotate",
     "validate",
     "preprocess",
     "source",
@@ -36,12 +38,14 @@ def write_fingerprints(workspace: Workspace) -> None:
     config = workspace.config
     for dataset in config.datasets:
         _write_stored_forms(workspace, dataset)
+    _write_grades(workspace, config.datasets)
     for task in config.tasks:
         _renew_sources(workspace, task)
         _write_external_datasets(workspace, task)
     for run in config.runs:
         _write_input_digests(workspace, run)
-    for folder, names in ("datasets", config.datasets), ("tasks", config.tasks), ("runs", config.runs):
+    kept = {"datasets": config.datasets, "grades": config.datasets, "tasks": config.tasks, "runs": config.runs}
+    for folder, names in kept.items():
         _remove_others(workspace.fingerprints / folder, names)
 
 
@@ -49,6 +53,8 @@ def write_fingerprints_of(workspace: Workspace, stage: str, name: str) -> None:
     """Bring one stage's fingerprints up to date, so that DVC records what it ran with even if `watch` was skipped."""
     if stage in STAGES:
         _write_code_fingerprint(workspace, stage)
+    if stage == "annotate":
+        _write_grades(workspace, [name])
     if stage == "preprocess":
         _write_stored_forms(workspace, name)
     if stage == "label":
@@ -75,6 +81,19 @@ def _write_stored_forms(workspace: Workspace, name: str) -> None:
     config = workspace.config
     forms = {"modality": config.datasets[name].modality, "preprocess": config.stored_forms(name)}
     _write_if_different(workspace.fingerprints / "datasets" / f"{name}.json", forms)
+
+
+def _write_grades(workspace: Workspace, datasets: Collection[str]) -> None:
+    """Write how far the grading has got in each task that draws on a dataset."""
+    states: dict[str, str] = {}
+    if has_records(workspace.root):
+        from ocuflow.pipeline.grading_states import grading_states  # SQLAlchemy is slow to import
+
+        states = grading_states(workspace.root)
+    config = workspace.config
+    for name in datasets:
+        own = {task: states[task] for task in config.tasks if task in states and name in config.datasets_of(task)}
+        _write_if_different(workspace.fingerprints / "grades" / f"{name}.json", own)
 
 
 def _renew_sources(workspace: Workspace, task: str) -> None:

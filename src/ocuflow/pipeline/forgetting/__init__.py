@@ -1,0 +1,149 @@
+"""`ocuflow data forget`. Every step can be taken again, so a command that was killed is simply repeated."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pandas as pd
+from dvc.repo import Repo
+from pydantic import TypeAdapter
+
+from ocuflow.core.console import out
+from ocuflow.core.errors import OcuflowError, TransientError
+from ocuflow.core.locks import claim
+from ocuflow.core.storage import fingerprint, write_json
+from ocuflow.data.forgotten import Forgotten
+from ocuflow.data.identities import Identities
+from ocuflow.pipeline.datasets.forgotten import erase_from_dataset, read_forgotten, write_forgotten
+from ocuflow.pipeline.datasets.records import read_record, version_identities
+from ocuflow.pipeline.datasets.transaction import exclusive
+from ocuflow.pipeline.datasets.update import folder_of, staging_of
+from ocuflow.pipeline.forgetting.caches import JOURNALS, WORKER, drop_copies, erase_from_files, logs_naming
+from ocuflow.pipeline.forgetting.objects import in_use
+from ocuflow.pipeline.forgetting.patient import Patient, find_patient, read_rosters, read_whole_record
+from ocuflow.pipeline.forgetting.plan import Plan, make_plan
+from ocuflow.pipeline.forgetting.receipt import print_plan, print_receipt
+from ocuflow.pipeline.forgetting.service import delete_served
+from ocuflow.pipeline.forgetting.sightings import NobodyFound, Query
+from ocuflow.pipeline.forgetting.versions import mark_versions
+from ocuflow.pipeline.orchestration.clone import CLONE_NAMES
+from ocuflow.pipeline.orchestration.remote import RemoteFolder
+from ocuflow.pipeline.orchestration.shared_features import FOLDER as FEATURES
+from ocuflow.pipeline.workspace import Workspace
+from ocuflow.pipeline.workspace.dvc import drop_dvc_state
+from ocuflow.pipeline.workspace.forgotten import LIST_FOLDER
+
+
+def forget(workspace: Workspace, query: Query, confirm: Callable[[], bool]) -> None:
+    """Show what the workspace has of a patient and, if `confirm` agrees, delete it and print a receipt."""
+    journal = workspace.cache.parent / JOURNALS / f"{fingerprint(query)}.json"
+    with _alone(workspace) as repo:
+        for name in workspace.config.datasets:
+            staging_of(workspace, name).recover()
+        workspace = Workspace(workspace.root)  # recovery may have changed its parameters
+        rosters = read_rosters(workspace)
+        record = read_whole_record(workspace)
+        try:
+            patient = _resumed(journal) or find_patient(workspace, query, rosters, record)
+        except NobodyFound:
+            if not _report_if_forgotten(workspace, query):
+                raise
+            return
+        plan = make_plan(workspace, repo, patient, rosters)
+        print_plan(plan)
+        if not confirm():
+            raise OcuflowError("nothing was deleted", private=False)
+
+        write_json(journal, plan.patient)
+        remains = _carry_out(workspace, repo, plan, record)
+    drop_dvc_state(workspace.root)
+    print_receipt(workspace, plan, remains)
+    if plan.unreachable:
+        raise TransientError("the patient is not wholly forgotten yet; run the same command again", private=False)
+    journal.unlink()
+
+
+@contextmanager
+def _alone(workspace: Workspace) -> Iterator[Repo]:
+    """Wait for scheduled runs and DVC commands to end, in the order in which a run takes the same locks."""
+    with ExitStack() as locks:
+        if (workspace.cache / WORKER).exists():
+            locks.enter_context(claim(workspace.cache / WORKER, CLONE_NAMES, len(CLONE_NAMES)))
+        yield locks.enter_context(exclusive(workspace.root))
+
+
+def _resumed(journal: Path) -> Patient | None:
+    return TypeAdapter(Patient).validate_json(journal.read_bytes()) if journal.exists() else None
+
+
+def _report_if_forgotten(workspace: Workspace, query: Query) -> bool:
+    site, _, identifier = query.patient.rpartition("/")
+    spellings = pd.DataFrame({"identifier": [query.patient, identifier], "scope": [query.site or "", site]})
+    for entry in read_forgotten(workspace).entries:
+        if any(Forgotten([entry]).has_name(name.dataset, spellings).any() for name in entry.names):
+            out.print(f"Nothing is left to delete. A patient of this name was forgotten on {entry.date}: {entry.key}.")
+            return True
+    return False
+
+
+def _carry_out(workspace: Workspace, repo: Repo, plan: Plan, record: pd.DataFrame) -> list[str]:
+    """Delete what the plan has, and return what is known to remain."""
+    patient = plan.patient
+    write_forgotten(workspace, Forgotten([*read_forgotten(workspace).entries, patient.entry]))
+    repo.add(str(workspace.root / LIST_FOLDER), relink=False)
+    remains = delete_served(workspace, patient.photographs)
+    for name, erasure in plan.erasures.items():
+        erase_from_dataset(workspace, name, erasure)
+
+    changed = [folder_of(workspace, name) for name in patient.images]
+    changed += _keep_record(workspace, record)
+    if plan.registry:
+        mark_versions(plan.registry, plan.versions, patient.traces, patient.entry.key)
+    drop_copies(workspace)
+    changed += erase_from_files(workspace, patient.traces)
+    for path, text in logs_naming(workspace, patient.traces.mentions).items():
+        path.write_text(text, encoding="utf-8")  # in place, since a server may have it open
+    for path in plan.features:
+        path.unlink(missing_ok=True)
+    for name, files in plan.remote_features.items():
+        RemoteFolder(workspace.root, FEATURES, name).remove(files)
+    return remains + _renew_dvc(workspace, repo, plan, changed)
+
+
+def _keep_record(workspace: Workspace, record: pd.DataFrame) -> list[Path]:
+    """Take over what only scheduled runs have recorded of other patients, since their version is about to go."""
+    own = read_record(workspace, descriptors=False)
+    names = [name for name in workspace.config.datasets if (record.dataset == name).sum() > (own.dataset == name).sum()]
+    for name in names:
+        version_identities(workspace, Identities(name, rows=record))
+    return [workspace.identities(name) for name in names]
+
+
+def _renew_dvc(workspace: Workspace, repo: Repo, plan: Plan, changed: list[Path]) -> list[str]:
+    """Make the rewritten files DVC's present version, and only then delete the earlier ones.
+
+    The stages keep the hashes of their old inputs, so the next `dvc repro` runs them again.
+    """
+    objects = plan.objects
+    for output, md5s in in_use(repo, objects).items():
+        path = Path(output.fs_path)
+        is_ours = path.is_relative_to(workspace.cache.parent)
+        has_changed = any(file.is_relative_to(path) for file in changed)
+        if has_changed or (is_ours and not md5s.isdisjoint(plan.findings.doomed)):
+            output.save()
+            output.commit(relink=False)
+            output.stage.dump(update_pipeline=False)
+
+    present = in_use(repo, objects)
+    doomed = plan.findings.doomed.difference(*present.values())
+    doomed |= {md5 for md5, listing in plan.findings.listings.items() if not doomed.isdisjoint(listing.values())}
+    for name, held in objects.on_remotes.items():
+        if not held.isdisjoint(doomed):
+            repo.push(remote=name)
+    objects.delete(doomed)
+
+    remains = []
+    for output, md5s in present.items():
+        if not Path(output.fs_path).is_relative_to(workspace.cache.parent) and md5s & plan.findings.holding:
+            remains.append(f"{output}, which DVC tracks, and which has a file of theirs that no dataset lists.")
+    return remains

@@ -1,0 +1,57 @@
+"""A patient in the service's records."""
+
+from collections.abc import Collection
+
+import pandas as pd
+from sqlalchemy import func, select
+
+from ocuflow.data.annotations import PHOTOGRAPHS, Annotations
+from ocuflow.pipeline.datasets.grades import stated_sites
+from ocuflow.pipeline.workspace import Workspace
+from ocuflow.records.location import has_records
+from ocuflow.records.photographs import delete_photographs
+from ocuflow.records.schema import Answer, Photograph
+from ocuflow.records.store import open_records
+
+COLUMNS = ["id", "dataset", "patient", "site", "digest", "path"]  # an id of 0 is an annotations' photograph
+
+
+def read_served(workspace: Workspace, record: pd.DataFrame) -> pd.DataFrame:
+    """Return the photographs in the records and in the annotations, each with the dataset that it is or would be in."""
+    config = workspace.config
+    tables = [pd.DataFrame(columns=COLUMNS)]
+    for name in config.datasets:
+        folder = workspace.annotations(name)
+        photographs = Annotations.read(folder).photographs
+        tables.append(photographs.assign(id=0, dataset=name, path=f"{folder / PHOTOGRAPHS}/" + photographs.file))
+    if has_records(workspace.root):
+        records = open_records(workspace.root)
+        task = select(func.min(Answer.task)).where(Answer.photograph_id == Photograph.id).scalar_subquery()
+        who = Photograph.patient, Photograph.scope, Photograph.site, Photograph.basis
+        with records.read() as session:
+            result = session.execute(
+                select(Photograph.id, Photograph.digest, Photograph.file, *who, task.label("task"))
+            )
+            rows = pd.DataFrame(result.all(), columns=list(result.keys()))
+        on_record = rows.digest.map(record.drop_duplicates("digest").set_index("digest").dataset)
+        datasets = rows.task.map({name: task.dataset for name, task in config.tasks.items()}).astype(object)
+        paths = [str(records.path(file)) if file else "" for file in rows.file.fillna("")]
+        tables.append(rows.assign(dataset=datasets.fillna(on_record).fillna(""), site=stated_sites(rows), path=paths))
+    served = pd.concat([table[COLUMNS] for table in tables], ignore_index=True)
+    return served.astype(dict.fromkeys(COLUMNS, str) | {"id": int})
+
+
+def delete_served(workspace: Workspace, ids: Collection[int]) -> list[str]:
+    """Delete photographs with their answers and grades, and return what may be left of them."""
+    if not ids:
+        return []
+    records = open_records(workspace.root)
+    with records.write() as session:
+        delete_photographs(records, session, session.scalars(select(Photograph).where(Photograph.id.in_(ids))).all())
+    with records.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        if connection.dialect.name != "sqlite":
+            connection.exec_driver_sql("VACUUM FULL")
+            return ["PostgreSQL's write-ahead log, until it is reused, and its replicas."]
+        connection.exec_driver_sql("VACUUM")
+        is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+    return ["The records' write-ahead log, which was in use, until the server is next stopped."] if is_busy else []
