@@ -1,5 +1,6 @@
 """Grading a folder or S3 prefix with a task's champion."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from ocuflow.pipeline.orchestration.notices import report_failure
 from ocuflow.pipeline.orchestration.pools import count_workers
 from ocuflow.pipeline.orchestration.shards import MIN_SHARD_SIZE, count_shards, run_shards
 from ocuflow.pipeline.orchestration.tasks import as_task, run_ocuflow
+from ocuflow.records.location import FOLDER_VARIABLE
 
 SHARD_DEPLOYMENT = "score-shard/score-shard"
 
@@ -30,6 +32,7 @@ def score(
 ) -> None:
     """Write a model's predictions for `images` to `out`. Both are absolute paths on the worker, or s3:// addresses.
 
+    Every answer is recorded, with its photograph.
     With several workers, each grades a shard of at least `min_shard_size` images. `patience` is how many seconds
     one may send no heartbeat.
     """
@@ -40,10 +43,11 @@ def score(
         clone.check_out_latest()
         workers = count_workers(SHARD_DEPLOYMENT) if clone.has_remote else 1
         count = count_shards(count_images(clone, images), workers, min_shard_size) if workers > 1 else 1
-        command = ["predict", *outputs, "--", model, images]
+        options = [*outputs, f"--records-of={records_root(clone)}"]
         if count > 1:
-            command = grade_in_shards(clone, model, images, outputs, count, patience)
-        as_task("predict", run_ocuflow, clone.root, "predict", *command)
+            model, batch = grade_in_shards(clone, model, images, outputs, count, patience)
+            options.append(f"--batch={batch}")
+        as_task("predict", run_ocuflow, clone.root, "predict", "shard", "score", *options, "--", model, images)
 
 
 @flow(name="score-shard")
@@ -52,6 +56,13 @@ def score_shard(model: str, images: str, batch: str, index: int, count: int) -> 
     with open_clone() as clone:
         clone.check_out_latest()
         as_task("grade", grade_shard, clone.root, model, images, batch, count, index)
+
+
+def records_root(clone: Clone) -> Path:
+    """Return the workspace whose records take the answers, unless the worker's environment names others."""
+    if not clone.local_workspace and FOLDER_VARIABLE not in os.environ:
+        get_run_logger().warning("Photographs are recorded in this worker's clone; set %s to share.", FOLDER_VARIABLE)
+    return clone.local_workspace or clone.root
 
 
 def count_images(clone: Clone, images: str) -> int:
@@ -64,8 +75,8 @@ def count_images(clone: Clone, images: str) -> int:
 
 def grade_in_shards(
     clone: Clone, model: str, images: str, outputs: Sequence[str], count: int, patience: float
-) -> list[str]:
-    """Have all shards graded by one version of the model, and return the command that merges them."""
+) -> tuple[str, str]:
+    """Have all shards graded by one version of the model, and return that version and the name of the batch."""
     plan_file = clone.workspace.cache / "score-plan.json"
     as_task("plan", run_ocuflow, clone.root, "plan", "shard", "plan-score", *outputs, "--", model, str(plan_file))
     plan = read_json(plan_file)
@@ -75,7 +86,7 @@ def grade_in_shards(
         run_shards(SHARD_DEPLOYMENT, plan | {"images": images}, count, run_here, patience)
     except OcuflowError as error:  # such as a remote that takes no writes, which one worker would not need
         get_run_logger().warning("What the shards lack is graded here: %s", error)
-    return ["shard", "merge", *outputs, "--", plan["model"], images, plan["batch"]]
+    return plan["model"], plan["batch"]
 
 
 def grade_shard(root: Path, model: str, images: str, batch: str, count: int, index: int) -> None:

@@ -9,7 +9,8 @@ from hypothesis import settings
 gc.set_threshold(200_000)  # as the command line does
 
 # Whatever the developer's shell points at, tests reach only the servers that they start.
-for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "PREFECT_", "DVC_EXP"))]:
+ADDRESSES = ("AWS_", "MLFLOW_", "PREFECT_", "DVC_EXP", "OCUFLOW_RECORDS")
+for name in [name for name in os.environ if name.startswith(ADDRESSES)]:
     del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["PATH"] += os.pathsep + str(Path(__file__).parents[1] / ".tools" / "bin")

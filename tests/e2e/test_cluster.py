@@ -258,8 +258,8 @@ def test_the_compose_file(program, tmp_path):
     assert (tmp_path / "env").stat().st_mode & 0o077 == 0
     shell(f"sh {REPOSITORY}/docker/secrets.sh env", tmp_path, code=1)
     services = json.loads(shell(clean + compose, tmp_path).out)["services"]
-    assert set(services) == {"postgres", "s3", "mlflow", "prefect", "cpu-worker", "gpu-worker"}
+    assert set(services) == {"postgres", "s3", "mlflow", "prefect", "server", "cpu-worker", "gpu-worker"}
     assert all("healthcheck" in service for service in services.values())
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     scripts = [service["command"][0] for service in services.values() if "build" in service]
-    assert [(REPOSITORY / script.removeprefix("/opt/ocuflow/")).is_file() for script in scripts] == [True] * 4
+    assert [(REPOSITORY / script.removeprefix("/opt/ocuflow/")).is_file() for script in scripts] == [True] * 5

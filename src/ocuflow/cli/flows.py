@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from ocuflow.cli import shards
+from ocuflow.cli.serve import SERVER_PORT
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError
 
@@ -31,12 +32,17 @@ def flow() -> None:
 
 
 @app.command()
-def up(mlflow_port: int = 5000, prefect_port: int = LOCAL_PREFECT_PORT) -> None:
-    """Start MLflow, Prefect, the schedule and a worker. They listen on loopback only."""
-    from ocuflow.pipeline.orchestration.local import serve
+def up(
+    mlflow_port: int = 5000,
+    prefect_port: int = LOCAL_PREFECT_PORT,
+    port: Annotated[int | None, Option(help=f"For `serve`; by default, the first free from {SERVER_PORT}.")] = None,
+    model: Annotated[str | None, Option(help="What to serve; by default, the first task's champion.")] = None,
+) -> None:
+    """Start MLflow, Prefect, the schedule, a worker and `ocuflow serve`. They listen on loopback only."""
+    from ocuflow.pipeline.orchestration.local import first_free, serve
     from ocuflow.pipeline.workspace import Workspace
 
-    serve(Workspace.here(), mlflow_port, prefect_port)
+    serve(Workspace.here(), mlflow_port, prefect_port, port or first_free(SERVER_PORT), model)
 
 
 @app.command()

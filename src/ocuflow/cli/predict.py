@@ -1,16 +1,20 @@
-"""`ocuflow predict` and `ocuflow export`."""
+"""`ocuflow predict`, `ocuflow evaluate` and `ocuflow export`."""
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from ocuflow.cli.options import Endpoint, ModelName, scratch_folder
+from ocuflow.cli.options import Endpoint, FormatOption, Location, ModelName, scratch_folder, with_export
 from ocuflow.core.console import private
 from ocuflow.core.errors import OcuflowError
 from ocuflow.explain.methods import Method
+
+if TYPE_CHECKING:
+    from ocuflow.data.mapping import LabelMap
+    from ocuflow.pipeline.datasets.exports import Export
 
 app = typer.Typer()
 
@@ -41,15 +45,33 @@ def predict(
 
 
 @app.command()
+@with_export
+def evaluate(
+    name: ModelName,
+    location: Location,
+    format: FormatOption,
+    out: Annotated[Path, Option(metavar="DIR", help="A folder for metrics.json, predictions.csv and report.html.")],
+    prevalence: Annotated[float | None, Option(help="Also give PPV and NPV at this share of disease.")] = None,
+    *,
+    export: "Export",
+    label_map: "LabelMap",
+) -> None:
+    """Judge a model on labelled images, as `predict` would answer. Needs no workspace if MODEL is a folder."""
+    from ocuflow.pipeline import external_evaluation
+
+    external_evaluation.evaluate(name, export, label_map, out, prevalence)
+
+
+@app.command()
 def export(name: ModelName, out: Annotated[Path, Option(help="A new folder.")]) -> None:
     """Copy a model out of the registry. The folder has network.onnx, its settings and its card, and no code."""
     from ocuflow.packaging.exporting import export_package
-    from ocuflow.pipeline.loading import find_package
+    from ocuflow.pipeline.loading import locate_package
     from ocuflow.pipeline.outputs import check_folder
 
     if os.path.lexists(out):
         raise OcuflowError(f"{out} exists already; name a new folder")
     check_folder("--out", out)
-    package, version = find_package(name)
+    package, version = locate_package(name)
     export_package(package, version, out)
-    private.print(f"Wrote {version} to {out}")
+    private.print(f"Wrote {version or name} to {out}")

@@ -7,6 +7,7 @@ if a shard is lost, another worker sees other files at the same path, or the fol
 
 import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from uuid import uuid4
 import pandas as pd
 
 from ocuflow.core.behaviour import behaviour
-from ocuflow.core.console import out, progress
+from ocuflow.core.console import out
 from ocuflow.core.errors import TransientError
 from ocuflow.core.frames import write_parquet
 from ocuflow.core.storage import file_digest, fingerprint, write_json
@@ -30,6 +31,7 @@ from ocuflow.pipeline.loading import load_model
 from ocuflow.pipeline.orchestration.remote import RemoteFolder
 from ocuflow.pipeline.outputs import check_outputs
 from ocuflow.pipeline.prediction import Outputs, predict
+from ocuflow.pipeline.recorded_prediction import Recorder, grade_files
 from ocuflow.pipeline.workspace import Workspace
 
 FOLDER = "shards"
@@ -63,7 +65,7 @@ def grade_shard(workspace: Workspace, model_name: str, images: str, batch: str, 
         paths = [path for path in listed if is_in_shard(path.relative_to(folder).as_posix())]
         by_digest = dict(zip(_digests(paths), paths, strict=True))
         by_digest.pop("", None)
-        table = _grade(model, by_digest)
+        table = grade_files(model, by_digest)
         name = f"{batch}-{_model_key(model)}-{index}.parquet"
         write_parquet(table[table.status != "unreadable"], scratch / name)  # the cause may be this worker's alone
         RemoteFolder(workspace.root, FOLDER).upload(scratch, [name])
@@ -71,10 +73,11 @@ def grade_shard(workspace: Workspace, model_name: str, images: str, batch: str, 
 
 
 def merge_shards(
-    workspace: Workspace, model_name: str, images: str, batch: str, outputs: Outputs, scratch: Path
+    workspace: Workspace, model_name: str, images: str, batch: str, outputs: Outputs, scratch: Path, recorder: Recorder
 ) -> list[str]:
-    """Do what `predict` does, with the rows that the batch's shards have left, and then remove those."""
-    summary = predict(model_name, [images], outputs, scratch, grade=partial(_complete_table, workspace, batch))
+    """Do what `predict` does, with the rows that the batch's shards have left. Record them, and remove the shards."""
+    grade = replace(recorder, grade=partial(_complete_table, workspace, batch))
+    summary = predict(model_name, [images], outputs, scratch, grade=grade)
     oldest_kept = f"{datetime.now(UTC) - ABANDONED_AFTER:%Y%m%d}"  # a killed run leaves its shards behind
     try:
         remote = RemoteFolder(workspace.root, FOLDER)
@@ -92,7 +95,7 @@ def _complete_table(workspace: Workspace, batch: str, model: Model, files: Mappi
     digests = dict(zip(files, _digests(files.values()), strict=True))
     rest = {name: path for name, path in files.items() if digests[name] not in graded}
     out.print(f"The shards graded {len(files) - len(rest):,} of {len(files):,} files; the rest are read here.")
-    table = _grade(model, rest)
+    table = grade_files(model, rest)
     if known is None:
         return table
 
@@ -116,10 +119,6 @@ def _read_shards(workspace: Workspace, prefix: str) -> pd.DataFrame | None:
     return pd.concat(tables).drop_duplicates(["image", "finding"]) if tables else None
 
 
-def _grade(model: Model, files: Mapping[str, Path]) -> pd.DataFrame:
-    return model.table(list(files), progress(model.read_all(files.values()), "Grading", len(files)))
-
-
 def _digests(paths: Iterable[Path]) -> list[str]:
     """Return the digest of each file, which is empty for one that cannot be read."""
     names = [str(path) for path in paths]
@@ -130,4 +129,4 @@ def _digests(paths: Iterable[Path]) -> list[str]:
 def _model_key(model: Model) -> str:
     """Return a digest of all that decides a file's rows."""
     card = file_digest(model.folder / CARD)
-    return fingerprint(model.name, model.network.digest, card, behaviour(Model.read, Model.table))
+    return fingerprint(model.name, model.network.digest, card, behaviour(Model.read, Model.table, grade_files))

@@ -1,17 +1,18 @@
 """Keeping a photograph once for each patient, whatever files it comes in."""
 
 import hashlib
-import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from ocuflow.core.storage import atomic
+from ocuflow.core.storage import atomic, fingerprint
 from ocuflow.inference import refusal
+from ocuflow.inference.cameras import camera_signature
 from ocuflow.inference.decoding.formats import HEAD, identify
 from ocuflow.inference.decoding.images import UnreadableImage
-from ocuflow.inference.headers import read_header
+from ocuflow.inference.headers import Header, read_header
+from ocuflow.inference.package import printable
 from ocuflow.inference.people import GUESSES, patient_key
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.records.schema import Photograph
@@ -19,30 +20,43 @@ from ocuflow.records.store import Records
 
 SUFFIXES = {"JPEG": "jpg", "JPEG 2000": "jp2", "DICOM": "dcm"}  # the others are their formats' names
 WHO = ("patient", "patient_key", "scope", "basis")
+MAX_IDENTIFIER = 200  # characters; PostgreSQL cannot index much longer texts
+MAX_NAME = 1000
 
 
-def describe_photograph(content: bytes, modality: str) -> Photograph:
+def describe_photograph(content: bytes, modality: str, header: Header | None = None) -> Photograph:
     """Return a new row with what a file says of itself. Who it shows is for `set_patient` to add."""
-    header = read_header(content)
+    header = header or read_header(content)
     digest = _digest(content)
-    row = Photograph(digest=digest, pixels=digest, age=header.age, sex=header.sex, camera_model=header.camera)
+    row = Photograph(digest=digest, pixels=digest, age=header.age, sex=header.sex)
+    row.camera_model = _storable(header.camera)
     set_patient(row, "")
     try:
         framed = Preprocessing(modality, refusal.SIDE).frame(content)
     except UnreadableImage:
         return row
     format = identify(content[:HEAD])
-    stem = secrets.token_hex(16)
-    row.file = f"{stem[:2]}/{stem}.{SUFFIXES.get(format, format.lower())}"
+    row.file = f"{digest}.{SUFFIXES.get(format, format.lower())}"
+    row.signature = camera_signature(framed, modality)
     row.pixels = _digest(framed.pixels.tobytes())
     return row
 
 
 def set_patient(row: Photograph, identifier: str, scope: str = "", basis: str = "") -> None:
-    row.patient = identifier
-    row.patient_key = patient_key(identifier)
-    row.scope = scope.casefold()
+    row.patient = _storable(identifier)
+    row.patient_key = _storable(patient_key(identifier))
+    row.scope = _storable(scope.casefold())
     row.basis = basis
+
+
+def set_person(row: Photograph, name: str, person: Mapping[str, str], site: str = "") -> None:
+    """Add a file's name, and its row of `people.identify`."""
+    is_guess = person["basis"] in GUESSES  # whose scope is a folder, which another site may have too
+    scope = "/".join(filter(None, [site, person["scope"]])) if is_guess else person["scope"]
+    set_patient(row, person["identifier"], scope, person["basis"])
+    row.name = _storable(name, MAX_NAME)
+    row.eye = person["eye"]
+    row.site = site
 
 
 def keep_photograph(records: Records, session: Session, new: Photograph, content: bytes) -> Photograph:
@@ -51,10 +65,13 @@ def keep_photograph(records: Records, session: Session, new: Photograph, content
     row = _same_patient(same_picture, new)
     if row is None:
         row = new
+        if row.file:  # if a kill comes before the commit, sending the file again finds the same place
+            owner = fingerprint(row.pixels, row.patient_key)
+            row.file = f"{owner[:2]}/{owner[2:]}-{row.file}"
         session.add(row)
     else:
         _complete(row, new)
-    if row.file and not records.path(row.file).exists():
+    if row.file and row.digest == new.digest and not records.path(row.file).exists():
         with atomic(records.path(row.file)) as partial:
             partial.write_bytes(content)
     session.flush()
@@ -85,6 +102,11 @@ def _complete(row: Photograph, new: Photograph) -> None:
         setattr(row, column, getattr(row, column) or getattr(new, column) or "")
     if row.signature is None:
         row.signature = new.signature
+
+
+def _storable(text: str, length: int = MAX_IDENTIFIER) -> str:
+    """Return the text as every database takes it. The end of a long path tells more than its start."""
+    return printable(text[-length:])
 
 
 def _digest(content: bytes) -> str:

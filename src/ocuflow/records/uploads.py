@@ -1,0 +1,92 @@
+"""From files that were sent, and are known only by their contents, to answers that are ready to be recorded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import pandas as pd
+
+from ocuflow.inference.headers import Header, read_header
+from ocuflow.inference.model import ImageResult, Model
+from ocuflow.inference.people import identify
+from ocuflow.records import SAMPLE_CLEARED
+from ocuflow.records.answers import Graded, record_answers, rows_by_image
+from ocuflow.records.photographs import describe_photograph, set_person
+from ocuflow.records.schema import Answer, Photograph
+from ocuflow.records.store import Records
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A file, and what its sender states of it."""
+
+    name: str
+    content: bytes
+    patient: str = ""
+    eye: str = ""
+    site: str = ""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that is learned from one file alone, which is the slow part."""
+
+    upload: Upload
+    result: ImageResult
+    header: Header
+    photograph: Photograph
+
+
+def answer_uploads(
+    records: Records,
+    model: Model,
+    uploads: Sequence[Upload],
+    time: datetime | None = None,
+    sample_cleared: float = SAMPLE_CLEARED,
+) -> list[Answer]:
+    """Grade files and record the answers, as one request to the server does."""
+    readings = [read_upload(model, upload) for upload in uploads]
+    tell_people(model, readings)
+    return record_answers(records, model, tabulate(model, readings), "serve", sample_cleared, time)
+
+
+def read_upload(model: Model, upload: Upload) -> Reading:
+    header = read_header(upload.content)
+    photograph = describe_photograph(upload.content, model.card.preprocessing.modality, header)
+    return Reading(upload, model.read(upload.content), header, photograph)
+
+
+def tell_people(model: Model, readings: Sequence[Reading], pattern: str | None = None) -> None:
+    """Give each photograph of one request its patient and eye. What the sender states counts as a table would."""
+    statements = [
+        {
+            "image": reading.upload.name,
+            "patient": reading.upload.patient,
+            "site": reading.upload.site,
+            "eye": reading.upload.eye,
+            "header_patient": reading.header.patient,
+            "header_issuer": reading.header.issuer,
+            "header_eye": reading.header.eye,
+            "unreadable": reading.result.status == "unreadable",
+        }
+        for reading in readings
+    ]
+    spec = model.card.spec
+    labels = [label for label in (*spec.findings, spec.against) if label]
+    people = identify(pd.DataFrame(statements, dtype=object), pattern, labels)
+    for reading, values in zip(readings, people.to_numpy(), strict=True):
+        person = dict(zip(people.columns, values, strict=True))
+        set_person(reading.photograph, reading.upload.name, person, reading.upload.site)
+
+
+def tabulate(model: Model, readings: Sequence[Reading]) -> list[Graded]:
+    """Return each file with its rows. One table serves them all, and two files may have one name."""
+    keys = [str(position) for position in range(len(readings))]
+    rows = rows_by_image(model.table(keys, [reading.result for reading in readings]))
+    files = []
+    for key, reading in zip(keys, readings, strict=True):
+        named = [row | {"image": reading.upload.name} for row in rows[key]]
+        files.append(
+            Graded(reading.photograph, reading.upload.content, named, getattr(reading.result, "appearance", None))
+        )
+    return files
