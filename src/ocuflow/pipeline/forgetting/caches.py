@@ -27,7 +27,7 @@ MIN_IMAGE_SIZE = 16
 
 
 def files_to_search(workspace: Workspace) -> Iterator[Path]:
-    """Yield the files under work/ that may have rows of a patient, or be their photograph. Packages stay as they are."""
+    """Yield the files under work/ that may have rows of a patient, or be their photograph. Packages stay."""
     work = workspace.cache.parent
     for folder, subfolders, names in os.walk(work):
         skipped = {workspace.cache: NOT_SEARCHED, work: {JOURNALS}}.get(Path(folder), {"package"})
