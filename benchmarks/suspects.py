@@ -99,7 +99,9 @@ def main() -> None:
     run = choose_judge(workspace.config, options.task)
     logits = out_of_fold_logits(workspace, trained_on, options.task, run)
     count = trained_on.images.is_wrong.sum()
-    print(f"\nOf the {count} wrong labels that the folds trained on, the top tenth has {found(trained_on, logits):.0%}.")
+    print(
+        f"\nOf the {count} wrong labels that the folds trained on, the top tenth has {found(trained_on, logits):.0%}."
+    )
     print(f"\n| Planted afterwards, {REPEATS} times | In the top tenth | Range |\n|---|---|---|")
     for name, mistake in MISTAKES.items():
         seeds = range(100 * options.seed, 100 * options.seed + REPEATS)

@@ -55,7 +55,8 @@ def test_schedules_pools_and_parameters_stay(root):
     upgrade(root)
     for deployment in before:
         del deployment["entrypoint"]
-    assert read_yaml(root / "prefect.yaml") == {"name": "ocuflow", "deployments": before}
+    monitor = [one for one in read_yaml(TEMPLATE / "prefect.yaml")["deployments"] if one["name"] == "monitor"]
+    assert read_yaml(root / "prefect.yaml") == {"name": "ocuflow", "deployments": before + monitor}
     assert before[0]["schedules"][0]["cron"] == "30 3 * * 0"
     assert "waits its turn" in (root / "prefect.yaml").read_text()
 
@@ -75,7 +76,7 @@ def test_a_users_edits_are_kept_or_copied(root):
     expected = read_yaml(TEMPLATE / "dvc.yaml")
     expected["stages"] |= read_yaml(OWN_STAGE)
     assert read_yaml(root / "dvc.yaml") == expected
-    *_, weekly, mine = read_yaml(root / "prefect.yaml")["deployments"]
+    *_, weekly, mine = [one for one in read_yaml(root / "prefect.yaml")["deployments"] if one["name"] != "monitor"]
     assert weekly == {"name": "weekly", "flow_name": "retrain", "work_pool": {"name": "cpu"}}
     assert mine["entrypoint"] == "flows/mine.py:mine"
     assert "'mine' now needs a `pull` step" in said

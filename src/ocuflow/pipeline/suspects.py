@@ -1,6 +1,7 @@
 """`ocuflow data suspects`: training labels that networks which never saw them disagree with."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,8 @@ from ocuflow.pipeline.suspects_queue import queue_for_graders
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.training.gpus import claim_gpus
 
-FOLDS = 4
+FOLDS = 3
+EPOCH_SHARE = 0.6  # of a head's recipe; a ranking does not need the last epochs
 
 
 def report_suspects(
@@ -81,7 +83,10 @@ def _with_folds(job: Job) -> Job:
     """Return a quick job in which every training image is in a fold, also those of datasets that are never scored."""
     data = TaskData(job.data.info, job.data.images.assign(train_only=False))
     folds = job.recipe.folds or min(FOLDS, data.split("train").group.nunique())
-    return replace(job, data=data).with_parameters({"folds": folds, "teacher": None, "processes": 1})
+    changes: dict[str, Any] = {"folds": folds, "teacher": None, "processes": 1}
+    if job.parameters["model"] == "foundation":
+        changes["epochs"] = round(EPOCH_SHARE * job.recipe.epochs)
+    return replace(job, data=data).with_parameters(changes)
 
 
 def rank_labels(data: TaskData, logits: np.ndarray) -> pd.DataFrame:

@@ -60,7 +60,7 @@ def _not_reached(workspace: Workspace, plan: Plan) -> list[str]:
     watched = [name for name in patient.traces.datasets if getattr(workspace.config.datasets.get(name), "origin", None)]
     origins = f", among them the watched origin of {', '.join(sorted(watched))}" if watched else ""
     lines.append(f"The exports that the data came from{origins}.")
-    lines.append("What weights have learned from them, and the digests of their files in packages.")
+    lines.append("What weights have learned from them, and the digests and sketches by which packages know them.")
     if SHOWN_IN in patient.counts:
         lines.append("Heatmap sheets in Prefect, if a flow has run: delete its artifacts whose keys start `heatmaps-`.")
     if plan.objects.remotes:

@@ -3,6 +3,7 @@
 import io
 import re
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from ocuflow.pipeline.workspace.params import editing, round_trip_yaml
 COPIED_FLOWS = ("flows/pipeline.py", "flows/retrain.py", "flows/score.py")
 COPIED_ENTRYPOINT = re.compile(r"(?:\./)?flows/(?:retrain|score)\.py:(retrain|train|score)")
 OLD_PULL_STEP = re.compile(r"ocuflow\.[\w.]+\.fetch_flows")
+NEW_DEPLOYMENTS = ("monitor",)  # since 0.2.1
 MAX_NAMES_SHOWN = 20
 
 
@@ -31,7 +33,7 @@ def upgrade_workspace(workspace: Workspace) -> None:
     _remove_link(root)
     if not (root / "src" / "ocuflow").is_dir():  # in a checkout of ocuflow, the flows are the source itself
         _remove_flows(root)
-    _migrate_deployments(root / "prefect.yaml")
+    _migrate_deployments(root / "prefect.yaml", NEW_DEPLOYMENTS if workspace.needs_upgrade() else ())
     write_gitignore(root)
     allow_named_files(root)
     _renew_stages(root)  # last, since it marks the workspace as upgraded
@@ -74,8 +76,8 @@ def _remove_flows(root: Path) -> None:
     out.print(f"Removed {', '.join(names)}. The installed flows run instead, so edits to these no longer apply.")
 
 
-def _migrate_deployments(path: Path) -> None:
-    """Take what names our code out of prefect.yaml, and leave its schedules, pools and parameters."""
+def _migrate_deployments(path: Path, new: Collection[str]) -> None:
+    """Take our code's names out of prefect.yaml, but not its schedules, pools and parameters. Add the `new` flows."""
     if not isinstance(read_yaml(path), dict):
         return
     yaml = round_trip_yaml()
@@ -88,6 +90,7 @@ def _migrate_deployments(path: Path) -> None:
             del deployment["entrypoint"]
             if deployment.get("name") != entrypoint[1]:
                 deployment["flow_name"] = entrypoint[1]
+    _add_deployments(settings.get("deployments") or [], new)
     if _as_text(settings) == _as_text(yaml.load(path)):
         return
     _replace(path, _as_text(settings))
@@ -95,6 +98,13 @@ def _migrate_deployments(path: Path) -> None:
     for deployment in settings.get("deployments") or []:
         if "entrypoint" in deployment and not (deployment.get("pull") or settings.get("pull")):
             out.print(f"Warning: your deployment {deployment.get('name')!r} now needs a `pull` step for its code.")
+
+
+def _add_deployments(deployments: list[Any], names: Collection[str]) -> None:
+    present = {deployment.get("flow_name") or deployment.get("name") for deployment in deployments}
+    for shipped in read_yaml(TEMPLATE / "prefect.yaml")["deployments"]:
+        if shipped["name"] in names and shipped["name"] not in present:
+            deployments.append(shipped)
 
 
 def _remove_pull_step(section: Any) -> None:
