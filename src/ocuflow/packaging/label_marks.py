@@ -1,6 +1,6 @@
 """Marks by which two packages can tell how many of their labels differ, and from which no label can be read.
 
-A package leaves the clinic. So each mark is keyed by the picture's descriptor, which only the workspace has.
+Each mark is keyed by its picture's descriptor, which only the workspace has. `export` leaves the file out.
 """
 
 import hashlib
@@ -42,10 +42,10 @@ def write_label_marks(data: TaskData, record: pd.DataFrame, package: Path) -> No
 
 def label_changes(before: Path, after: Path) -> LabelChanges | None:
     """Return how the labels behind one package differ from another's, or None if either does not say."""
-    if not (before / FILE).exists() or not (after / FILE).exists():
+    try:
+        old, new = (np.load(package / FILE, mmap_mode="r").astype(MARK, casting="no") for package in (before, after))
+    except (OSError, ValueError, TypeError, EOFError):
         return None
-    old = np.load(before / FILE)
-    new = np.load(after / FILE)
     is_kept = np.isin(new["picture"], old["picture"])
     has_changed = is_kept & ~np.isin(new["labels"], old["labels"])
     return LabelChanges(

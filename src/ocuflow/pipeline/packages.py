@@ -26,7 +26,9 @@ from ocuflow.features.graphs import with_feature_cache
 from ocuflow.inference.calibration import Promises
 from ocuflow.inference.card import Card
 from ocuflow.packaging.assembly import write_and_open
+from ocuflow.packaging.label_marks import write_label_marks
 from ocuflow.packaging.seen_images import SeenImages
+from ocuflow.pipeline.datasets.records import read_record
 from ocuflow.pipeline.image_sets import split_images
 from ocuflow.pipeline.loading import user_networks
 from ocuflow.pipeline.scoring import predict_images
@@ -65,6 +67,7 @@ def evaluate_package(
     model = write_and_open(replace(card, calibration=calibration), package)
     test = predict_images(model, split_images(workspace, data, "test"), workspace.cache)
     SeenImages.from_test(seen, test).write(package)
+    write_label_marks(data, read_record(workspace), package)
 
     cached = with_feature_cache(model, workspace.cache, save=False)
     explainer = Explainer(cached, user_networks=user_networks(workspace))

@@ -6,6 +6,7 @@ from pathlib import Path
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from ocuflow.inference.package import InvalidPackage
 from ocuflow.packaging.seen_images import seen_sketches
 from ocuflow.pipeline.forgetting.traces import GALLERY, Traces
 from ocuflow.registry.store import CHAMPION, Registry, version_name
@@ -27,7 +28,7 @@ def find_versions(registry: Registry, traces: Traces, artifacts: Path) -> Versio
     galleries: dict[Path, ModelVersion | None] = {}
     for model in registry.client.search_registered_models(max_results=1000):
         for number, version in registry.versions(model.name).items():
-            if not (traces.digests | traces.shared).isdisjoint(seen_sketches(registry.package(version))):
+            if _may_have_learned(registry, version, traces):
                 is_champion = str(number) == str(model.aliases.get(CHAMPION))
                 found.trained.append(version)
                 found.names.append(version_name(version) + (f" ({CHAMPION})" if is_champion else ""))
@@ -41,6 +42,13 @@ def find_versions(registry: Registry, traces: Traces, artifacts: Path) -> Versio
         {path: version for path, version in galleries.items() if path.exists() and traces.are_in(path)}
     )
     return found
+
+
+def _may_have_learned(registry: Registry, version: ModelVersion, traces: Traces) -> bool:
+    try:
+        return not (traces.digests | traces.shared).isdisjoint(seen_sketches(registry.package(version)))
+    except InvalidPackage:  # it cannot say what it has seen
+        return True
 
 
 def _has_heatmaps(registry: Registry, version: ModelVersion) -> bool:
