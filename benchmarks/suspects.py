@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument("workspace", type=Path)
     parser.add_argument("task")
     parser.add_argument("--share", type=float, default=0.05)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
     workspace = Workspace(options.workspace.resolve())
@@ -104,7 +104,7 @@ def main() -> None:
     )
     print(f"\n| Planted afterwards, {REPEATS} times | In the top tenth | Range |\n|---|---|---|")
     for name, mistake in MISTAKES.items():
-        seeds = range(100 * options.seed, 100 * options.seed + REPEATS)
+        seeds = range(options.seed + 100, options.seed + 100 + REPEATS)
         shares = [found(planted(data, mistake, options.share, seed), logits) for seed in seeds]
         print(f"| {name} | {np.mean(shares):.0%} | {min(shares):.0%} to {max(shares):.0%} |")
 

@@ -39,7 +39,7 @@ def report_suspects(
     ranking = rank_labels(data, out_of_fold_logits(workspace, data, task, run))
     if table:
         with delivered(table, endpoint_url) as path:
-            write_csv(ranking[SUSPECTS], path)
+            write_csv(ranking[SUSPECTS].round(6), path)
     out.print(f"Ranked {counted(len(ranking), 'training label')}.")
     if queue:
         queued = queue_for_graders(workspace, task, data.info, ranking, image_root(workspace, data), queue)
@@ -92,8 +92,8 @@ def _with_folds(job: Job) -> Job:
 def rank_labels(data: TaskData, logits: np.ndarray) -> pd.DataFrame:
     """Return the training images that have logits and a label, with their `score`, the highest first."""
     train = data.split("train")
-    scores, suggested = suspicion(data.info.spec, train, data.targets("train"), data.auxiliary_targets("train"), logits)
+    scores, suggested = suspicion(data.info.spec, train, data.targets("train"), logits)
     own_labels = {*data.info.spec.findings, data.info.spec.against}
     labels = train.labels.map(lambda cell: ";".join(label for label in cell.split(";") if label in own_labels))
-    ranking = train.assign(labels=labels, score=scores.round(6), suggested=suggested)[~np.isnan(scores)]
+    ranking = train.assign(labels=labels, score=scores, suggested=suggested)[~np.isnan(scores)]
     return ranking.sort_values("score", ascending=False, kind="stable", ignore_index=True)

@@ -17,6 +17,7 @@ from ocuflow.data.ingestion import ANONYMOUS_PREFIX, identify_patients
 from ocuflow.data.inspection import inspect_images
 from ocuflow.data.lesions import marked_by
 from ocuflow.data.manifest import MISSING, causes
+from ocuflow.data.sample import GENERATED_MARK
 from ocuflow.data.settings import Format, Layout, Modality
 from ocuflow.data.sources import Source, read_source
 from ocuflow.data.sources.names import ImageIndex
@@ -131,7 +132,7 @@ def plan_erasure(roster: Roster, images: Collection[str]) -> Erasure:
         rows={file: places for file, places in rows.items() if places},
         members=members,
         mentions=mentions,
-        unread=len(set(files) - whole - {*tables, *source.files, *roster.images.image.map(file_of)}),
+        unread=len(set(files) - whole - {GENERATED_MARK, *tables, *source.files, *roster.images.image.map(file_of)}),
     )
 
 

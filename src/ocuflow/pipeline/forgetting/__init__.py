@@ -125,6 +125,7 @@ def _renew_dvc(workspace: Workspace, repo: Repo, plan: Plan, changed: list[Path]
     The stages keep the hashes of their old inputs, so the next `dvc repro` runs them again.
     """
     objects = plan.objects
+    repo._reset()  # under a lock of ours, DVC does not read its files again by itself
     for output, md5s in in_use(repo, objects).items():
         path = Path(output.fs_path)
         is_ours = path.is_relative_to(workspace.cache.parent)
@@ -134,6 +135,7 @@ def _renew_dvc(workspace: Workspace, repo: Repo, plan: Plan, changed: list[Path]
             output.commit(relink=False)
             output.stage.dump(update_pipeline=False)
 
+    repo._reset()
     present = in_use(repo, objects)
     doomed = plan.findings.doomed.difference(*present.values())
     doomed |= {md5 for md5, listing in plan.findings.listings.items() if not doomed.isdisjoint(listing.values())}

@@ -123,7 +123,8 @@ def scan(objects: Objects, traces: Traces, found_before: Collection[str]) -> Fin
     known = holding | set(found_before)
     affected = {md5 for md5, listing in listings.items() if not holding.isdisjoint(listing.values()) or md5 in known}
     for md5, listing in listings.items():
-        is_related = md5 not in affected and any(_overlap(listing, listings[other]) for other in affected)
+        is_unsettled = md5 not in affected and "manifest.parquet" not in listing  # which says for itself
+        is_related = is_unsettled and any(_overlap(listing, listings[other]) for other in affected)
         if is_related and _names_them(objects, listing, traces):
             affected = affected | {md5}
     elsewhere = {md5 for name, listing in listings.items() if name not in affected for md5 in listing.values()}

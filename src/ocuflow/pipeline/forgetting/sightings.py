@@ -40,7 +40,8 @@ def find_sightings(
 ) -> pd.DataFrame:
     """Return the rows of the one person whom the query fits. `served` has the service's photographs."""
     tables = [_in_export(name, roster.images) for name, roster in rosters.items()]
-    tables += [_in_earlier_versions(record, rosters), _in_service(served)]
+    earlier = _in_earlier_versions(record, rosters)
+    tables += [earlier[~earlier.digest.isin(served.digest)], _in_service(served)]
     everybody = pd.concat([table.reindex(columns=COLUMNS, fill_value="") for table in tables], ignore_index=True)
     fits = _fits(query, everybody)
     namesakes = everybody[fits | everybody.identifier.isin(set(everybody.identifier[fits]) - {""})]
@@ -68,7 +69,7 @@ def describe(sightings: pd.DataFrame) -> str:
     for (origin, dataset, name, site), rows in sightings.groupby(["origin", "dataset", "name", "site"], sort=False):
         place = {EXPORT: dataset, EARLIER: f"earlier versions of {dataset}", SERVICE: "the service"}[str(origin)]
         words = [repr(name) if name else "", f"at {site}" if site else "", f"in {place}"]
-        parts.append(f"{' '.join(filter(None, words))} ({counted(len(rows), 'image')})")
+        parts.append(f"{' '.join(filter(None, words))} ({counted(len(rows.drop_duplicates(['image', 'digest'])), 'image')})")
     return ", and ".join(parts)
 
 
