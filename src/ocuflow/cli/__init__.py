@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from ocuflow.cli import data, flows, grades, predict, registry, serve, sites, studies
+from ocuflow.cli import data, flows, grades, monitor, predict, registry, serve, sites, studies
 from ocuflow.core.console import out, private
 from ocuflow.core.errors import OcuflowError, TransientError
 from ocuflow.core.failures import record_failure
@@ -49,8 +49,9 @@ app.add_typer(data.app, name="data")
 app.add_typer(grades.app, name="grades")
 app.add_typer(predict.app)
 app.add_typer(serve.app)
-app.add_typer(sites.app)
 app.add_typer(registry.app)
+app.add_typer(sites.app)
+app.add_typer(monitor.app)
 app.add_typer(flows.app)
 app.add_typer(studies.app)
 

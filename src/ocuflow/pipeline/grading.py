@@ -1,8 +1,8 @@
 """Telling the grading which photographs show a workspace's test patients."""
 
 import functools
+import math
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import Row
 
@@ -16,13 +16,13 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.records.store import Records
 
 
-def update_cases(records: Records, workspace: Workspace | None, task: str) -> None:
-    """Bring a task's cases up to date with the recorded answers and with the workspace's splits."""
+def update_cases(records: Records, workspace: Workspace | None, task: str, seconds: float = math.inf) -> bool:
+    """Bring a task's cases up to date with the recorded answers and with the workspace's splits. See `catch_up`."""
     holdout = None
     if workspace:
         stamp = fingerprint([file_stamp(path) for path in (workspace.params, *record_files(workspace))])
         holdout = _holdout(workspace.root, task, stamp)
-    catch_up(records, task, holdout)
+    return catch_up(records, task, holdout, seconds)
 
 
 @functools.lru_cache(maxsize=1)
@@ -32,7 +32,7 @@ def _holdout(root: Path, task: str, stamp: str) -> Holdout | None:
         return None
     held_out = HeldOut.of(workspace, task)
 
-    def includes(photograph: Row[Any]) -> bool:
+    def includes(photograph: Row) -> bool:
         patient = photograph.patient or ANONYMOUS_PREFIX + photograph.pixels[:16]
         return held_out.includes(photograph.digest, patient, photograph.site)
 
