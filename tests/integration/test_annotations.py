@@ -19,14 +19,15 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 
 EXPORT = photos(range(40))
+RULE = SplitRule(seed=2)  # the first that serves so few patients
 
 
 def healthy_in(split):
-    return [photo for photo in EXPORT if split_of(photo.patient, SplitRule()) == split and photo.label == "normal"]
+    return [photo for photo in EXPORT if split_of(photo.patient, RULE) == split and photo.label == "normal"]
 
 
 def newcomer_in(split):
-    return next(name for name in map("NEWZQ{}".format, range(99)) if split_of(name, SplitRule()) == split)
+    return next(name for name in map("NEWZQ{}".format, range(99)) if split_of(name, RULE) == split)
 
 
 def add(root, export):
@@ -48,7 +49,7 @@ def prepared(tmp_path_factory):
     root = tmp_path_factory.mktemp("prepared") / "workspace"
     ocuflow("init", root)
     add(root, EXPORT)
-    assert Workspace(root).config.datasets["clinic"].split == SplitRule()
+    assert Workspace(root).config.datasets["clinic"].split == RULE
     prepare(root)
     shell(COMMIT, root)
     return root

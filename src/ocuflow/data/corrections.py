@@ -62,18 +62,21 @@ def with_corrections(source: Source, corrections: pd.DataFrame, define: Callable
 
     states = _read_states(manifest.loc[corrections.row.unique()], vocabulary)
     statuses = {}
+    last_asked = {}
     for row, asked, labels, gradable in corrections[["row", "asked", "labels", "gradable"]].to_numpy().tolist():
         statuses[row] = OK if gradable else NOT_GRADABLE
+        last_asked[row] = asked.split(";")
         if gradable:
-            answers = {label: label in labels.split(";") for label in asked.split(";")}
+            answers = {label: label in labels.split(";") for label in last_asked[row]}
             states[row] = _corrected(states[row], answers, vocabulary)
     manifest = _with_states(manifest, states, vocabulary)
     manifest.loc[list(statuses), "status"] = list(statuses.values())
 
-    if vocabulary.derived:  # those that nobody was asked for follow from the corrected labels
+    if vocabulary.derived:  # they follow from the corrected labels, unless the last grade gave them
         redefined = define(replace(source, manifest=manifest)).manifest
         for row, derived in _read_states(redefined.loc[list(states)], vocabulary).items():
-            states[row] |= {name: derived[name] for name in vocabulary.derived if states[row][name] is None}
+            names = set(vocabulary.derived) - set(last_asked[row])
+            states[row] |= {name: derived[name] for name in names if derived[name] is not None}
         manifest = _with_states(manifest, states, vocabulary)
     return replace(defined, manifest=manifest)
 
@@ -82,6 +85,8 @@ def _corrected(before: State, answers: dict[str, bool], vocabulary: Vocabulary) 
     """Return an image's labels after a grade. One that the grade puts in doubt, and does not give, becomes unknown."""
     answers = {label: answer for label, answer in answers.items() if label in before}
     for healthy, diseases in vocabulary.diseases.items():
+        if answers.get(healthy) and ANY_DISEASE in answers:
+            answers |= dict.fromkeys(diseases, False)
         # To a grader who was asked for one disease, "healthy" says nothing of another.
         if answers.get(healthy) and any(before[disease] for disease in diseases - answers.keys()):
             answers[healthy] = False
