@@ -30,9 +30,10 @@ def calibrate(
     export: "Export",
     label_map: "LabelMap",
 ) -> None:
-    """Fit a model's probabilities and decisions to a site, from a few dozen labelled patients.
+    """Fit a model's probabilities and decisions to a site.
 
-    The model keeps its promises, unless options state others. Needs no workspace if MODEL is a folder.
+    It takes a few dozen labelled patients, and no workspace if MODEL is a folder. The model keeps its promises, unless
+    options state others.
     """
     from ocuflow.pipeline import calibrating
 
@@ -47,7 +48,10 @@ def import_(
     folder: Annotated[Path, Argument(help="A package, from `ocuflow export` or `ocuflow calibrate`.")],
     task: Annotated[str, Option(help="A task in params.yaml that has the package's findings. It needs no run.")],
 ) -> None:
-    """Test someone else's package on a task's patients, and make it a version. `ocuflow promote` runs the gates."""
+    """Make someone else's package a version of a task.
+
+    It is tested on the task's own patients. `ocuflow promote` then runs the gates.
+    """
     from ocuflow.pipeline.importing import import_package
     from ocuflow.pipeline.workspace import Workspace
 

@@ -24,7 +24,7 @@ def plan_site(site: Predictions, original: Calibration, promises: Promises, labe
     """Return what can be fitted of the `labelled` findings, or raise an error that says how many patients it takes."""
     spec = site.spec
     graded = site[~site.refused]
-    columns = [column for column in np.flatnonzero(original.judged(spec)) if spec.findings[column] in labelled]
+    columns = np.flatnonzero(original.judged(spec) & np.isin(spec.findings, labelled)).tolist()
     diseases = [column for column in columns if column in spec.abnormal]
     if not diseases:
         raise OcuflowError(f"the model cannot judge {', '.join(labelled)}, so there is nothing to calibrate")
@@ -108,8 +108,12 @@ def require_sound(site: Predictions, plan: SitePlan, after: dict[str, Interval])
             "Check the labels and --map, and look at its mistakes with `ocuflow evaluate`",
             private=False,
         )
-    wanted = plan.promises.sensitivity
-    for finding in aucs if wanted else ():
+    if plan.promises.sensitivity:
+        _require_reachable(site, list(aucs), plan.promises.sensitivity)
+
+
+def _require_reachable(site: Predictions, diseases: list[str], wanted: float) -> None:
+    for finding in diseases:
         retakes = np.mean(site.decision[site.y_true[:, site.spec.findings.index(finding)] == 1] == RETAKE)
         if retakes > 1 - wanted:
             raise OcuflowError(
