@@ -145,6 +145,11 @@ def test_a_package_of_folds_starts_another_run_and_its_patients_stay_seen(root):
     assert "no out-of-fold figures" in printed
     assert len(TaskData.read(root / "work/tasks/sample").seen_digests) < len(seen)
     assert set(seen_digests(root / "work/weights/second")) == set(seen)
+    for record in "work/identities", "work/cache/identities":  # as in a partner's workspace, which never had them
+        shutil.rmtree(root / record)
+    ocuflow("step", "evaluate", "second", cwd=root)
+    sketches = SeenImages.read(root / "work/models/sample/second/package").sketch_by_digest
+    assert all(sketches[digest] for digest in seen)
 
     for split, refused in ({"val": 0.3, "test": 0.35}, "val"), ({"val": 0.15, "test": 0.35, "seed": 1}, "test"):
         with editing(root / "params.yaml") as params:

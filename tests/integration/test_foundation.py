@@ -198,7 +198,9 @@ def test_a_shared_model_answers_only_its_own_task_and_knows_all_that_it_has_seen
     ]
     source = load(model.card.lineage["parameters"]["source"])
     assert file_digest(model.folder / "network.onnx") == file_digest(source.folder / "network.onnx")
-    assert set(SeenImages.read(model.folder).seen) == set(SeenImages.read(source.folder).seen)
+    sketches = SeenImages.read(model.folder).sketch_by_digest
+    assert sketches == SeenImages.read(source.folder).sketch_by_digest
+    assert all(sketches.values())
 
 
 @pytest.mark.xdist_group("trained")

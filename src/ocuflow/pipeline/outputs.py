@@ -28,6 +28,7 @@ RESULTS = [*OLD_RESULTS, "decision", "quality", "risk", "predicted", "familiar"]
 OLD_PATIENTS_END = ["model", "caveat"]
 EVALUATED_END = ["export_labels", "risk"]  # of the predictions.csv that `evaluate` writes
 HEATMAPS = ["peak_x", "peak_y", "boxes", "heatmap"]
+SUSPECTS = ["image", "labels", "score", "suggested", "patient", "eye", "dataset"]
 SHORTEST_MANIFEST = manifest.COLUMNS.index("group") + 1
 
 PROBABILITY = re.compile(r"|0\.\d{1,6}|1\.0|\d(\.\d)?e-0[56]")  # as pandas writes one rounded to six places
@@ -95,6 +96,8 @@ def _is_own_table(header: list[str], rows: Iterator[list[str]]) -> bool:
     is_evaluated = header[-len(EVALUATED_END) :] == EVALUATED_END
     if is_manifest or is_evaluated or header in (RESULTS, RESULTS + HEATMAPS, OLD_RESULTS, OLD_RESULTS + HEATMAPS):
         return all(len(row) == len(header) for row in rows)
+    if header == SUSPECTS:
+        return _has_probabilities(rows, len(header), slice(2, 3))
     if header == SUBMISSION:
         table = list(rows)
         values = set(chain.from_iterable(row[1:] for row in table)) - {""}
