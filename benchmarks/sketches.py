@@ -33,7 +33,7 @@ def main() -> None:
         found = find_copies(copies, copies.digest, sketches[:NUM_ORIGINALS])
         print(f"{name}: {len(found) / len(copies):.1%} of {len(copies)}")
     matched = find_copies(record, record.digest[:NUM_ORIGINALS], sketches[NUM_ORIGINALS:])
-    print(f"Originals taken for one of the other {len(paths) - NUM_ORIGINALS:,} images: {len(matched)}")
+    print(f"Originals that match another of the images, perhaps because the folder has them twice: {len(matched)}")
     for number in matched:
         print(f"  {paths[int(number)]}", file=sys.stderr)
 
