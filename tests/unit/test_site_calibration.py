@@ -110,7 +110,7 @@ def test_findings_without_labels_are_left_as_they_are(of_0_2_1):
     assert np.array_equal(after.probabilities[:, left], site.probabilities[:, left])
     assert not np.allclose(after.probabilities[:, 1], site.probabilities[:, 1], atol=0.01)
     assert calibration.unjudged == ()
-    assert "promises are for diabetes alone. For cataract, other" in caveats_of(site, original, plan)[0]
+    assert "calibrated for diabetes alone, and not for cataract, other" in caveats_of(site, original, plan)[0]
     if of_0_2_1:
         assert calibration.thresholds[2:] == (0.5, 0.6)  # it referred only what was likely
         was_flagged = site.y_pred[:, 2:].any(axis=1)
@@ -252,3 +252,18 @@ def test_the_sites_cameras_become_the_familiar_ones_but_for_a_rare_one():
     assert np.array_equal(held_out.familiar, signatures[:, 0] == 1)
     assert "12% of the images come from" in advice_on(held_out, plan, site_metrics(held_out, plan.findings))[0]
     assert not is_familiar(fit_site(site, original, plan), np.array(original.cameras)).any()
+
+
+@pytest.mark.parametrize("kind", SPECS)
+def test_every_kind_of_task_gets_sound_figures_for_each_disease(kind):
+    spec = SPECS[kind]
+    original = home(spec)
+    site = abroad(0, spec, 75, original)
+    plan = plan_for(site, original)
+    held_out = cross_validate(site, original, plan)
+    before = site_metrics(site, plan.findings)
+    after = site_metrics(held_out, plan.findings)
+    require_sound(held_out, plan, after)
+    assert {f"specificity/{spec.findings[column]}" for column in spec.abnormal} < after.keys() == before.keys()
+    assert after["false_alarms"].high < before["false_alarms"].low
+    assert caveats_of(site, original, plan) == []

@@ -55,8 +55,8 @@ def caveats_of(site: Predictions, original: Calibration, plan: SitePlan) -> list
     elif left:
         fitted = ", ".join(finding for finding in judged if finding in plan.findings)
         caveats.append(
-            f"Its promises are for {fitted} alone. For {left} it is not calibrated: it may refer many healthy eyes, "
-            "and `clear` does not rule these out."
+            f"It is calibrated for {fitted} alone, and not for {left}. Those still count towards a referral, so more "
+            "healthy eyes may be referred than promised, and `clear` does not rule them out."
         )
     if can_be_healthy(spec) and not plan.clears:
         cases = _count(graded, diseased_eyes(spec, graded.y_true))
