@@ -43,7 +43,7 @@ def results(root):
 def camera_alone(tmp_path_factory):
     """A workspace whose images show no disease at all, with each class from its own camera."""
     root = tmp_path_factory.mktemp("camera_alone")
-    confounded_workspace(root, {"plain": (50, 0), "cut": (0, 50)}, lesions=False, epochs=3)
+    confounded_workspace(root, {"plain": (50, 0), "cut": (0, 50)}, lesions=False, epochs=15, patience=15)
     run_stages(root)
     return root
 

@@ -11,7 +11,7 @@ Outcome: TypeAlias = Literal["promoted", "forced", "rejected", "champion stays",
 Change: TypeAlias = Literal["weights", "operating point", "package", "nothing"]
 
 FAILURES_IN_SUMMARY = 2
-JUDGED_WITHIN = "The gates therefore judge within sources, where a source with one class is no evidence."
+JUDGED_WITHIN = "These checks were therefore made within sources, where a source with one class is no evidence."
 WHAT_TO_DO = (
     "Add patients with and without the finding from one camera and site, or give a reason in gates.waive_confound."
 )

@@ -47,7 +47,7 @@ def confound_caveats(confounds: Sequence[Confound], waiver: str | None = None) -
     """Return what every result from confounded data must say."""
     if not confounds:
         return ()
-    named = f"{describe_confounds(confounds)} in this model's data, so its figures are those within sources."
+    named = f"{describe_confounds(confounds)} in the data of this model, so its figures are those within sources."
     return (named, waiver_caveat(waiver)) if waiver else (named,)
 
 

@@ -73,6 +73,7 @@ class Cell:
             arrays[f"{split}_logits"] = predictions.logits
             arrays[f"{split}_quality"] = predictions.quality
             arrays[f"{split}_photos"] = predictions.photos.astype(str)
+            arrays[f"{split}_signatures"] = predictions.signatures
         with atomic(self.path) as partial, partial.open("wb") as file:
             np.savez(file, **arrays)
         checkpoints = self.job.checkpoint_path(checkpoint_name).parent
@@ -96,7 +97,9 @@ class Cell:
     def _saved(self, split: str, image_set: ImageSet, calibration: Calibration) -> Predictions:
         spec = self.job.data.info.spec
         with np.load(self.path) as arrays:
-            saved = {name: arrays[f"{split}_{name}"] for name in ("logits", "status", "quality", "photos")}
+            saved = {
+                name: arrays[f"{split}_{name}"] for name in ("logits", "status", "quality", "photos", "signatures")
+            }
         y_true = targets_of(image_set.images, spec)
         return Predictions.from_logits(spec, calibration, image_set.images, y_true, **saved)
 

@@ -9,6 +9,7 @@ from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.core.frames import write_csv
 from ocuflow.core.storage import fingerprint
 from ocuflow.evaluation.metrics import estimate
+from ocuflow.evaluation.within_sources import confound_caveats
 from ocuflow.pipeline.config import Config
 from ocuflow.pipeline.loading import open_registry
 from ocuflow.pipeline.promotion import use_test_set
@@ -106,7 +107,7 @@ def _notes(study: Study, task: str, cells: Sequence[Cell], overrides: dict[str, 
     refused = first.test_predictions().refused
     if refused.any():
         notes.append(f"Refused images count as wrong answers: {refused.sum()} of {len(refused)} in the first run.")
-    return [note.strip() for note in (*notes, *info.caveats) if note]
+    return [note.strip() for note in (*notes, *info.caveats, *confound_caveats(first.job.data.confounds)) if note]
 
 
 def _find_or_create_run(registry: Registry, name: str, key: str, tags: dict[str, str] | None = None) -> str:

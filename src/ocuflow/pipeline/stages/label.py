@@ -51,7 +51,8 @@ def run(workspace: Workspace, name: str) -> None:
             is_unknown = indicators(images.unknown, task_labels(task.spec, task.auxiliary)).all()
             out.print(f"  {dataset}: {_count_by_split(images)}; gives {', '.join(is_unknown.index[~is_unknown])}")
     if data.training_confounds:
-        out.print(f"{describe_confounds(data.training_confounds)} in the training split, so it is balanced by source.")
+        named = describe_confounds(data.training_confounds)
+        out.print(f"{named} in the training split, so labels are balanced within the sources that have both classes.")
     if data.confounds:
         out.print(f"{describe_confounds(data.confounds)}, so models are chosen and judged within sources.")
     warn_of_few_patients(data, task.gates.min_patients, is_waived=bool(task.gates.waive_confound))
