@@ -286,6 +286,7 @@ def test_versions_are_marked_and_no_page_or_prediction_keeps_a_test_patient(work
     said = forget(workspace, images.patient[images.split == "train"].iloc[0], "--yes").out
     assert "tagged `forgotten`: sample/1 (champion)" in said
     assert open_registry(Workspace(workspace)).version("sample", 1).tags["forgotten"] in said
+    assert "Version 1 has learned from a patient" in ocuflow("compare", "sample", cwd=workspace).out
     with chdir(workspace), Repo() as repo:
         status = repo.status()
     assert {"validate@sample", "preprocess@sample", "label@sample", "train@sample-cnn"} <= status.keys()

@@ -1,5 +1,8 @@
 """`ocuflow data suspects`, from planted mistakes to the graders' queue and back into the labels."""
 
+import json
+import re
+
 import pandas as pd
 from feedback import grade
 from sqlalchemy import select
@@ -46,6 +49,12 @@ def test_planted_mistakes_come_first_and_their_corrections_reach_the_task(worksp
 
     assert "1 image relabelled, 0 graded photographs added" in run_stages(workspace, "annotate", "validate", "label")
     assert TaskData.read(workspace / "work/tasks/sample").images.set_index("image").labels[image] == label
+
+    run_stages(workspace, "train", "evaluate", "promote")
+    comparison = json.loads(ocuflow("compare", "sample", "--json", cwd=workspace).out)
+    [counts] = [version["labels"] for version in comparison["versions"] if version["labels"]]
+    assert counts == {"changed": len(planted) - 1, "changed_in_test": 0, "added": 0, "gone": 0}
+    assert re.search(rf"\n *labels changed +{len(planted) - 1}", ocuflow("compare", "sample", cwd=workspace).out)
 
 
 def test_bad_arguments_stop_it_before_it_trains(workspace):

@@ -15,6 +15,7 @@ from ocuflow.evaluation.paired import delong, mcnemar
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.summary import Evaluation
 from ocuflow.evaluation.within_sources import confounds_in, within_sources
+from ocuflow.packaging.label_marks import label_changes
 from ocuflow.pipeline.entrants import Entrant, Field, find_entrants
 from ocuflow.pipeline.gating import task_confounds
 from ocuflow.pipeline.image_sets import ImageSet, unseen_test
@@ -68,6 +69,7 @@ def compare(first: str, others: list[str], export: "Export | None", label_map: "
             gain=None if is_reference else gain(own[metric], metrics[reference][metric], CONFIDENCE),
             delong={finding: delong(*pair, column) for finding, column in tested.items()},
             mcnemar={finding: mcnemar(*pair, column) for finding, column in tested.items()},
+            labels=None if is_reference else label_changes(field.reference.model.folder, entrant.model.folder),
         )
 
     consulted = None

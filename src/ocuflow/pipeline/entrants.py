@@ -10,7 +10,7 @@ from ocuflow.inference.package import CARD
 from ocuflow.pipeline.loading import MODEL_NAME, load_model, open_registry
 from ocuflow.pipeline.versions import Package, open_version
 from ocuflow.pipeline.workspace import Workspace
-from ocuflow.registry.store import CHAMPION, Registry
+from ocuflow.registry.store import CHAMPION, FORGOTTEN, Registry
 
 NEWEST = 4  # versions shown beside the champion, unless some are named
 
@@ -93,6 +93,8 @@ def _of_task(task: str, named: list[str]) -> Field:
     if not fitting or (named and unfit):
         raise OcuflowError(f"{task}: expected versions with the task's present findings, which {unfit} do not have")
     notes = tuple(f"Version {number} has other findings and is left out." for number in unfit)
+    marked = [number for number in sorted(numbers) if FORGOTTEN in registry.version(task, number).tags]
+    notes += tuple(f"Version {number} has learned from a patient who has since been forgotten." for number in marked)
     return Field(task, fitting, workspace, registry, notes)
 
 

@@ -23,6 +23,7 @@ from ocuflow.registry.relocation import local_path, relocate
 
 CHAMPION = "champion"
 PACKAGE_PATH = "data/package"  # within MLflow's model
+FORGOTTEN = "forgotten"  # the tag of a version that has learned from forgotten patients; it has their receipts
 NUMBERED = "numbered"  # the tag of a version whose stored package has its version.json
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)

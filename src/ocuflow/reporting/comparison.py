@@ -5,11 +5,18 @@ from dataclasses import dataclass
 
 from ocuflow.core.console import out
 from ocuflow.evaluation.intervals import Interval
+from ocuflow.packaging.label_marks import LabelChanges
 from ocuflow.registry.history import Record
 from ocuflow.reporting.tables import print_table
 from ocuflow.reporting.verdicts import print_footer
 
 SETTING_WIDTH = 24  # characters
+LABEL_CHANGES = {
+    "changed": "labels changed",
+    "changed_in_test": "test labels changed",
+    "added": "pictures added",
+    "gone": "pictures gone",
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class ComparedVersion:
     gain: Interval | None  # in the main metric, over the reference
     delong: dict[str, float]  # p-values against the reference, by finding
     mcnemar: dict[str, float]
+    labels: LabelChanges | None  # from the reference's data to its own, if both packages say
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,9 @@ def _metric_rows(comparison: Comparison) -> Iterator[list[object]]:
 def _paired_rows(comparison: Comparison) -> Iterator[list[object]]:
     versions = comparison.versions
     yield [f"gain in {comparison.metric}", *(version.gain or "" for version in versions)]
+    if any(version.labels for version in versions):
+        for field, title in LABEL_CHANGES.items():
+            yield [title, *(f"{getattr(one.labels, field):,}" if one.labels else "" for one in versions)]
     p_values = {
         "DeLong": [version.delong for version in versions],
         "McNemar": [version.mcnemar for version in versions],

@@ -3,8 +3,8 @@
 from ocuflow.core.console import out, private
 from ocuflow.core.spellings import counted
 from ocuflow.pipeline.forgetting.plan import SHOWN_IN, Plan
-from ocuflow.pipeline.forgetting.versions import FORGOTTEN
 from ocuflow.pipeline.workspace import Workspace
+from ocuflow.registry.store import FORGOTTEN
 
 MAX_FILES_SHOWN = 30
 

@@ -69,7 +69,9 @@ def describe(sightings: pd.DataFrame) -> str:
     for (origin, dataset, name, site), rows in sightings.groupby(["origin", "dataset", "name", "site"], sort=False):
         place = {EXPORT: dataset, EARLIER: f"earlier versions of {dataset}", SERVICE: "the service"}[str(origin)]
         words = [repr(name) if name else "", f"at {site}" if site else "", f"in {place}"]
-        parts.append(f"{' '.join(filter(None, words))} ({counted(len(rows.drop_duplicates(['image', 'digest'])), 'image')})")
+        parts.append(
+            f"{' '.join(filter(None, words))} ({counted(len(rows.drop_duplicates(['image', 'digest'])), 'image')})"
+        )
     return ", and ".join(parts)
 
 

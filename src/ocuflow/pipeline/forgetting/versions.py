@@ -9,9 +9,8 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from ocuflow.inference.package import InvalidPackage
 from ocuflow.packaging.seen_images import seen_sketches
 from ocuflow.pipeline.forgetting.traces import GALLERY, Traces
-from ocuflow.registry.store import CHAMPION, Registry, version_name
+from ocuflow.registry.store import CHAMPION, FORGOTTEN, Registry, version_name
 
-FORGOTTEN = "forgotten"  # the tag of a version that has learned from forgotten patients; it has their receipts
 HEATMAPS = "heatmaps"
 
 
