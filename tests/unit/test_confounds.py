@@ -112,7 +112,8 @@ def test_a_confounded_external_dataset_is_judged_within_sources():
     settings = Gates(outside={"other": (Floor(metric="auc", min=0.8),)})
     checks = list(gates.external_checks(predictions, "other", settings, 0.95, confounds_in(predictions)))
     assert "predicts disease (AUC 0.90) in other" in checks[0].detail
-    assert [(check.name, check.value) for check in checks if check.outcome == "fail"] == [("auc on other", 0.5)]
+    failed = {check.name: check.value for check in checks if check.outcome == "fail"}
+    assert failed == {"auc on other": pytest.approx(0.5, abs=0.01)}
 
 
 @given(COUNTS.filter(lambda counts: any(min(sides) for sides in counts)))

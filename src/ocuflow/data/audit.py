@@ -92,7 +92,7 @@ def _attributes(images: pd.DataFrame, signatures: np.ndarray) -> dict[str, pd.Se
     return {
         "image size": images.width + "x" + images.height,
         "site": images.site,
-        "camera": images.camera,
+        "stated camera": images.camera,
         "outline": pd.Series(outlines),
     }
 
