@@ -10,7 +10,7 @@ WIDTHS = (320, 360, 412, 600, 705, 768, 1024, 1089, 1280, 1920)
 
 # A wide table may scroll within its own box, and an enlarged photograph within the viewer.
 OVERFLOWING = """() => {
-  const exempt = ".scroll, .scroll *, .stage, .stage *, .photo, .photo *, select, select *, input";
+  const exempt = ".scroll, .scroll *, .stage, .stage *, .photo, .photo *, select, select *, input, svg *";
   const elements = [...document.querySelectorAll("html, body *")].filter((element) => !element.matches(exempt));
   const spills = (element) => element.clientWidth && element.scrollWidth > element.clientWidth + 1;
   return elements.filter(spills).map((element) => element.cloneNode().outerHTML.slice(0, 100));

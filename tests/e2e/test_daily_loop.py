@@ -162,7 +162,7 @@ def test_the_daily_loop(images, program, request, tmp_path):
     command = ["ocuflow", "up", *(f"{option}={port}" for option, port in ports.items())]
 
     def show(grader, name):
-        number = len(list(tmp_path.glob("screens/*")))
+        number = len(list(tmp_path.glob("screens/*.png")))
         grader.page.screenshot(path=tmp_path / "screens" / f"{number} {name}.png", full_page=name == "monitor")
 
     with (

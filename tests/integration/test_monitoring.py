@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 from browser import MARKUP, QUIET, check_layout
 from cluster import Webhook
@@ -11,7 +12,8 @@ from support import ocuflow
 
 from ocuflow.inference import people
 from ocuflow.monitoring import tables
-from ocuflow.monitoring.alerts import act_on_alerts, deliver_alerts
+from ocuflow.monitoring.alerts import act_on_alerts, deliver_alerts, raise_alerts
+from ocuflow.monitoring.changes import Finding
 from ocuflow.monitoring.report import monitor
 from ocuflow.monitoring.settings import Monitoring
 from ocuflow.records.schema import Answer, Photograph
@@ -96,13 +98,19 @@ def test_a_camera_with_the_same_outline_is_told_by_its_appearance(clinic, record
     assert "some or all of their photographs look different" in text
 
 
-def test_a_change_that_returns_after_a_quiet_month_is_a_new_event(clinic, records):
-    counts = []
-    for week in 3, 4, 5, 8, 11:
-        clinic.see(week, 200 if week == 5 else 60, **({"shares": SICKER} if week in (3, 4, 11) else {}))
-        counts.append(len(alerts(records)))
-    assert counts == [1, 1, 1, 1, 2]
-    assert "the share with the decision refer went from" in alerts(records)[0][1]
+def test_more_referrals_are_one_alert_while_they_last(clinic, records):
+    for week in 3, 4:
+        clinic.see(week, 60, shares=SICKER)
+        [(_, text)] = alerts(records)
+    assert "the share with the decision refer went from" in text
+
+
+def test_a_change_that_returns_after_a_quiet_month_is_a_new_event(records):
+    start = pd.Timestamp("2026-03-02")
+    findings = [Finding("drift", ROUND, f"week {week}", start + pd.Timedelta(weeks=week)) for week in (0, 3, 6, 11)]
+    assert [alert.text for alert in raise_alerts(records, TASK, findings[:2])] == ["week 0"]
+    assert [alert.text for alert in raise_alerts(records, TASK, findings)] == ["week 11"]
+    assert raise_alerts(records, TASK, findings) == []
 
 
 def test_a_new_champion_is_no_drift(clinic, records):

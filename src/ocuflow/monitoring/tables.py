@@ -52,7 +52,7 @@ def weeks_table(weeks: list[Week]) -> Table:
     rows = []
     for week in weeks:
         shares = [percent(week.decisions[decision]) for decision in SHOWN_DECISIONS]
-        which = [str(week.week), week.source, ", ".join(week.versions)]
+        which = [str(week.week), week.source, ", ".join(version.rpartition("/")[2] for version in week.versions)]
         rows.append([*which, f"{week.answers:,}", *shares, percent(week.unfamiliar), week.drift])
     return Table(["Week of", "Source", "Version", "Answers", *decisions, "Unfamiliar", "Drift"], rows)
 
