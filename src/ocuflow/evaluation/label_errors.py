@@ -15,6 +15,7 @@ from ocuflow.data.manifest import join_indicators
 
 INVERSE_PENALTY = 0.1
 LABEL_SCALE = 2  # which gives labels about the spread of standardised logits, and so the same penalty
+OWN_SCALE = 3  # an image's own logits are penalised least, so that they decide where images are few
 WRONG_SHARE = 0.05  # it puts scores between 0 and 1, and changes no rank
 LIMIT = 1e-9
 
@@ -39,15 +40,21 @@ def suspicion(
     return scores, suggested
 
 
+def standardised(logits: np.ndarray) -> np.ndarray:
+    """Return the logits with a mean of 0 and a standard deviation of 1 in each column."""
+    return (logits - logits.mean(axis=0)) / (logits.std(axis=0) + LIMIT)
+
+
 def _evidence(spec: TaskSpec, images: pd.DataFrame, y_true: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """Return an image's logits and dataset, with the mean logits and labels of its patient's other images."""
     groups = images.group.to_numpy()
-    standardised = (logits - logits.mean(axis=0)) / (logits.std(axis=0) + LIMIT)
+    logits = standardised(logits)
     labels = np.where(y_true == UNKNOWN, 0, LABEL_SCALE * (y_true - _prevalence(y_true)))
-    own = pd.DataFrame(np.hstack([standardised[:, : spec.outputs], labels]))
+    own = pd.DataFrame(np.hstack([logits[:, : spec.outputs], labels]))
     fellows = own.groupby(groups).transform("sum") - own
     counts = own.groupby(groups).transform("size") - 1
-    return np.hstack([standardised, fellows.div(counts.clip(lower=1), axis=0), pd.get_dummies(images.dataset)])
+    logits[:, : spec.outputs] *= OWN_SCALE
+    return np.hstack([logits, fellows.div(counts.clip(lower=1), axis=0), pd.get_dummies(images.dataset)])
 
 
 def _probabilities(spec: TaskSpec, evidence: np.ndarray, y_true: np.ndarray) -> np.ndarray:

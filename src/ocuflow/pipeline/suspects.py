@@ -12,7 +12,7 @@ from ocuflow.core.frames import write_csv
 from ocuflow.core.spellings import counted
 from ocuflow.data.fetching import delivered
 from ocuflow.data.task import TaskData
-from ocuflow.evaluation.label_errors import suspicion
+from ocuflow.evaluation.label_errors import standardised, suspicion
 from ocuflow.pipeline.config import Config
 from ocuflow.pipeline.fitting import train_run
 from ocuflow.pipeline.image_sets import image_root, read_task
@@ -74,7 +74,7 @@ def out_of_fold_logits(workspace: Workspace, data: TaskData, task: str, run: str
     train = data.split("train")
     logits = np.full((len(train), data.info.outputs), np.nan)
     for fold in folds:
-        logits[fold.rows] = fold.logits
+        logits[fold.rows] = standardised(fold.logits)  # each fold's network has its own scale
     logits[train.digest.isin(job.known_digests)] = np.nan  # a starting package has learned these labels
     return logits
 
