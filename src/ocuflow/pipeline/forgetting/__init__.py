@@ -1,10 +1,12 @@
 """`ocuflow data forget`. Every step can be taken again, so a command that was killed is simply repeated."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pandas as pd
+from dvc.logger import set_loggers_level
 from dvc.repo import Repo
 from pydantic import TypeAdapter
 
@@ -55,7 +57,8 @@ def forget(workspace: Workspace, query: Query, confirm: Callable[[], bool]) -> N
             raise OcuflowError("nothing was deleted", private=False)
 
         write_json(journal, plan.patient)
-        remains = _carry_out(workspace, repo, plan, record)
+        with set_loggers_level(logging.WARNING):  # DVC would write into the receipt
+            remains = _carry_out(workspace, repo, plan, record)
     drop_dvc_state(workspace.root)
     print_receipt(workspace, plan, remains)
     if plan.unreachable:
