@@ -48,8 +48,8 @@ def finding_conditions(predictions: Predictions, labelled: Collection[str]) -> d
             y_true=predictions.y_true[:, columns].max(axis=1),
             probabilities=_total(predictions.probabilities[:, columns]),
             patient_probabilities=_total(predictions.patient_probabilities[:, columns]),
-            y_pred=predictions.y_pred[:, columns].any(axis=1),
-            withheld=predictions.withheld[:, columns].any(axis=1),
+            y_pred=predictions.y_pred[:, columns].max(axis=1),
+            withheld=predictions.withheld[:, columns].max(axis=1),
         )
     return conditions
 

@@ -40,7 +40,7 @@ def within_sources(predictions: Predictions, confounds: Sequence[Confound], leni
         return predictions
     counts = evidence(predictions.images, predictions.y_true, predictions.spec, confounds, lenient)
     y_true = np.where(counts, predictions.y_true, UNKNOWN).astype(np.int8)
-    return replace(predictions, y_true=y_true)[counts.any(axis=1)]
+    return replace(predictions, y_true=y_true)[np.flatnonzero(counts.any(axis=1))]
 
 
 def confound_caveats(confounds: Sequence[Confound], waiver: str | None = None) -> tuple[str, ...]:

@@ -53,8 +53,9 @@ class Lineage(BaseModel):
     parameters: dict[str, Any]
     hardware: str
     libraries: dict[Word, Word] = Field(max_length=12)
-    calibrated: Calibrated = Field(default_factory=Calibrated.model_construct)  # it may be absent, but not null
-    imported: Imported = Field(default_factory=Imported.model_construct)
+    # These two may be absent, but not null.
+    calibrated: Calibrated = None  # type: ignore[assignment]
+    imported: Imported = None  # type: ignore[assignment]
 
 
 class Claims(BaseModel):
