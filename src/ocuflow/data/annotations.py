@@ -3,17 +3,17 @@
 It lies beside the export and never in it, so a new export replaces none of it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 
 from ocuflow.core.frames import write_parquet
 
 PHOTOGRAPHS = "photographs"  # the folder of their files
-COLUMNS = {
+COLUMNS: dict[str, Mapping[str, Any]] = {
     # `asked` has the labels that the grader chose from, and `labels` those chosen.
     "grades": {
         **dict.fromkeys(["key", "digest", "task", "grader", "kind", "withdraws", "asked", "labels"], str),

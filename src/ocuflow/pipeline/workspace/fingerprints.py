@@ -44,8 +44,8 @@ def write_fingerprints(workspace: Workspace) -> None:
         _write_external_datasets(workspace, task)
     for run in config.runs:
         _write_input_digests(workspace, run)
-    kept = {"datasets": config.datasets, "grades": config.datasets, "tasks": config.tasks, "runs": config.runs}
-    for folder, names in kept.items():
+    _remove_others(workspace.fingerprints / "grades", config.datasets)
+    for folder, names in ("datasets", config.datasets), ("tasks", config.tasks), ("runs", config.runs):
         _remove_others(workspace.fingerprints / folder, names)
 
 
