@@ -38,7 +38,7 @@ def up(
     port: Annotated[int | None, Option(help=f"For `serve`; by default, the first free from {SERVER_PORT}.")] = None,
     model: Annotated[str | None, Option(help="What to serve; by default, the first task's champion.")] = None,
 ) -> None:
-    """Start MLflow, Prefect, the schedule, a worker and `ocuflow serve`. They listen on loopback only."""
+    """Start MLflow, Prefect, a worker and the server. They listen on loopback only, and the schedules run."""
     from ocuflow.pipeline.orchestration.local import first_free, serve
     from ocuflow.pipeline.workspace import Workspace
 

@@ -41,7 +41,7 @@ def serve(
     max_mb: Annotated[int, Option(min=1, max=500, help="The size of one request.")] = 100,
     max_queue: Annotated[int, Option(min=1, max=10_000, help="How many images may wait.")] = 64,
 ) -> None:
-    """Grade images over HTTP, record the answers, and serve the review app."""
+    """Answer over HTTP, and serve the review app. Every answer is recorded."""
     from ocuflow.core.schema import parse
     from ocuflow.data.settings import Layout
     from ocuflow.server import running
