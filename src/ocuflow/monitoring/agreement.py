@@ -26,7 +26,7 @@ RATES = {
     "sensitivity": (DISEASED, (REFER,)),
     "specificity": (HEALTHY, (REVIEW, CLEAR)),
 }
-COLUMNS = ("patient", "chance", "queued", "blind_sample", "blind")
+COLUMNS = ["patient", "chance", "queued", "blind_sample", "blind"]
 MAX_UNREPRESENTED = 0.05  # the share of eyes that may lie in strata without a grade, if a rate is to be given
 
 
@@ -76,7 +76,7 @@ def agreement(answers: pd.DataFrame, confidence: float = 0.95, only_blind: bool 
     the model says. `truth` is null without a grade. The grade of an eye that was not queued does not count, since
     somebody chose it.
     """
-    eyes = np.rec.fromarrays([answers[name].to_numpy() for name in COLUMNS], names=COLUMNS)
+    eyes = answers[COLUMNS].to_records(index=False)
     truths = {truth: (answers.truth == truth).to_numpy() for truth in (HEALTHY, DISEASED)}
     decisions = {decision: (answers.decision == decision).to_numpy() for decision in (REFER, REVIEW, CLEAR)}
     is_counted = ~np.isnan(eyes.chance) & np.any(list(decisions.values()), axis=0)

@@ -61,8 +61,9 @@ class Axes:
         width = width or self.bar
         height = self.y(low) - self.y(high) or width
         middle = self.y((low + high) / 2)
-        box = self.x(week.week) - width / 2, middle - height / 2, width, height
-        return Mark(kind, *(round(value, 1) for value in box), title=f"Week of {week.week}: {title}")
+        left = round(self.x(week.week) - width / 2, 1)
+        top = round(middle - height / 2, 1)
+        return Mark(kind, left, top, round(width, 1), round(height, 1), f"Week of {week.week}: {title}")
 
     def chart(self, title: str, marks: list[Mark], form: str, promise: float | None = None) -> Chart:
         levels = [(self.y(self.top * part), format(self.top * part, form)) for part in (0, 0.5, 1)]
