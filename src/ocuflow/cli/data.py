@@ -21,7 +21,7 @@ from ocuflow.core.console import out, private
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data.settings import Layout, Origin
 
-app = typer.Typer(help="Check or add a dataset, look for wrong labels, or forget a patient.", no_args_is_help=True)
+app = typer.Typer(help="Check or add datasets, find wrong labels, forget patients.", no_args_is_help=True)
 
 
 @app.command()

@@ -13,7 +13,7 @@ from ocuflow.core.errors import OcuflowError
 if TYPE_CHECKING:
     from ocuflow.records.store import Records
 
-app = typer.Typer(help="Export and import graders' labels, and see how well they agree.", no_args_is_help=True)
+app = typer.Typer(help="Export and import grades, and see how graders agree.", no_args_is_help=True)
 
 
 def _open(task: str) -> "Records":

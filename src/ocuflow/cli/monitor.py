@@ -21,7 +21,7 @@ def monitor(
     weeks: Annotated[int | None, Option(min=1, max=520, help="How many weeks to show; by default 12.")] = None,
     json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:
-    """Show a task's recorded answers by week and source, with drift and agreement with graders. Post new alerts."""
+    """Show how the model in use is doing, and post new alerts. The figures are by week and source."""
     from ocuflow.core.storage import to_json
 
     report = _report(task, weeks)
