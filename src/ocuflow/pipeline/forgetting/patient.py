@@ -3,14 +3,11 @@
 import io
 import secrets
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
-from dvc.api import DVCFileSystem
-from dvc.exceptions import DvcException
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data.erasure import Roster, read_roster
@@ -27,6 +24,7 @@ from ocuflow.pipeline.forgetting.traces import Traces
 from ocuflow.pipeline.orchestration.clone import RETRAIN_BRANCH
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.git import try_git
+from ocuflow.pipeline.workspace.outputs import tracked_version
 
 
 @dataclass(frozen=True)
@@ -63,10 +61,9 @@ def read_whole_record(workspace: Workspace) -> pd.DataFrame:
     tables = [read_record(workspace)]
     branches = [f"refs/heads/{RETRAIN_BRANCH}", f"refs/remotes/*/{RETRAIN_BRANCH}"]
     for commit in try_git(workspace.root, "for-each-ref", "--format=%(objectname)", *branches).split():
-        files = DVCFileSystem(str(workspace.root), rev=commit)
         for name in workspace.config.datasets:
-            with suppress(OSError, DvcException):  # an earlier forgetting has deleted it
-                content = files.read_bytes(workspace.identities(name).relative_to(workspace.root).as_posix())
+            content = tracked_version(workspace.root, workspace.identities(name), commit)
+            if content:  # or an earlier forgetting has deleted it
                 tables.append(pd.read_parquet(io.BytesIO(content)))
     return union(tables)
 

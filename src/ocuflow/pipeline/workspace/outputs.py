@@ -1,7 +1,10 @@
 """Reading what a stage wrote when it last ran. DVC deletes a stage's outputs before it runs the stage again."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 
 def is_locked(root: Path, path: Path) -> bool:
@@ -16,31 +19,35 @@ def last_version(root: Path, path: Path) -> bytes | None:
     """Return a stage's output from the disk or else from DVC, or None if neither has it."""
     if path.exists():
         return path.read_bytes()
-    if not is_locked(root, path):
-        return None
+    return tracked_version(root, path) if is_locked(root, path) else None
 
-    from dvc.api import DVCFileSystem  # slow to import, and seldom needed
-    from dvc.exceptions import DvcException
 
-    try:
-        return DVCFileSystem(str(root)).read_bytes(path.relative_to(root).as_posix())
-    except (FileNotFoundError, DvcException):
-        return None
+def tracked_version(root: Path, path: Path, commit: str | None = None) -> bytes | None:
+    """Return a file as DVC tracks it, now or in a commit, or None if neither its cache nor a remote has it."""
+    with _tracked_files(root, commit) as files:
+        return files.read_bytes(path.relative_to(root).as_posix())
+    return None
 
 
 def restore_folder(root: Path, folder: Path) -> bool:
     """Bring back a tracked folder that is not on the disk, whole or not at all. Return whether DVC had it."""
-    from dvc.api import DVCFileSystem  # slow to import, and seldom needed
-    from dvc.exceptions import DvcException
-
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent, prefix=".", suffix=".partial") as scratch:
         restored = Path(scratch) / folder.name
-        try:
-            DVCFileSystem(str(root)).get(folder.relative_to(root).as_posix(), str(restored), recursive=True)
-        except (FileNotFoundError, DvcException):
-            return False
-        if not restored.is_dir() or not any(restored.iterdir()):
-            return False
-        restored.rename(folder)
-    return True
+        with _tracked_files(root) as files:
+            files.get(folder.relative_to(root).as_posix(), str(restored), recursive=True)
+            if restored.is_dir() and any(restored.iterdir()):
+                restored.rename(folder)
+                return True
+    return False
+
+
+@contextmanager
+def _tracked_files(root: Path, commit: str | None = None) -> Iterator[Any]:
+    """Yield DVC's view of a workspace. The block ends quietly at a file, or a folder's listing, that DVC lacks."""
+    from dvc.api import DVCFileSystem  # slow to import, and seldom needed
+    from dvc.exceptions import DvcException
+    from dvc_data.index.index import DataIndexDirError
+
+    with suppress(FileNotFoundError, DvcException, DataIndexDirError):
+        yield DVCFileSystem(str(root), rev=commit)
