@@ -15,7 +15,8 @@ from support import QUICK, fundus, ocuflow, offline, run_stages, save, shell
 
 from ocuflow import load
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.storage import file_digest, read_json
+from ocuflow.core.storage import file_digest, read_json, write_json
+from ocuflow.evaluation.summary import best_on_validation
 from ocuflow.explain.cams import heatmaps
 from ocuflow.explain.explainer import Explainer
 from ocuflow.inference.network import Network
@@ -164,6 +165,15 @@ def test_a_blend_is_the_mean_of_its_runs_each_at_its_own_size(shared, monkeypatc
     assert load("sample-all@three").read(image).logits == pytest.approx(np.mean(members, axis=0), abs=1e-5)
     ocuflow("predict", "sample-all@three", image, "--out", tmp_path / "r.csv", "--heatmaps", tmp_path / "maps")
     assert pd.read_csv(tmp_path / "r.csv").set_index("finding").peak_x.notna()["exudates"]
+
+
+@pytest.mark.xdist_group("trained")
+@pytest.mark.parametrize(("lead", "winner"), [(0.002, "single"), (0.01, "blend")])
+def test_a_blend_must_be_worth_its_time(shared, tmp_path, lead, winner):
+    for name, run, score in ("blend", "three", 0.9 + lead), ("single", next(iter(MEMBERS)), 0.9):
+        package = shutil.copytree(shared / "work/models/sample-all" / run / "package", tmp_path / name)
+        write_json(package / "evaluation.json", read_json(package / "evaluation.json") | {"selection": score})
+    assert best_on_validation([tmp_path / "blend", tmp_path / "single"]).name == winner
 
 
 @pytest.mark.xdist_group("trained")

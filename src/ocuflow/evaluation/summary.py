@@ -11,8 +11,10 @@ from ocuflow.core.schema import MetricValue
 from ocuflow.evaluation.intervals import Interval
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.slices import Slice, slice_estimates, slices
+from ocuflow.inference.card import BLEND, Card
 
 SLICE_PATIENTS = 10
+BLEND_MARGIN = 0.005  # a blend takes as long as all its networks, and a smaller gain on validation data is mostly luck
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,8 @@ def rank_on_validation(packages: list[Path]) -> list[Path]:
     """Return the packages, best first. Equals keep their order, and one without a score comes last."""
 
     def score(package: Path) -> float:
-        return np.nan_to_num(Evaluation.read(package).selection, nan=-np.inf)
+        handicap = BLEND_MARGIN if Card.read(package).architecture == BLEND else 0
+        return np.nan_to_num(Evaluation.read(package).selection - handicap, nan=-np.inf)
 
     return sorted(packages, key=score, reverse=True)
 

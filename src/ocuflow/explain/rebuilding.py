@@ -14,9 +14,9 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.inference.card import Card
+from ocuflow.inference.card import BLEND, Card
 from ocuflow.inference.package import CARD, MAX_SIDE, WEIGHTS, InvalidPackage
-from ocuflow.models import BLEND, as_in_format_2, restore_model
+from ocuflow.models import as_in_format_2, restore_model
 
 # The options with which timm and torchvision read or download starting weights. The package's own replace those.
 STARTING_WEIGHTS = re.compile(r"pretrained.*|checkpoint_path|cache_dir|weights")

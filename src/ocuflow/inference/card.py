@@ -18,6 +18,7 @@ from ocuflow.inference.refusal import TRAITS
 FORMAT = 3
 OLDEST_FORMAT = 2
 SPEC_KEY = "question"  # the key under which model.json keeps `Card.spec`
+BLEND = "blend"  # the architecture of a package that averages several networks
 MAX_OUTPUTS = 1000
 MAX_CAMERAS = 1000
 

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.inference.card import BLEND
 from ocuflow.models.attention import ATTENTION
 from ocuflow.models.blend import Blend, Member
 from ocuflow.models.classical import Classical, ForestScorer, LogisticScorer, SvmScorer
@@ -22,7 +23,6 @@ from ocuflow.models.standard_cnn import StandardCNN
 
 Builder = Callable[..., nn.Module]
 
-BLEND = "blend"
 FORMAT_2_FOUNDATION = {"windows": 1, "attention": 0}
 
 

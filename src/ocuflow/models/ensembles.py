@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from ocuflow.models import BLEND
+from ocuflow.inference.card import BLEND
 from ocuflow.models.blend import Blend, Member
 from ocuflow.models.foundation import Foundation
 from ocuflow.models.patch_head import HeadEnsemble, PatchHead

@@ -13,9 +13,9 @@ from torch.nn import functional as F
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.schema import parse
 from ocuflow.core.task_spec import TaskSpec
-from ocuflow.inference.card import Card
+from ocuflow.inference.card import BLEND, Card
 from ocuflow.inference.package import WEIGHTS
-from ocuflow.models import BLEND, as_in_format_2, create_model
+from ocuflow.models import as_in_format_2, create_model
 from ocuflow.models.ensembles import heads_of
 from ocuflow.models.foundation import Foundation, FoundationOptions
 from ocuflow.models.pretrained import ENCODER_PREFIX, StateDict, load_vit, load_weights, read_state_dict, under

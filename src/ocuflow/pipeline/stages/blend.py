@@ -8,9 +8,8 @@ import numpy as np
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data.task import TaskData
-from ocuflow.inference.card import Card
+from ocuflow.inference.card import BLEND, Card
 from ocuflow.inference.model import Model
-from ocuflow.models import BLEND
 from ocuflow.packaging.assembly import blend_networks, uncalibrated_card, write_and_open
 from ocuflow.packaging.seen_images import seen_sketches
 from ocuflow.pipeline.image_sets import ImageSet, split_images
