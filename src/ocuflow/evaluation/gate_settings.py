@@ -68,8 +68,8 @@ class Gates(Section):
 def default_floors(spec: TaskSpec) -> tuple[Floor, ...]:
     """Return floors for a model that ranks well, is useful at its thresholds, and beats chance on every disease."""
     auc = "auc_vs_normal" if main_metric(spec) == "auc_vs_normal" else "auc"
-    many_classes = len(spec.findings) >= 3  # they share one allowance of false alarms, or exclude each other
-    useful = Floor(metric="balanced_accuracy", min=0.6 if many_classes else 0.7)
+    # With a tenth of healthy eyes referred, an AUC of 0.8 gives about 0.68, and retakes cost a little more.
+    useful = Floor(metric="balanced_accuracy", min=0.6)
     if spec.kind == "ordinal":  # a neighbouring grade is a small mistake, which accuracy takes for a whole one
         useful = Floor(metric="quadratic_kappa", min=0.6)
     return (Floor(metric=auc, min=0.8), useful, Floor(metric=auc, finding=EACH, min=0.5, on="bound"))
