@@ -11,7 +11,6 @@ from torch import Tensor
 from ocuflow.core.console import out, progress
 from ocuflow.core.parallel import parallel_map
 from ocuflow.features.cache import LIMIT_VARIABLE, FeatureCache, picture_digest
-from ocuflow.features.encoders import TorchEncoder, packaged_encoder
 from ocuflow.models.foundation import Encoder
 from ocuflow.training.batches import ImageDataset
 from ocuflow.training.hardware import Hardware
@@ -56,6 +55,8 @@ class CachedFeatures:
 
 def open_features(encoder: Encoder, dataset: ImageDataset, hardware: Hardware, cache: Path) -> CachedFeatures:
     """Return the dataset's features. On a CPU they are the very ones that the package will compute."""
+    from ocuflow.features.encoders import TorchEncoder, packaged_encoder  # other networks train without ONNX
+
     if hardware.device.type == "cpu":
         return CachedFeatures(dataset, FeatureCache(cache, packaged_encoder(encoder, cache)))
     return CachedFeatures(dataset, FeatureCache(cache, TorchEncoder(encoder, hardware.device, hardware.dtype)))
