@@ -48,10 +48,8 @@ def delete_served(workspace: Workspace, ids: Collection[int]) -> list[str]:
     records = open_records(workspace.root)
     with records.write() as session:
         delete_photographs(records, session, session.scalars(select(Photograph).where(Photograph.id.in_(ids))).all())
-    with records.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-        if connection.dialect.name != "sqlite":
-            connection.exec_driver_sql("VACUUM FULL")
-            return ["PostgreSQL's write-ahead log, until it is reused, and its replicas."]
-        connection.exec_driver_sql("VACUUM")
-        is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-    return ["The records' write-ahead log, which was in use, until the server is next stopped."] if is_busy else []
+    if records.purge():
+        return []
+    if records.engine.dialect.name == "sqlite":
+        return ["The records' write-ahead log, which was in use, until the server is next stopped."]
+    return ["PostgreSQL's write-ahead log, until it is reused, and its replicas."]
