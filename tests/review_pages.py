@@ -1,5 +1,6 @@
 """Graders in Chromium, and the steps by which they work through the review app."""
 
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -8,6 +9,11 @@ from playwright.sync_api import Page, expect, sync_playwright
 
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 TABLET = {"viewport": {"width": 820, "height": 1180}, "has_touch": True, "is_mobile": True}
+FETCHED = """(path) => new Promise((resolve, reject) => {
+  const check = (list) => list.getEntries().some((entry) => entry.name.endsWith(path)) && resolve();
+  new PerformanceObserver(check).observe({ type: "resource", buffered: true });
+  setTimeout(() => reject(new Error(`${path} was not fetched`)), 20000);
+})"""
 
 
 @dataclass
@@ -58,6 +64,20 @@ class Grader:
             if label != "ungradable":
                 self.page.locator(f"#choices input[value='{label}']").check()
         self.page.keyboard.press("Enter")
+
+    def swipe(self, x, y, directions):
+        """Move a finger quickly from 40 to 120 px away in each direction: two of them pinch, and one flicks."""
+        touches = self.page.context.new_cdp_session(self.page)
+        steps = ("touchStart", 40), ("touchMove", 80), ("touchMove", 120), ("touchEnd", 0)
+        start = time.time()
+        for frame, (kind, distance) in enumerate(steps):
+            points = [{"x": x + side * distance, "y": y, "id": side + 1} for side in directions if distance]
+            event = {"type": kind, "touchPoints": points, "timestamp": start + frame / 60}
+            touches.send("Input.dispatchTouchEvent", event)
+
+    def wait_until_fetched(self, *photographs):
+        for photograph in photographs:
+            self.page.evaluate(FETCHED, f"/review/photographs/{photograph}")
 
     def wait_until_saved(self):
         expect(self.page.locator("#saved")).to_have_text("All saved", timeout=20_000)

@@ -100,12 +100,11 @@ def test_grades_outlast_a_reload_an_undo_and_a_server_that_is_away(service, sign
         page.reload()
         expect(grader.eye).to_contain_text("Left eye")
         expect(page.get_by_label("Ungradable")).to_be_checked()
-        with page.expect_response("**/review/photographs/4"):  # of the next visit
-            page.keyboard.press("Backspace")
+        page.keyboard.press("Backspace")
         expect(grader.eye).to_contain_text("Right eye")
         grader.grade()
         grader.wait_until_saved()
-        page.wait_for_load_state("networkidle")
+        grader.wait_until_fetched(3, 4)  # the next visit's
 
     grader.grade()
     grader.expect_title("Patient 1")
@@ -142,10 +141,8 @@ def test_a_test_patient_is_graded_blind_by_touch(service, sign_in):
         picture = grader.eye.locator(".picture")
         before = picture.bounding_box()
         x, y = before["x"] + before["width"] / 2, before["y"] + before["height"] / 2
-        touches = page.context.new_cdp_session(page)
-        for kind, spread in ("touchStart", 40), ("touchMove", 80), ("touchMove", 120), ("touchEnd", 0):
-            points = [{"x": x + side * spread, "y": y, "id": side + 1} for side in (-1, 1) if spread]
-            touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        grader.swipe(x, y, directions=(-1, 1))
+        grader.swipe(x, y, directions=(1,))
         page.get_by_role("button", name="Red-free").tap()
         expect(grader.eye.locator("img")).not_to_have_css("filter", "none")
         assert picture.bounding_box()["width"] == pytest.approx(3 * before["width"], rel=0.02)

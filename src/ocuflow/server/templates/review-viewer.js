@@ -124,6 +124,8 @@ function followPointers(stage, change) {
   for (const end of ["pointerup", "pointercancel"]) {
     stage.addEventListener(end, (event) => pointers.delete(event.pointerId));
   }
+  // After a flick Chromium would begin to scroll unseen, and would spend the next tap on stopping that.
+  stage.addEventListener("touchmove", (event) => event.preventDefault());
   stage.addEventListener("wheel", (event) => {
     event.preventDefault();
     change(Math.exp(-clamp(event.deltaY, -100, 100) / 400), 0, 0, event);
