@@ -4,6 +4,7 @@ import tomllib
 from importlib import metadata
 
 import pytest
+from packaging.requirements import Requirement
 from ruamel.yaml import YAML
 from support import REPOSITORY, ocuflow, sample_workspace
 
@@ -98,4 +99,5 @@ def test_the_version_and_whole_summaries_in_the_help():
 def test_pip_meets_aiobotocore_before_boto3():
     """The other way round, `pip install` of the wheel does not finish."""
     required = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert required.index("aiobotocore") < required.index("boto3")
+    names = [Requirement(line).name for line in required]
+    assert names.index("aiobotocore") < names.index("boto3")

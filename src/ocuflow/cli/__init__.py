@@ -27,9 +27,9 @@ app = typer.Typer(
 @app.callback(invoke_without_command=True)
 def options(version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False) -> None:
     if version:
-        from importlib import metadata
+        from ocuflow.core.installation import distribution_name, installed_version
 
-        out.print(f"ocuflow {metadata.version('ocuflow')}")
+        out.print(distribution_name(), installed_version())
         raise typer.Exit
 
 
@@ -39,10 +39,14 @@ def init(
     upgrade: Annotated[bool, typer.Option(help="Bring a workspace of an earlier release up to this one.")] = False,
 ) -> None:
     """Make a workspace, or complete a clone of one."""
+    from ocuflow.core.installation import SERVE, distribution_name
     from ocuflow.pipeline.workspace.create import create_workspace
 
     root = create_workspace(folder, upgrade).root
-    out.print(f"Workspace ready in {root}. There, run `dvc repro`, or first `ocuflow data add` for your own images.")
+    advice = "run `dvc repro`, or first `ocuflow data add` for your own images"
+    if distribution_name() == SERVE:
+        advice = "set MLFLOW_TRACKING_URI and run `ocuflow serve TASK`"
+    out.print(f"Workspace ready in {root}. There, {advice}.")
 
 
 app.add_typer(data.app, name="data")
@@ -91,6 +95,10 @@ def main() -> None:
 
 def _as_user_error(error: Exception) -> OcuflowError | None:
     """Return the error to show in one message, or None for a bug of ours, which needs its traceback."""
+    from ocuflow.core.installation import SERVE, distribution_name, left_out
+
+    if isinstance(error, ModuleNotFoundError) and error.name and distribution_name() == SERVE:
+        return left_out(error.name.partition(".")[0])
     message = " ".join(str(error).split())
     mlflow = sys.modules.get("mlflow.exceptions")  # too slow to import for this alone
     if mlflow and isinstance(error, mlflow.MlflowException):
