@@ -1,7 +1,10 @@
-PYTHON ?= python3.11
+# The first Python on the PATH that pyproject.toml allows.
+SUPPORTED = import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))
+CANDIDATES = python3 python3.13 python3.12 python3.11 python3.14
+PYTHON ?= $(shell for name in $(CANDIDATES); do $$name -c '$(SUPPORTED)' 2>/dev/null && echo $$name && break; done)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: run check test lint tools bench lock
+.PHONY: run check test lint tools bench gpu-check lowest lock
 
 run: .venv/installed
 	@.venv/bin/ocuflow init . >/dev/null
@@ -9,7 +12,8 @@ run: .venv/installed
 	@.venv/bin/ocuflow report --no-open
 
 # One thread for each of two test processes is quicker than one process with two.
-PYTEST = OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadgroup
+VENV = .venv
+PYTEST = OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadgroup
 
 check: lint
 	$(PYTEST) tests/unit
@@ -41,6 +45,18 @@ bench: .venv/installed $(if $(filter .,$(WORKSPACE)),run)
 	.venv/bin/python benchmarks/intake.py 10000 100000 --rounds $(ROUNDS)
 	$(if $(FOUNDATION),.venv/bin/python benchmarks/fast.py $(WORKSPACE) $(FOUNDATION))
 
+# It builds no .venv, and takes the host's python3 where there is none. REHEARSE=1 tries it on a CPU.
+gpu-check:
+	python3 benchmarks/gpu_check.py $(if $(REHEARSE),--rehearse) $(if $(RESULT),--out $(RESULT))
+
+# With every library at the lowest version that pyproject.toml allows. TESTS=tests runs the whole suite.
+TESTS ?= tests/unit tests/integration/test_serve_install.py
+lowest: VENV = .venv-lowest
+lowest:
+	uv venv --quiet --clear --python 3.11 $(VENV)
+	uv pip install --quiet --python $(VENV) --resolution lowest-direct --all-extras -r pyproject.toml --editable .
+	$(PYTEST) $(TESTS)
+
 lock:
 	uv pip compile --universal --python-version 3.11 --all-extras --no-annotate --no-header pyproject.toml -o requirements.lock
 
@@ -48,7 +64,7 @@ lock:
 INSTALL = .venv/bin/pip install --quiet --no-deps
 TORCH = -E '^(torch|triton|nvidia|cuda|sympy)'
 .venv/installed: requirements.lock pyproject.toml
-	$(PYTHON) -m venv .venv
+	$(or $(PYTHON),$(error found no Python from 3.11 to 3.14; name one, as in `make PYTHON=/usr/bin/python3.12`)) -m venv .venv
 	grep $(TORCH) requirements.lock > .venv/torch.txt
 	grep -v $(TORCH) requirements.lock > .venv/rest.txt
 	$(INSTALL) --requirement .venv/torch.txt & $(INSTALL) --requirement .venv/rest.txt && wait $$!

@@ -1,9 +1,7 @@
 import base64
 import json
 import shutil
-import sys
 import urllib.request
-from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from packaging.requirements import Requirement
+from environments import linked_environment
 from support import Service, free_port, fundus, listening, oct_scan, ocuflow, read_csv, save, shell, wait_for
 
 from ocuflow.inference.network import Network
@@ -38,24 +36,7 @@ def outside(trained, tmp_path_factory):
 @pytest.fixture(scope="module")
 def bare_python(outside):
     """An environment with the model's requirements and theirs, linked from this one, and nothing else."""
-    shell(f"{sys.executable} -m venv --without-pip env", outside)
-    [packages] = (outside / "env").glob("lib/*/site-packages")
-    todo, done = [Requirement(line) for line in (outside / "model/requirements.txt").read_text().split()], set()
-    while todo:
-        wanted = todo.pop()
-        installed = distribution(wanted.name)
-        assert wanted.specifier.contains(installed.version, prereleases=True)
-        if (key := (installed.name, frozenset(wanted.extras))) not in done:
-            done.add(key)
-            for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
-                if not (packages / top).exists():
-                    (packages / top).symlink_to(installed.locate_file(top))
-            todo += [
-                needed
-                for needed in map(Requirement, installed.requires or [])
-                if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in wanted.extras or [""])
-            ]
-    assert not {"torch", "ocuflow"} & {name for name, _ in done}
+    linked_environment(outside / "env", (outside / "model/requirements.txt").read_text().split())
     return outside / "env/bin/python"
 
 
