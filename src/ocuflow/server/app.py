@@ -1,10 +1,9 @@
 """Putting the routes together."""
 
-from importlib import metadata
-
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 
+from ocuflow.core.installation import installed_version
 from ocuflow.server import api, monitor, pages, review, review_files, users
 from ocuflow.server.guard import Guard
 from ocuflow.server.metrics import Metrics, Timing
@@ -21,7 +20,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="ocuflow",
         description=DESCRIPTION,
-        version=metadata.version("ocuflow"),
+        version=installed_version(),
         docs_url=None,  # FastAPI's own pages load their scripts from other sites
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
