@@ -181,8 +181,8 @@ def test_the_packaged_maps_are_hirescams_and_add_up_to_the_logits(packaged, monk
     monkeypatch.setattr(network.frozen, "forward", lambda x: tokens[None])  # as int8 has rounded them
     expected = heatmaps(network, np.eye(3), PICTURES[1][None], "hirescam")[0]
     assert expected.any()
-    assert np.allclose(packaged_heatmaps(np.eye(3), maps, graph.are_contributions), expected, atol=0.01)
-    assert Network(cache / "blend.onnx").are_contributions == [True, True]
+    assert np.allclose(packaged_heatmaps(np.eye(3), maps, graph.map_names), expected, atol=0.01)
+    assert Network(cache / "blend.onnx").map_names == ["member0.contributions", "member1.contributions"]
 
     head = network.tuned
     features = torch.rand(2, 12, 32)

@@ -10,12 +10,11 @@ import math
 import numpy as np
 import torch
 from pytorch_grad_cam import GradCAM, GradCAMPlusPlus, HiResCAM, ScoreCAM
-from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ocuflow.explain.heatmaps import combine_maps, spread
+from ocuflow.explain.heatmaps import combine_maps, smooth, spread
 from ocuflow.explain.layers import TargetLayer, as_input, forward_with_activations, gradient
 from ocuflow.explain.methods import Method
 from ocuflow.models.standard_cnn import StandardCNN
@@ -39,7 +38,7 @@ def heatmaps(network: nn.Module, contrasts: np.ndarray, pixels: np.ndarray, meth
         else:
             maps = _gradient_cam(method, target, features, scores)
         if method == "hirescam" and target.precedes_strides:
-            maps = gaussian_filter(maps.clip(min=0), 1, axes=(2, 3))
+            maps = np.stack([smooth(image_maps) for image_maps in maps])
         if method == "hirescam" and target.is_sparse:
             maps = np.stack([spread(image_maps) for image_maps in maps])
         # As a density, so that layers of any resolution can be added.

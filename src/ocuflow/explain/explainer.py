@@ -9,6 +9,8 @@ import numpy as np
 
 from ocuflow.explain.heatmaps import packaged_heatmaps
 from ocuflow.explain.methods import Method
+from ocuflow.inference.network import Network
+from ocuflow.inference.package import CONTRIBUTIONS, HEATMAPS, STAGE_MAPS, InvalidPackage
 
 if TYPE_CHECKING:
     from torch import nn
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Explainer:
-    """The default method is that of the maps which come with the network's output, or else HiResCAM.
+    """The default method is that of the maps which the package's graphs give, or else HiResCAM.
 
     A `module:function` network is built only if it is among `user_networks`.
     """
@@ -27,10 +29,12 @@ class Explainer:
         card = model.card
         self.model = model
         self.card = card
-        has_grad_cams = model.network.has_activation_maps and not any(model.network.are_contributions)
-        default: Method = "grad-cam" if has_grad_cams else "hirescam"
+        has_own_graph = method in (None, "hirescam") and (model.folder / HEATMAPS).exists()
+        self._graph = Network(model.folder / HEATMAPS) if has_own_graph else model.network
+        has_hirescams = any(name.endswith((CONTRIBUTIONS, STAGE_MAPS)) for name in self._graph.map_names)
+        default: Method = "grad-cam" if self._graph.has_activation_maps and not has_hirescams else "hirescam"
         self.method = method or default
-        self.packaged = model.network.has_activation_maps and self.method == default
+        self.packaged = self._graph.has_activation_maps and self.method == default
         # The weight of each logit in each finding's score.
         self.contrasts = card.spec.scores(np.array(card.calibration.readout or np.eye(card.outputs)))
         if card.spec.exclusive:  # softmax ignores what all classes share, so their maps must too
@@ -53,10 +57,16 @@ class Explainer:
     def __call__(self, pixels: np.ndarray, activation_maps: Sequence[np.ndarray] = ()) -> np.ndarray:
         """Return a heatmap for each finding. If the network has been run on `pixels` already, pass its maps too."""
         if self.packaged:
-            if not activation_maps:
-                _, activation_maps = self.model.network(pixels)
-            return packaged_heatmaps(self.contrasts, activation_maps, self.model.network.are_contributions)
+            if self._graph is not self.model.network or not activation_maps:
+                activation_maps = self._run_graph(pixels)
+            return packaged_heatmaps(self.contrasts, activation_maps, self._graph.map_names)
         from ocuflow.explain.cams import heatmaps
 
         with self._lock:
             return heatmaps(self.network, self.contrasts, np.stack([pixels]), self.method)[0]
+
+    def _run_graph(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
+        logits, activation_maps = self._graph(pixels)
+        if logits.shape != (self.card.outputs,):
+            raise InvalidPackage(self._graph.path, f"expected maps of {self.card.outputs} logits, found {logits.size}")
+        return activation_maps

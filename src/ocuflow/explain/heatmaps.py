@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from ocuflow.inference.package import CONTRIBUTIONS, STAGE_MAPS
 from ocuflow.inference.preprocessing import GRID, Framed
 
 HOT_SHARE = 0.5  # of the peak, from which a cell is part of a hot region
@@ -29,15 +30,23 @@ def combine_maps(maps_by_layer: Sequence[np.ndarray]) -> np.ndarray:
     return total / peaks.clip(min=1e-30)
 
 
-def packaged_heatmaps(
-    contrasts: np.ndarray, activation_maps: Sequence[np.ndarray], are_contributions: Sequence[bool]
-) -> np.ndarray:
-    """Return the findings' heatmaps from a network's maps of its logits. `contrasts` is logits x findings."""
+def packaged_heatmaps(contrasts: np.ndarray, activation_maps: Sequence[np.ndarray], names: Sequence[str]) -> np.ndarray:
+    """Return the findings' heatmaps from a network's named maps of its logits. `contrasts` is logits x findings."""
     maps_by_layer = []
-    for maps, is_sparse in zip(activation_maps, are_contributions, strict=True):
+    for maps, name in zip(activation_maps, names, strict=True):
         by_finding = np.tensordot(contrasts.T, maps, 1)
-        maps_by_layer.append(spread(by_finding) if is_sparse else by_finding)
+        if name.endswith(CONTRIBUTIONS):
+            by_finding = spread(by_finding)
+        elif name.endswith(STAGE_MAPS):
+            by_finding = smooth(by_finding)
+        maps_by_layer.append(by_finding)
     return combine_maps(maps_by_layer)
+
+
+def smooth(maps: np.ndarray) -> np.ndarray:
+    """Return the positive part of findings x h x w maps, without the chequered pattern that later strides leave."""
+    heat = maps.clip(min=0).astype(np.float32)
+    return np.stack([cv2.GaussianBlur(finding_map, (0, 0), 1, borderType=cv2.BORDER_REFLECT) for finding_map in heat])
 
 
 def spread(maps: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ from ocuflow.inference.package import MAX_NETWORK_BYTES, MAX_SIDE, InvalidPackag
 from ocuflow.inference.preprocessing import resize
 
 FATAL = 4  # the level of logging at which ONNX Runtime does not also print what it raises
-CONTRIBUTIONS = "contributions"  # the end of an output's name, if its maps are HiResCAM's and not Grad-CAM's
 
 
 class Network:
@@ -21,8 +20,8 @@ class Network:
         self.digest = network_digest(content)
         self._session = open_session(path, content)
         self._sides = {entry.name: _input_side(path, entry) for entry in self._session.get_inputs()}
-        self.has_activation_maps = len(self._session.get_outputs()) > 1
-        self.are_contributions = [output.name.endswith(CONTRIBUTIONS) for output in self._session.get_outputs()[1:]]
+        self.map_names = [output.name for output in self._session.get_outputs()[1:]]
+        self.has_activation_maps = bool(self.map_names)
 
     def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         """Return the logits and any class activation maps. A blend takes an input and gives maps for each member."""

@@ -14,10 +14,15 @@ from ocuflow.core.errors import OcuflowError
 
 CARD = "model.json"
 NETWORK = "network.onnx"
+HEATMAPS = "heatmaps.onnx"  # only where the network's heatmaps take a backward pass
 WEIGHTS = "weights.safetensors"
 EVIDENCE = "evidence.npz"
 REGISTRATION = "version.json"
-FILES = (CARD, NETWORK, WEIGHTS, EVIDENCE, REGISTRATION, "evaluation.json", "calibration.json", "README.md")
+FILES = (CARD, NETWORK, HEATMAPS, WEIGHTS, EVIDENCE, REGISTRATION, "evaluation.json", "calibration.json", "README.md")
+
+# The ends of the names of a graph's outputs whose maps are HiResCAM's and not Grad-CAM's.
+CONTRIBUTIONS = "contributions"  # of a foundation model's patches
+STAGE_MAPS = "stage_maps"  # of a ResNet's inner stage
 
 MAX_JSON_BYTES = 10_000_000
 MAX_NETWORK_BYTES = 2**31  # the most that one ONNX file can hold

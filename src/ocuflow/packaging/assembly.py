@@ -11,7 +11,7 @@ from ocuflow.data.task import TaskInfo
 from ocuflow.evaluation.calibration import Readout, uncalibrated
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
-from ocuflow.inference.package import NETWORK, WEIGHTS
+from ocuflow.inference.package import HEATMAPS, NETWORK, WEIGHTS
 
 # The share of the healthy logit that counts against each disease. Most screened eyes are healthy, and that logit has
 # learned from all of them. More of it would confuse diseases with each other.
@@ -69,6 +69,8 @@ def copy_network(source: Path, package: Path) -> None:
     package.mkdir(parents=True, exist_ok=True)
     for name in NETWORK, WEIGHTS:
         shutil.copyfile(source / name, package / name)
+    if (source / HEATMAPS).is_file():
+        shutil.copyfile(source / HEATMAPS, package / HEATMAPS)
 
 
 def blend_networks(members: Sequence[Path], package: Path) -> None:
@@ -80,6 +82,9 @@ def blend_networks(members: Sequence[Path], package: Path) -> None:
 
     package.mkdir(parents=True, exist_ok=True)
     average_onnx([member / NETWORK for member in members], package / NETWORK)
+    with_maps = [member / HEATMAPS if (member / HEATMAPS).exists() else member / NETWORK for member in members]
+    if any(graph.name == HEATMAPS for graph in with_maps):
+        average_onnx(with_maps, package / HEATMAPS)
     weights = {}
     for index, member in enumerate(members):
         for key, tensor in load_file(member / WEIGHTS).items():

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ocuflow.explain.layers import TargetLayer, constant_cam_weights
 from ocuflow.features.graphs import FEATURES, PIXELS, GraphEncoder
-from ocuflow.inference.network import CONTRIBUTIONS
+from ocuflow.inference.package import CONTRIBUTIONS
 from ocuflow.models.foundation import Foundation
 from ocuflow.models.inputs import on_pixels
 from ocuflow.models.onnx_export import to_onnx

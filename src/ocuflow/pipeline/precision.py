@@ -16,11 +16,13 @@ from ocuflow.evaluation.metrics import selection_score
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.features.encoders import packaged_encoder
 from ocuflow.inference.card import Card
-from ocuflow.inference.package import NETWORK, WEIGHTS
+from ocuflow.inference.network import Network
+from ocuflow.inference.package import HEATMAPS, NETWORK, WEIGHTS
 from ocuflow.models import restore_model
 from ocuflow.models.cost import count_parameters_and_macs
 from ocuflow.models.foundation import Foundation
 from ocuflow.packaging.assembly import write_and_open
+from ocuflow.packaging.backward_graph import export_backward_graph, needs_backward_graph
 from ocuflow.packaging.graphs import export_foundation, export_onnx
 from ocuflow.pipeline.image_sets import ImageSet
 from ocuflow.pipeline.jobs import Job
@@ -46,10 +48,25 @@ def package_network(job: Job, card: Card, package: Path, val: ImageSet, int8: bo
         forms = partial(_foundation_forms, network, job.cache)
     else:
         export_onnx(network, card.image_size, package / NETWORK)
+        _package_heatmaps(network, card.image_size, package)
         forms = partial(_quantised_forms, package / NETWORK, job)
     if int8 and is_worth_quantising(network, card.image_size):
         return try_int8(job, card, package, val, forms)
     return card
+
+
+def _package_heatmaps(network: nn.Module, image_size: int, package: Path) -> None:
+    """Give the package a graph for its heatmaps, if they take a backward pass that ONNX can hold."""
+    if not needs_backward_graph(network, image_size):
+        return
+    try:
+        export_backward_graph(network, image_size, package / HEATMAPS)
+        Network(package / HEATMAPS)(np.zeros((image_size, image_size, 3), np.uint8))
+    except OSError:
+        raise
+    except Exception as error:  # a block's attention may hold any operator
+        (package / HEATMAPS).unlink(missing_ok=True)
+        out.print(f"This network's heatmaps will need PyTorch ({type(error).__name__}).")
 
 
 def _learned_from_int8_features(job: Job, card: Card) -> bool:
