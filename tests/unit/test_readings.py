@@ -15,7 +15,7 @@ from ocuflow.inference.calibration import Promises
 from ocuflow.inference.card import Card
 from ocuflow.reporting import readings
 from ocuflow.reporting.clinical_names import clinical_names
-from ocuflow.reporting.counts import shortcut_checks
+from ocuflow.reporting.counts import findings_of, shortcut_checks
 from ocuflow.reporting.wording import metric_title
 
 SPEC = TaskSpec("multilabel", ("normal", "amd", "glaucoma", "rare"), "normal")
@@ -120,3 +120,12 @@ def test_no_shortcut_found_differs_from_not_checked():
     assert found == "Checked, and no shortcut found: image size."
     assert unchecked.startswith("Not checked for a shortcut: site (")
     assert "not recorded" in shortcut_checks(replace(audit, shortcuts_checked=None))[0]
+
+
+def test_a_confound_is_not_also_warned_of_as_a_shortcut():
+    sources = {"old": {"images": 50, "labels": {"dme": 50}}, "new": {"images": 50, "labels": {"dme": 5}}}
+    shortcuts = {"outline": {"dme": 0.9}, "site": {"dme": 0.8, "dr": 0.75}}
+    audit = Audit({}, {}, {}, {}, 0, 0, 0, 0, shortcuts, sources=sources, confounds={"dme": 0.92})
+    confound, warning = findings_of(audit)
+    assert confound.startswith("Confound: the camera or site alone predicts dme (AUC 0.92).")
+    assert warning.startswith("Warning: site alone predicts dr (AUC 0.75).")

@@ -40,9 +40,17 @@ def findings_of(audit: Audit) -> list[str]:
         )
     if audit.confounds:
         lines.append(_on_confounds(audit))
+    return [*lines, *_on_shortcuts(audit)]
+
+
+def _on_shortcuts(audit: Audit) -> list[str]:
+    """Return a warning for each attribute that predicts a finding, unless that finding is named as a confound."""
+    lines = []
     for attribute, scores in audit.shortcuts.items():
-        findings = ", ".join(f"{finding} (AUC {score:.2f})" for finding, score in scores.items())
-        lines.append(f"Warning: {attribute} alone predicts {findings}. A model may learn that instead of the disease.")
+        others = {finding: auc for finding, auc in scores.items() if finding not in audit.confounds}
+        if others:
+            named = ", ".join(f"{finding} (AUC {auc:.2f})" for finding, auc in others.items())
+            lines.append(f"Warning: {attribute} alone predicts {named}. A model may learn that instead of the disease.")
     return lines
 
 
