@@ -13,7 +13,7 @@ from PIL import Image, ImageEnhance
 
 from ocuflow.core.parallel import parallel_map
 from ocuflow.data import duplicates
-from ocuflow.inference.files import list_images
+from ocuflow.inference.listing import find_files
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.inference.refusal import SIDE
 
@@ -66,7 +66,7 @@ def audit_finds(original: Path, copy: bytes, modality: str) -> bool:
 def main() -> None:
     folder = Path(sys.argv[1])
     modality = sys.argv[2]
-    paths = [folder / name for name in np.random.default_rng(0).permutation(list_images(folder))]
+    paths = list(np.random.default_rng(0).permutation(find_files(folder).files))
     originals = paths[:NUM_ORIGINALS]
     known = describe(paths, modality)
 

@@ -10,7 +10,7 @@ from copies import EDITS, NUM_ORIGINALS
 from ocuflow.core.parallel import parallel_map
 from ocuflow.data.duplicates import describe
 from ocuflow.data.sketches import find_copies, sketches_of
-from ocuflow.inference.files import list_images
+from ocuflow.inference.listing import find_files
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.inference.refusal import SIDE
 
@@ -24,7 +24,7 @@ def record_of(images: list, modality: str) -> pd.DataFrame:
 def main() -> None:
     folder = Path(sys.argv[1])
     modality = sys.argv[2]
-    paths = [folder / name for name in np.random.default_rng(0).permutation(list_images(folder))]
+    paths = list(np.random.default_rng(0).permutation(find_files(folder).files))
     record = record_of(paths, modality)
     sketches = list(sketches_of(record, record.digest).values())
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ocuflow.inference.files import list_images
+from ocuflow.inference.listing import find_files
 
 GENERATED_PHOTOGRAPHS = 16
 
@@ -68,12 +68,12 @@ def link_photographs(source: Path | None, count: int, size: tuple[int, int], fol
         source.mkdir()
         for seed in range(GENERATED_PHOTOGRAPHS):
             draw_photograph(seed, size).save(source / f"{seed}.jpg", quality=85)
-    names = list_images(source)
+    photographs = find_files(source.resolve()).files
     links = []
     for index in range(count):
         eye = "right" if index % 2 else "left"
         link = folder / f"{index // 2}_{eye}.jpg"
-        link.symlink_to(source.resolve() / names[index % len(names)])
+        link.symlink_to(photographs[index % len(photographs)])
         links.append(link)
     return links
 

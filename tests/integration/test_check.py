@@ -11,7 +11,7 @@ from ocuflow.data.ingestion import build_manifest
 from ocuflow.data.sample import generate
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
-from ocuflow.data.store import open_store, store_version, update_store
+from ocuflow.data.store import open_stores, store_version, update_store
 from ocuflow.inference.preprocessing import Preprocessing
 
 
@@ -179,7 +179,7 @@ def test_the_store_grows_by_new_images_only_and_forgets_removed_ones(tmp_path):
     def update(digests, preprocessing=small):
         prepared.clear()
         update_store(tmp_path, preprocessing, digests, lambda d: prepared.append(d) or preprocessing(fundus(int(d))))
-        stored = open_store(tmp_path, store_version(preprocessing), digests)
+        stored = open_stores([tmp_path], store_version(preprocessing), digests)
         assert all(np.array_equal(stored[i], preprocessing(fundus(int(d)))) for i, d in enumerate(digests))
         assert sum(len(np.load(path)) for path in tmp_path.iterdir()) == len(digests)
         return sorted(prepared)

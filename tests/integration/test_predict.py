@@ -9,7 +9,7 @@ from support import ocuflow as cli
 
 import ocuflow
 from ocuflow.data.sample import draw_eye
-from ocuflow.data.store import open_store
+from ocuflow.data.store import open_stores
 from ocuflow.data.task import TaskData
 from ocuflow.explain.overlays import encode_jpeg
 from ocuflow.inference.files import HEATMAP_MARK
@@ -73,7 +73,7 @@ def test_a_batch_with_nothing_gradable(trained, tmp_path):
 
 def test_prediction_sees_exactly_what_training_saw(model, trained):
     data = TaskData.read(trained / "work/tasks/sample")
-    stored = open_store(trained / "work/images/sample", data.info.store, data.images.digest)
+    stored = open_stores([trained / "work/images/sample"], data.info.store, data.images.digest)
     for row in range(0, len(data.images), 40):
         assert np.array_equal(
             model.network_input(model.frame(trained / "data/sample" / data.images.image[row])), stored[row]

@@ -12,7 +12,7 @@ from ocuflow.data.manifest import BAD, causes, indicators, usable
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
 from ocuflow.inference.decoding.images import decode
-from ocuflow.inference.files import list_images
+from ocuflow.inference.listing import find_files
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.inference.refusal import assess
 from ocuflow.pipeline.workspace import Workspace
@@ -75,7 +75,7 @@ def test_other_cameras_are_graded_and_other_modalities_are_not(real_data, folder
 
 @pytest.mark.parametrize("folder", ["eyepacs", "idrid-grades", "mexico-fundus"])
 def test_cut_and_wide_fields_are_fundus_photographs(real_data, folder):
-    paths = [real_data / folder / name for name in list_images(real_data / folder)]
+    paths = find_files(real_data / folder).files
     reasons = pd.Series(refusals(paths, "fundus", ["round"]))
     assert len(reasons) > 400
     assert reasons.str.startswith("not a fundus").mean() <= 0.01
@@ -105,8 +105,8 @@ def test_other_clinics_exports_are_added_as_they_are(real_data, tmp_path, folder
 
 @pytest.mark.parametrize("folder", ["eyepacs", "oct-dme"])
 def test_real_images_in_a_deep_container_are_their_twins(real_data, folder):
-    for name in list_images(real_data / folder)[::40]:
-        twin = decode(real_data / folder / name, 600).pixels
+    for path in find_files(real_data / folder).files[::40]:
+        twin = decode(path, 600).pixels
         for bits in 10, 12, 14, 16:
             noise = np.random.default_rng(0).integers(2 ** (bits - 8), size=twin.shape, dtype=np.uint16)
             assert np.array_equal(decode((twin.astype(np.uint16) << (bits - 8)) + noise, 600).pixels, twin)

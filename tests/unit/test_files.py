@@ -7,8 +7,9 @@ import pydicom
 import pytest
 from support import fundus, save, save_dicom
 
-from ocuflow.inference.files import HEATMAP_MARK, file_kind, is_image, list_images
+from ocuflow.inference.files import HEATMAP_MARK, file_kind, is_image
 from ocuflow.inference.headers import Header, read_header
+from ocuflow.inference.listing import find_files
 
 PHOTO = fundus(0)
 PATIENT = {"PatientID": "P0017", "IssuerOfPatientID": "North", "ImageLaterality": "L", "PatientSex": "F"}
@@ -69,7 +70,7 @@ def test_a_file_is_known_by_its_content(tmp_path, name):
     kind, write = KINDS[name]
     write(tmp_path / name)
     assert file_kind(tmp_path / name) == kind
-    assert list_images(tmp_path) == ([] if kind == "other" else [name])
+    assert find_files(tmp_path).files == ([] if kind == "other" else [tmp_path / name])
 
 
 @pytest.mark.skipif(os.name != "posix" or os.geteuid() == 0, reason="needs a folder that this user cannot list")
@@ -77,7 +78,7 @@ def test_a_folder_that_cannot_be_listed_does_not_vanish(tmp_path):
     save(tmp_path / "locked" / "eye.jpg", PHOTO)
     (tmp_path / "locked").chmod(0)
     try:
-        assert list_images(tmp_path) == ["locked"]
+        assert find_files(tmp_path).files == [tmp_path / "locked"]
         assert is_image(tmp_path, "locked")
     finally:
         (tmp_path / "locked").chmod(0o700)

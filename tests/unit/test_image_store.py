@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import fundus
 
-from ocuflow.data.store import _write_shards, open_store, store_version, update_store
+from ocuflow.data.store import _write_shards, open_stores, store_version, update_store
 from ocuflow.inference.preprocessing import Preprocessing
 
 
@@ -36,7 +36,7 @@ def test_a_store_holds_several_sizes_and_new_images_leave_old_shards_alone(tmp_p
     written = {path: path.stat().st_ino for path in tmp_path.iterdir()}
     assert [update(form, "123", [small, large]) for form in (small, large)] == [1, 1]
     assert {path: path.stat().st_ino for path in written} == written
-    assert np.array_equal(open_store(tmp_path, store_version(large), "3")[0], np.full((24, 24, 3), 3))
+    assert np.array_equal(open_stores([tmp_path], store_version(large), "3")[0], np.full((24, 24, 3), 3))
 
     assert update(small, "123", [small]) == 0
     assert {path.name.partition("-")[0] for path in tmp_path.iterdir()} == {store_version(small)}

@@ -8,7 +8,7 @@ from PIL import Image
 from support import fundus, oct_scan, save, save_dicom
 
 from ocuflow.inference.decoding.images import UnreadableImage, decode
-from ocuflow.inference.files import list_images
+from ocuflow.inference.listing import find_files
 from ocuflow.inference.preprocessing import Preprocessing, resize
 
 
@@ -93,4 +93,4 @@ def test_litter_is_ignored_and_linked_folders_are_followed_once(tmp_path):
     for name in "Thumbs.db", ".DS_Store", "README", "notes.txt":
         (tmp_path / name).write_text("litter")
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
-    assert list_images(tmp_path) == ["a/x.JPG"]
+    assert find_files(tmp_path).files == [tmp_path / "a/x.JPG"]

@@ -110,13 +110,8 @@ class StoredImages:
         return {"locations": self.locations, "_shards": {}}  # a loader's process maps the files anew
 
 
-def open_store(folder: Path, version: str, digests: Iterable[str]) -> StoredImages:
-    """Return the images with these digests, which are read only as they are indexed."""
-    return open_stores([folder], version, digests)
-
-
 def open_stores(folders: Sequence[Path], version: str, digests: Iterable[str]) -> StoredImages:
-    """Return the images with these digests, each from whichever store has it."""
+    """Return the images with these digests, each from whichever store has it. They are read only when indexed."""
     stored: dict[str, Location] = {}
     for folder in folders:
         stored |= _read_index(folder, version)

@@ -96,11 +96,6 @@ def is_image(root: Path, name: str) -> bool:
     return kind == "image" or (kind == "unknown" and os.path.lexists(path) and not os.access(path, os.R_OK))
 
 
-def list_images(root: Path) -> list[str]:
-    """Return the paths below `root` of images, and of files that may be images in a form that cannot be read."""
-    return [name for name in list_files(root) if _is_named_as_image(name) or file_kind(root / name) != "other"]
-
-
 def _is_named_as_image(name: str) -> bool:
     """Return whether the name settles it, so that a long listing opens few files."""
     suffix = os.path.splitext(name)[1].lower()
