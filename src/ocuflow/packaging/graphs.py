@@ -60,7 +60,8 @@ def export_onnx(network: nn.Module, image_size: int, path: Path) -> None:
     example = torch.zeros(2, image_size, image_size, 3, dtype=torch.uint8)  # one image would freeze the batch size
     model = on_pixels(network).to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
     cam_weights = constant_cam_weights(network, image_size)
-    outputs = ["logits", *(MAPS_OUTPUT for _ in cam_weights)]
+    map_names = [f"member{index}.{MAPS_OUTPUT}" for index in range(len(cam_weights))]  # as in `average_onnx`
+    outputs = ["logits", MAPS_OUTPUT] if len(map_names) == 1 else ["logits", *map_names]
     onnx.save(to_onnx(WithActivationMaps(model, cam_weights), example, PIXELS, outputs), path, format="protobuf")
 
 
