@@ -50,7 +50,9 @@ gpu-check:
 	python3 benchmarks/gpu_check.py $(if $(REHEARSE),--rehearse) $(if $(RESULT),--out $(RESULT))
 
 # With every library at the lowest version that pyproject.toml allows. TESTS=tests runs the whole suite.
-TESTS ?= tests/unit tests/integration/test_serve_install.py
+TESTS ?= tests/unit tests/integration/test_serve_install.py \
+	tests/integration/test_foundation.py::test_int8_answers_like_fp32_and_never_by_its_batch \
+	tests/e2e/test_pipeline.py::test_pcrnet_learns_the_planted_lesions_and_is_promoted
 lowest: VENV = .venv-lowest
 lowest:
 	uv venv --quiet --clear --python 3.11 $(VENV)
