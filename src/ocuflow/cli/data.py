@@ -14,6 +14,7 @@ from ocuflow.cli.options import (
     Location,
     MissingShare,
     ModalityOption,
+    TaskName,
     scratch_folder,
     with_layout,
 )
@@ -30,7 +31,7 @@ def check(
     location: Location,
     format: FormatOption,
     manifest: Annotated[str | None, Option("--out", help="Write the manifest here, as CSV.")] = None,
-    report: Annotated[str | None, Option(help="Write the audit here, as a page with thumbnails.")] = None,
+    report: Annotated[str | None, Option(help="Write the audit here, as an HTML page with thumbnails.")] = None,
     modality: ModalityOption = None,
     max_bad_share: BadShare = None,
     max_missing_share: MissingShare = None,
@@ -39,7 +40,7 @@ def check(
     *,
     layout: Layout,
 ) -> None:
-    """Read and validate a dataset, changing nothing. Needs no workspace."""
+    """Validate a dataset without changing anything. It needs no workspace."""
     from ocuflow.data.fetching import fetch
     from ocuflow.pipeline.datasets.exports import Export, check_export
 
@@ -52,7 +53,7 @@ def check(
 @app.command()
 @with_layout
 def add(
-    name: str,
+    name: Annotated[str, Argument(metavar="NAME", help="The dataset's name, which its main task gets too.")],
     location: Location,
     format: FormatOption,
     modality: ModalityOption = None,
@@ -60,14 +61,14 @@ def add(
     max_missing_share: MissingShare = None,
     endpoint_url: Endpoint = None,
     md5: Checksum = None,
-    tasks: Annotated[bool, Option(help="Add its default tasks and runs.")] = True,
-    replace: Annotated[bool, Option(help="Drop the dataset's pictures that PATH no longer has.")] = False,
+    tasks: Annotated[bool, Option(help="Add default tasks and runs for it to params.yaml.")] = True,
+    replace: Annotated[bool, Option(help="Remove the dataset's images that PATH no longer has.")] = False,
     new_labels: Annotated[bool, Option(help="Accept labels that none of the dataset's tasks knows.")] = False,
     watch: Annotated[bool, Option(help="Let scheduled retraining look at PATH for new data.")] = False,
     *,
     layout: Layout,
 ) -> None:
-    """Copy a dataset in, version it, and add its tasks. Run it again with new data to update the dataset."""
+    """Copy a dataset into the workspace and add its tasks. Run it again on a newer export to update the dataset."""
     from ocuflow.data.fetching import fetch
     from ocuflow.pipeline.datasets.add import AddOptions, add_dataset
     from ocuflow.pipeline.datasets.exports import Export
@@ -87,13 +88,13 @@ def add(
 
 @app.command()
 def suspects(
-    task: str,
+    task: TaskName,
     table: Annotated[str | None, Option("--out", help="Write the ranking here, as CSV.")] = None,
-    run: Annotated[str | None, Option(help="The run whose folds judge; by default the quickest good one.")] = None,
-    queue: Annotated[int, Option(min=0, help="How many to put before graders in the review app.")] = 200,
+    run: Annotated[str | None, Option(help="The run to cross-validate; by default a foundation model.")] = None,
+    queue: Annotated[int, Option(min=0, help="How many suspects to queue in the review app.")] = 200,
     endpoint_url: Endpoint = None,
 ) -> None:
-    """Rank a task's training labels by out-of-fold disagreement, the most likely wrong first."""
+    """Find the training labels that are most likely wrong. It ranks them by out-of-fold predictions."""
     from ocuflow.pipeline.suspects import report_suspects
     from ocuflow.pipeline.workspace import Workspace
 
@@ -102,12 +103,12 @@ def suspects(
 
 @app.command()
 def forget(
-    patient: Annotated[str, Argument(help="An identifier, SITE/IDENTIFIER, or the name of one of their images.")],
+    patient: Annotated[str, Argument(metavar="PATIENT", help="An identifier, SITE/IDENTIFIER, or an image of theirs.")],
     dataset: Annotated[str | None, Option(help="Their dataset, if several have the identifier.")] = None,
     site: Annotated[str | None, Option(help="Their site, if several have the identifier; - for none.")] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before deleting.")] = False,
 ) -> None:
-    """Delete a patient from the data, DVC, the caches and the service, and keep them out of later exports."""
+    """Delete a patient, and keep them out of later exports. This covers the data, DVC, the caches and the records."""
     from ocuflow.pipeline import forgetting
     from ocuflow.pipeline.workspace import Workspace
 

@@ -15,12 +15,13 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.data.settings import Format, Layout, Modality
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="TASK (its champion), TASK@alias, TASK/version or a folder.")]
+TaskName = Annotated[str, Argument(metavar="TASK", help="A task in params.yaml.")]
 Location = Annotated[str, Argument(metavar="PATH", help="A folder, a table or archive in it, or s3://bucket/prefix.")]
 FormatOption = Annotated[Format, Option("--format", help="How the images and labels are laid out.")]
-ModalityOption = Annotated[Modality | None, Option(help="By default, judged from the format or the images.")]
-BadShare = Annotated[float | None, Option(min=0, max=1, help="The share of bad images past which validation fails.")]
-MissingShare = Annotated[float | None, Option(min=0, max=1, help="The share of listed images that may be absent.")]
-Endpoint = Annotated[str | None, Option(help="An S3 server other than Amazon's.")]
+ModalityOption = Annotated[Modality | None, Option(help="By default, detected from the format or the images.")]
+BadShare = Annotated[float | None, Option(min=0, max=1, help="The share of images that may be bad; by default 0.05.")]
+MissingShare = Annotated[float | None, Option(min=0, max=1, help="The share that may be missing; by default 0.5.")]
+Endpoint = Annotated[str | None, Option(help="The URL of an S3 server other than Amazon's.")]
 Checksum = Annotated[str | None, Option(help="The MD5 checksum of a file to download.")]
 MapOption = Annotated[
     list[str] | None,

@@ -23,16 +23,18 @@ app = typer.Typer()
 def predict(
     name: ModelName,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, folders or s3://bucket/prefix.")],
-    out: Annotated[str, Option(help="Decisions, by image and finding; a file, or s3://bucket/key.")] = "results.csv",
-    heatmaps: Annotated[Path | None, Option(file_okay=False, help="A folder for heatmaps on the photographs.")] = None,
-    report: Annotated[str | None, Option(help="Also write the worklist, a page for clinicians, here.")] = None,
-    method: Annotated[Method | None, Option(help="For heatmaps; by default, chosen for the model.")] = None,
-    per_patient: Annotated[str | None, Option(help="Also write a row per patient here.")] = None,
+    out: Annotated[str, Option(help="The CSV of results: a file or s3://bucket/key.")] = "results.csv",
+    heatmaps: Annotated[
+        Path | None, Option(file_okay=False, help="Also write heatmap overlays to this folder.")
+    ] = None,
+    report: Annotated[str | None, Option(help="Also write the clinicians' worklist here, as HTML.")] = None,
+    method: Annotated[Method | None, Option(help="The heatmap method; by default, chosen for the model.")] = None,
+    per_patient: Annotated[str | None, Option(help="Also write a CSV with a row for each patient here.")] = None,
     odir_submission: Annotated[str | None, Option(help="Also write the ODIR challenge's file here.")] = None,
     patient_pattern: Annotated[str | None, Option(help="Regular expression whose group is the patient.")] = None,
     endpoint_url: Endpoint = None,
 ) -> None:
-    """Grade images with a model."""
+    """Grade images with a model. Each gets probabilities and a decision: refer, review, clear or retake."""
     from ocuflow.core.schema import parse
     from ocuflow.data.settings import Layout
     from ocuflow.pipeline import prediction
@@ -51,20 +53,20 @@ def evaluate(
     location: Location,
     format: FormatOption,
     out: Annotated[Path, Option(metavar="DIR", help="A folder for metrics.json, predictions.csv and report.html.")],
-    prevalence: Annotated[float | None, Option(help="Also give PPV and NPV at this share of disease.")] = None,
+    prevalence: Annotated[float | None, Option(help="Also give PPV and NPV at this prevalence, such as 0.08.")] = None,
     *,
     export: "Export",
     label_map: "LabelMap",
 ) -> None:
-    """Judge a model on labelled images, as `predict` would answer. Needs no workspace if MODEL is a folder."""
+    """Test a model on any labelled images. It needs no workspace if MODEL is a folder."""
     from ocuflow.pipeline import external_evaluation
 
     external_evaluation.evaluate(name, export, label_map, out, prevalence)
 
 
 @app.command()
-def export(name: ModelName, out: Annotated[Path, Option(help="A new folder.")]) -> None:
-    """Copy a model out of the registry. The folder has network.onnx, its settings and its card, and no code."""
+def export(name: ModelName, out: Annotated[Path, Option(metavar="DIR", help="A new folder.")]) -> None:
+    """Copy a model's package out of the registry. It has the ONNX network, settings and model card, and no code."""
     from ocuflow.packaging.exporting import export_package
     from ocuflow.pipeline.loading import locate_package
     from ocuflow.pipeline.outputs import check_folder

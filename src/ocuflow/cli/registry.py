@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from ocuflow.cli.options import with_export
+from ocuflow.cli.options import TaskName, with_export
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError, suggest
 from ocuflow.data.settings import Format
@@ -39,7 +39,7 @@ def compare(
     task: Annotated[str, Argument(metavar="TASK", help="A task, or a model as `predict` takes it.")],
     versions: Annotated[
         list[str] | None,
-        Argument(help="Numbers, aliases or models' folders; by default the champion and the newest."),
+        Argument(help="Version numbers, aliases or exported folders; by default the champion and the four newest."),
     ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
     location: Annotated[
@@ -50,7 +50,7 @@ def compare(
     export: "Export | None",
     label_map: "LabelMap",
 ) -> None:
-    """Show models side by side, on the same unseen patients."""
+    """Compare models on the same unseen patients."""
     from ocuflow.core.storage import to_json
     from ocuflow.pipeline import comparison
     from ocuflow.reporting.comparison import print_comparison
@@ -65,12 +65,12 @@ def compare(
 
 @app.command()
 def promote(
-    task: str,
-    version: Annotated[str, Argument(help="A number or an alias.")],
+    task: TaskName,
+    version: Annotated[str, Argument(metavar="VERSION", help="A version's number, or an alias such as pcrnet18.")],
     force: Annotated[bool, Option("--force", help="Promote it even if gates fail. Needs --reason.")] = False,
-    reason: Annotated[str, Option(help="Kept in the task's history.")] = "",
+    reason: Annotated[str, Option(help="Why; it is kept in the task's history.")] = "",
 ) -> None:
-    """Make a version champion, if it passes the gates. Exits with 1 if it is rejected."""
+    """Make a version the champion, if it passes the gates. The exit code is 1 if it is rejected."""
     from ocuflow.pipeline import promotion
     from ocuflow.reporting.verdicts import print_verdict
 
@@ -84,8 +84,10 @@ def promote(
 
 
 @app.command()
-def rollback(task: str, reason: Annotated[str, Option(help="Kept in the task's history.")] = "") -> None:
-    """Restore the previous champion."""
+def rollback(
+    task: TaskName, reason: Annotated[str, Option(help="Why; it is kept in the task's history.")] = ""
+) -> None:
+    """Restore the previous champion. Run it again to go further back."""
     from ocuflow.registry import history
 
     _, registry = _open(task, any_release=True)  # going back must not wait for an upgrade
@@ -97,7 +99,7 @@ def rollback(task: str, reason: Annotated[str, Option(help="Kept in the task's h
 
 @app.command()
 def report(open: Annotated[bool, Option(help="Show it in a browser.")] = True) -> None:
-    """Renew the HTML report, and say where each task stands."""
+    """Write the HTML report, and print each task's latest verdict."""
     from ocuflow.pipeline.stages.report import run
     from ocuflow.pipeline.workspace import Workspace
 

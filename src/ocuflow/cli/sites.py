@@ -25,15 +25,15 @@ def calibrate(
     target: Annotated[Path, Option("--out", help="A new folder, for the calibrated package.")],
     max_false_alarms: Annotated[float | None, Option(help="The share of healthy eyes that may be referred.")] = None,
     max_missed: Annotated[float | None, Option(help="The share of diseased eyes that may be cleared.")] = None,
-    sensitivity: Annotated[float | None, Option(help="Of each finding, in place of --max-false-alarms.")] = None,
+    sensitivity: Annotated[float | None, Option(help="Each finding's target; replaces --max-false-alarms.")] = None,
     *,
     export: "Export",
     label_map: "LabelMap",
 ) -> None:
-    """Fit a model's probabilities and decisions to a site.
+    """Recalibrate a model for another site's camera.
 
-    It takes a few dozen labelled patients, and no workspace if MODEL is a folder. The model keeps its promises, unless
-    options state others.
+    It refits the probabilities and thresholds on a few dozen labelled patients, and needs no workspace if MODEL is a
+    folder. The model keeps its target error rates, unless options set others.
     """
     from ocuflow.pipeline import calibrating
 
@@ -45,10 +45,12 @@ def calibrate(
 
 @app.command("import")
 def import_(
-    folder: Annotated[Path, Argument(help="A package, from `ocuflow export` or `ocuflow calibrate`.")],
+    folder: Annotated[
+        Path, Argument(metavar="FOLDER", help="A package, from `ocuflow export` or `ocuflow calibrate`.")
+    ],
     task: Annotated[str, Option(help="A task in params.yaml that has the package's findings. It needs no run.")],
 ) -> None:
-    """Make someone else's package a version of a task.
+    """Register someone else's package as a version of a task.
 
     It is tested on the task's own patients. `ocuflow promote` then runs the gates.
     """

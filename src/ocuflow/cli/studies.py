@@ -12,16 +12,16 @@ app = typer.Typer()
 
 @app.command()
 def study(
-    name: Annotated[str, Argument(help="A shipped study, one in studies/, or a YAML file.")],
+    name: Annotated[str, Argument(metavar="NAME", help="A built-in study, one in studies/, or a YAML file.")],
     task: Annotated[str | None, Option(help="The task of params.yaml to run it on.")] = None,
-    seeds: int | None = None,
-    folds: Annotated[int | None, Option(help="Cross-validate by patient, and leave the test split shut.")] = None,
+    seeds: Annotated[int | None, Option(help="How many seeds to train each row with; by default 3.")] = None,
+    folds: Annotated[int | None, Option(help="Score on this many folds instead of the test split.")] = None,
     outside: Annotated[str | None, Option(help="Score on this external dataset.")] = None,
-    row: Annotated[list[str] | None, Option(help="Run only these rows; the first is the reference.")] = None,
-    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A key of a run, for every row.")] = None,
+    row: Annotated[list[str] | None, Option(help="Run only the named rows; the first is the baseline.")] = None,
+    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Set a key of a run in every row.")] = None,
     estimate: Annotated[bool, Option("--estimate", help="Only say how long it would take.")] = False,
 ) -> None:
-    """Run a table of the papers, or your own, with error bars. It resumes, and promotes nothing."""
+    """Train a grid of runs and compare them, with error bars. It resumes after a kill, and promotes nothing."""
     from ocuflow.core.schema import parse
     from ocuflow.pipeline.config import read_yaml
     from ocuflow.pipeline.workspace import Workspace
@@ -49,10 +49,10 @@ def study(
 
 @app.command()
 def folds(
-    runs: Annotated[list[str], Argument(help="Runs of one task that have `folds`; the first is the reference.")],
-    metric: Annotated[str | None, Option(help="Such as auc or auc/glaucoma; by default the task's.")] = None,
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Runs with `folds`; the first is the baseline.")],
+    metric: Annotated[str | None, Option(help="Such as auc or auc/glaucoma; by default the main one.")] = None,
 ) -> None:
-    """Compare runs by their out-of-fold predictions, with intervals. The test split stays shut."""
+    """Compare runs by their out-of-fold predictions. It does not use the test split."""
     from ocuflow.pipeline.workspace import Workspace
     from ocuflow.studies.folds import compare_folds
 
@@ -61,11 +61,11 @@ def folds(
 
 @app.command()
 def models(
-    names: Annotated[list[str] | None, Argument(help="By default, all that the papers compare.")] = None,
-    image_size: int = 224,
-    classes: int = 4,
+    names: Annotated[list[str] | None, Argument(help="Models to list; by default, all the built-in ones.")] = None,
+    image_size: Annotated[int, Option(min=1, help="The side of the input, in pixels.")] = 224,
+    classes: Annotated[int, Option(min=1, help="The number of outputs.")] = 4,
 ) -> None:
-    """List networks, with parameters and multiply-adds an image."""
+    """List the networks, with their parameters and multiply-adds."""
     from ocuflow.core.console import progress
     from ocuflow.models import MODELS, create_model
     from ocuflow.models.cost import count_parameters_and_macs
