@@ -18,7 +18,7 @@ from sqlalchemy import Table
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.grading.tasks import note_task
 from ocuflow.inference.cameras import RESOLUTION, SIGNATURE_LENGTH
-from ocuflow.records.appearance import APPEARANCE
+from ocuflow.records.appearance import VECTOR_LENGTH
 from ocuflow.records.grading_tables import Case, Grade
 from ocuflow.records.schema import Answer, Photograph, Version, now
 from ocuflow.records.store import Records, open_at
@@ -47,7 +47,7 @@ def add_batch(records: Records, ids: np.ndarray, times: pd.Index) -> None:
     patients = (ids // 2).astype(str)
     signatures = rng.normal(0, 0.03, (len(ids), SIGNATURE_LENGTH))
     signatures[:, RESOLUTION] += 17 + ids // 2 % 5
-    appearances = rng.lognormal(size=(len(ids), len(APPEARANCE)))
+    appearances = rng.normal(size=(len(ids), VECTOR_LENGTH))
     decisions = rng.choice(["refer", "review", "clear"], len(ids), p=[0.04, 0.02, 0.94])
     chances = np.where(decisions == "clear", 0.04, 1)
     queued = rng.random(len(ids)) < chances

@@ -41,6 +41,15 @@ def workspace(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "workspace", symlinks=True)
 
 
+@pytest.fixture
+def client(service):
+    """An HTTP client of a server that runs the test module's `service`."""
+    from serving import running  # slow to import
+
+    with running(service) as server:
+        yield server.client
+
+
 @pytest.fixture(scope="session")
 def program():
     def find(name):

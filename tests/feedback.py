@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 from dvc.repo import Repo
-from serving import tiny_model
+from serving import submit, tiny_model
 from support import ocuflow, run_stages
 
 from ocuflow.grading.cases import change_settings
@@ -19,7 +19,7 @@ from ocuflow.grading.tasks import Settings, read_task
 from ocuflow.pipeline.grading import update_cases
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.records.store import open_records
-from ocuflow.records.uploads import Upload, answer_uploads
+from ocuflow.server.service import Service
 
 COMMIT = "git add --all && git -c user.name=test -c user.email= commit --quiet --message=Next"
 
@@ -29,7 +29,7 @@ def post(root, content, task="clinic", name="upload.jpg", **stated):
     workspace = Workspace(root)
     model = tiny_model(root.parent / f"model-{task}", task, workspace.config.tasks[task].spec)
     records = open_records(root)
-    [answer] = answer_uploads(records, model, [Upload(name, content, **stated)])
+    answer = submit(Service(records, task, model), name, content, **stated)
     update_cases(records, workspace, task)
     return answer.photograph.id
 

@@ -18,8 +18,9 @@ from ocuflow.inference.calibration import Calibration, Promises
 from ocuflow.inference.card import Card
 from ocuflow.inference.model import Model
 from ocuflow.inference.preprocessing import Preprocessing
+from ocuflow.records.answers import record_answers
 from ocuflow.records.store import open_at
-from ocuflow.records.uploads import Upload, answer_uploads
+from ocuflow.records.uploads import Upload, read_upload, tabulate, tell_people
 from ocuflow.server.running import Address, create_server, listen
 from ocuflow.server.service import Service
 
@@ -85,8 +86,10 @@ def tiny_service(folder, **options):
 
 def submit(service, name, content, time=None, **stated):
     """Grade and record one file without a server, and return its `Answer`."""
-    uploads = [Upload(name, content, **stated)]
-    return answer_uploads(service.records, service.model, uploads, time, service.sample_cleared)[0]
+    readings = [read_upload(service.model, Upload(name, content, **stated))]
+    tell_people(service.model, readings)
+    files = tabulate(service.model, readings)
+    return record_answers(service.records, service.model, files, "serve", service.sample_cleared, time)[0]
 
 
 @dataclass

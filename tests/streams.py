@@ -11,7 +11,7 @@ from ocuflow.grading.grades import Submission, record_grades
 from ocuflow.grading.rules import Reading
 from ocuflow.grading.tasks import read_task
 from ocuflow.inference.cameras import CUT, RESOLUTION, SIGNATURE_LENGTH, UNITS
-from ocuflow.records.appearance import APPEARANCE
+from ocuflow.records.appearance import VECTOR_LENGTH
 from ocuflow.records.grading_tables import Case
 from ocuflow.records.schema import Answer, Photograph, Version
 
@@ -42,7 +42,7 @@ class Clinic:
             for days in np.sort(rng.uniform(0, 5, patients)):
                 time = MONDAY + timedelta(weeks=week, days=days)
                 decision = str(rng.choice(list(shares), p=list(shares.values())))
-                appearance = rng.normal(look, 1, len(APPEARANCE))
+                appearance = rng.normal(look, 1, VECTOR_LENGTH)
                 patient = {"patient": f"Patient{number}", "patient_key": f"patient{number}", "basis": "table"}
                 for _ in "left", "right":
                     number += 1
@@ -50,7 +50,7 @@ class Clinic:
                     signature[RESOLUTION] += np.log(500) / UNITS[RESOLUTION]
                     signature[CUT] += 2 * wide
                     file = dict.fromkeys(["pixels", "digest", "file"], f"{number:032x}")
-                    looks = {"signature": signature, "appearance": np.exp(rng.normal(appearance, 0.2) / 10)}
+                    looks = {"signature": signature, "appearance": rng.normal(appearance, 0.2) / 10}
                     photographs.append({"id": number, **looks, **file, **patient, **stated})
                     chance = {"clear": 0.2, "retake": 0.0}.get(decision, 1.0)
                     answer = {

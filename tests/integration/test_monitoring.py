@@ -124,7 +124,7 @@ def test_a_new_champion_is_no_drift(clinic, records):
 def test_a_camera_that_changes_with_the_champion_is_still_drift(clinic, records):
     clinic.see(3, 40, version="eyes/2", look=-1.5)
     [(_, text)] = alerts(records)
-    assert "the median brightness went from" in text
+    assert "the median contrast went from" in text
 
 
 def test_a_picture_that_is_sent_again_and_again_is_no_evidence(clinic, records):

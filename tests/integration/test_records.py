@@ -3,7 +3,7 @@
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 from functools import partial
 
 import httpx
@@ -15,11 +15,14 @@ from alembic.script import ScriptDirectory
 from cluster import COMMIT, offline_checkout, start_postgres, start_script
 from serving import photo, photo_pixels, submit, tiny_model
 from sqlalchemy import create_engine, func, make_url, select, text, update
+from streams import WIDE, Clinic
 from support import REPOSITORY, free_port, read_csv, save, save_dicom, shell, wait_for
 from support import ocuflow as cli
 
 from ocuflow.core.errors import OcuflowError, TransientError
 from ocuflow.data.inspection import inspect_images
+from ocuflow.monitoring.report import monitor
+from ocuflow.monitoring.settings import Monitoring
 from ocuflow.records import accounts, grading_tables, monitoring_tables  # noqa: F401
 from ocuflow.records.answers import lottery_number
 from ocuflow.records.location import FOLDER_VARIABLE, URL_VARIABLE, has_records
@@ -97,6 +100,30 @@ def test_many_may_open_new_records_and_send_one_picture_at_once(tmp_path, url):
     records = open_at(tmp_path / "records", url)
     assert [len(rows(records, table)) for table in (Photograph, Answer, Version)] == [1, 6, 1]
     assert len(kept_files(records)) == 1
+
+
+def test_every_database_gives_the_same_monitoring_report(service, tmp_path):
+    reports = []
+    for records in service.records, open_at(tmp_path / "reference"):
+        clinic = Clinic(records)
+        clinic.see(0, 40)
+        clinic.see(1, 20, look=2)
+        clinic.see(1, 15, wide=True)
+        clinic.grade({"refer": 1, "review": 0, "clear": 0})
+        reports.append(monitor(records, "eyes", Monitoring()))
+    assert repr(reports[0].weeks) == repr(reports[1].weeks)
+    assert {week.source: week.drift for week in reports[0].weeks}[WIDE] == "new camera"
+    assert sorted(alert.kind for alert in reports[0].alerts) == ["drift", "new camera"]
+    assert reports[0].standings[0].agreement.rates["sensitivity"].value == 1
+
+
+def test_weeks_begin_on_monday_in_utc_and_a_few_unreadable_files_are_a_stream(service):
+    for number, hours in enumerate([2, -2]):  # Monday's first hour, east and west of Greenwich
+        time = datetime(2026, 3, 2, 0, 30, tzinfo=timezone(timedelta(hours=hours)))
+        submit(service, "broken.jpg", bytes([number]), time)
+    weeks = monitor(service.records, "eyes", Monitoring()).totals
+    assert [(week.week, week.answers) for week in weeks] == [(date(2026, 2, 23), 1), (date(2026, 3, 2), 1)]
+    assert {(week.decisions["retake"], week.drift) for week in weeks} == {(1, "too few")}
 
 
 def test_an_answer_comes_back_as_it_was_recorded(service, tmp_path):

@@ -1,5 +1,7 @@
 """/predict over real HTTP: its answers, its limits and its records."""
 
+import itertools
+import secrets
 import socket
 import sqlite3
 import sys
@@ -11,12 +13,15 @@ import httpx
 import pandas as pd
 import pytest
 from cluster import offline_checkout
-from serving import photo, photo_pixels, running, tiny_model, tiny_service
+from serving import photo, photo_pixels, tiny_model, tiny_service
 from sqlalchemy import select
 from support import Service as Process
 from support import free_port, oct_scan, ocuflow, save, save_dicom, wait_for
 
 from ocuflow.core.frames import write_csv
+from ocuflow.inference.decoding import images as decoder
+from ocuflow.records.grading_tables import Grade
+from ocuflow.records.photographs import describe_photograph
 from ocuflow.records.schema import Answer, Photograph
 from ocuflow.records.store import open_at
 from ocuflow.server.service import Limits
@@ -33,12 +38,6 @@ main()
 @pytest.fixture
 def service(tmp_path):
     return tiny_service(tmp_path)
-
-
-@pytest.fixture
-def client(service):
-    with running(service) as server:
-        yield server.client
 
 
 def recorded(records):
@@ -94,6 +93,23 @@ def test_raw_and_multipart_answers_are_those_of_predict(service, client, tmp_pat
         assert [row for rows in pool.map(post_raw, files) for row in rows] == together["rows"]
     expected = [(image["image"], "eyes@blue", image["decision"]) for image in together["images"]]
     assert sorted(recorded(service.records)) == sorted(2 * expected)
+
+
+def test_a_lossless_file_is_decoded_once_and_keeps_its_identity(service, client, tmp_path, monkeypatch):
+    pixels = photo_pixels(0).repeat(3, axis=0).repeat(3, axis=1)
+    contents = [
+        save(tmp_path / "a.png", pixels).read_bytes(),
+        save_dicom(tmp_path / "b.dcm", pixels[::-1]).read_bytes(),
+    ]
+    expected = [describe_photograph(content, "fundus").pixels for content in contents]
+    opened = []
+    open_file = decoder._open
+    monkeypatch.setattr(decoder, "_open", lambda file: opened.append(file) or open_file(file))
+    for content in contents:
+        client.post("/predict", content=content).raise_for_status()
+    with service.records.read() as session:
+        assert session.scalars(select(Photograph.pixels).order_by(Photograph.id)).all() == expected
+    assert len(opened) == 2
 
 
 def test_what_a_request_states_outranks_headers_and_names(service, client, tmp_path):
@@ -220,7 +236,7 @@ def test_openapi_describes_the_answer(client):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_the_command_needs_no_workspace_and_a_kill_loses_no_answer(tmp_path):
+def test_the_command_needs_no_workspace_and_a_kill_loses_no_answer_or_grade(tmp_path):
     model = tiny_model(tmp_path / "model").folder
     port = free_port()
     url = f"http://127.0.0.1:{port}"
@@ -234,19 +250,42 @@ def test_the_command_needs_no_workspace_and_a_kill_loses_no_answer(tmp_path):
             client.post(f"{url}/predict?name=zebra{number}&patient=zebra{number}", content=dicom).raise_for_status()
             answered.append(f"zebra{number}")
 
+    def ask(path, **body):
+        return client.post(f"{url}/review/{path}", json=body, headers={"X-Grader": "A"}).raise_for_status().json()
+
+    sent = []
+    acknowledged = []
+
+    def grade_until_killed():
+        eye = wait_for(lambda: ask("visit", queue="worklist"))["eyes"][0]
+        with suppress(httpx.TransportError):
+            for label in itertools.islice(itertools.cycle(["normal", "cataract"]), 2000):
+                sent.append(eye | {"key": secrets.token_hex(8), "queue": "history", "labels": [label]})
+                assert ask("grades", grader="A", grades=sent[-1:]) == {"refused": []}
+                acknowledged.append(sent[-1]["key"])
+
+    def graded():
+        with open_at(tmp_path / "ocuflow-records").read() as session:
+            return session.scalars(select(Grade.key).order_by(Grade.id)).all()
+
     with Process(command, log, offline_checkout(tmp_path / "attempts.log"), cwd=tmp_path) as server:
         wait_for(lambda: "Ctrl+C" in log.read_text() or server.process.poll(), what="the server")
         assert "cannot listen" in ocuflow("serve", model, "--port", port, cwd=tmp_path, code=1).err
-        with httpx.Client(trust_env=False, timeout=60) as client, ThreadPoolExecutor(4) as pool:
+        with httpx.Client(trust_env=False, timeout=60) as client, ThreadPoolExecutor(5) as pool:
+            grading = pool.submit(grade_until_killed)
             posts = pool.map(post, range(400))
-            wait_for(lambda: len(answered) >= 10)
+            wait_for(lambda: len(answered) >= 10 and (len(acknowledged) >= 5 or grading.done()))
             server.kill()
             list(posts)
+            grading.result()
+            assert graded()[: len(acknowledged)] == acknowledged
             assert set(answered) <= {row.name for row in recorded(open_at(tmp_path / "ocuflow-records"))}
 
             server.start()
             wait_for(lambda: log.read_text().count("Ctrl+C") == 2, what="the server")
             post("last")
+            ask("grades", grader="A", grades=sent[-5:])  # as a browser does with those of which it has not heard
+            assert graded() == [grade["key"] for grade in sent]
         server.process.terminate()
         assert server.process.wait(60) == 0
     assert answered[-1] == "zebralast"

@@ -40,12 +40,6 @@ def service(tmp_path, monkeypatch):
     return tiny_service(tmp_path)
 
 
-@pytest.fixture
-def client(service):
-    with running(service) as server:
-        yield server.client
-
-
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
 

@@ -8,8 +8,9 @@ from scipy import stats
 from support import fundus
 
 from ocuflow.evaluation.drift import CLASSIFIER, CLUSTER, Sample, Signal, detect_drift, summarise
-from ocuflow.inference.preprocessing import Framed
-from ocuflow.records.appearance import APPEARANCE, describe_appearance
+from ocuflow.inference.preprocessing import Framed, Preprocessing
+from ocuflow.monitoring.appearance import look_different
+from ocuflow.records.appearance import APPEARANCE, VECTOR_LENGTH, appearance_vector, describe_appearance
 
 
 def sample(rng, brightness=0, embedding=0, share=0.2):
@@ -92,3 +93,39 @@ def test_less_light_changes_only_the_brightness_and_a_blur_lowers_the_sharpness(
     darker = appearance_of(cv2.convertScaleAbs(fundus(0), alpha=0.7))
     assert darker == pytest.approx(usual | {"brightness": 0.7 * usual["brightness"]}, rel=0.1)
     assert appearance_of(cv2.GaussianBlur(fundus(0), (0, 0), 2))["sharpness"] < 0.7 * usual["sharpness"]
+
+
+def test_the_colour_response_shows_a_camera_whose_mean_colour_is_the_same():
+    pixels = Preprocessing("fundus", 128)(fundus(0))
+    is_lit = pixels.max(axis=2) > 20
+    flat_red = pixels.copy()
+    flat_red[is_lit, 0] = (pixels[is_lit, 0] + 3 * pixels[is_lit, 0].mean()) / 4
+    usual, other, black = (
+        appearance_vector(Framed(one, (0, 0, 1, 1), (1, 1))) for one in (pixels, flat_red, pixels * 0)
+    )
+    red_to_green = APPEARANCE.index("ratio of red to green")
+    assert other[red_to_green] == pytest.approx(usual[red_to_green], abs=0.05)
+    assert other[len(APPEARANCE)] < usual[len(APPEARANCE)] - 0.5
+    assert np.isfinite(black).sum() == VECTOR_LENGTH
+
+
+def looks(rng, count, shift=0.0):
+    """Return measures with heavy tails, which all follow the patient. A camera moves two of them apart a little."""
+    rows = rng.normal(size=(count, 1)) + 0.2 * rng.standard_t(3, (count, VECTOR_LENGTH))
+    rows[:, :2] += shift, -shift
+    return rows
+
+
+@pytest.mark.parametrize(("old", "new"), [(10, 10), (30, 20), (200, 20), (100, 100)])
+def test_unchanged_photographs_look_different_no_more_often_than_stated(old, new):
+    rng = np.random.default_rng(0)
+    assert sum(look_different(looks(rng, old), looks(rng, new), 0.05) for _ in range(100)) <= 7
+
+
+def test_a_shift_that_no_single_measure_shows_is_found_unless_it_is_slight():
+    rng = np.random.default_rng(0)
+    old = looks(rng, 600)
+    assert look_different(old, looks(rng, 20, shift=0.4), 1e-4)
+    assert look_different(old, np.vstack([looks(rng, 100), looks(rng, 20, shift=2)]), 1e-4)
+    assert not look_different(old, looks(rng, 600, shift=0.06), 1e-4)
+    assert not look_different(np.ones((50, 3)), np.ones((20, 3)), 1e-4)

@@ -60,7 +60,7 @@ def detect_drift(old: Sample, new: Sample, alpha: float = ALPHA) -> list[Signal]
         embeddings /= embeddings.std(axis=0) + 1e-9
         is_new = order >= len(old.embeddings)
         tests.append((CLASSIFIER, *_classifier_test(embeddings, is_new)))
-        tests.append((CLUSTER, *_cluster_test(embeddings, is_new)))
+        tests.append((CLUSTER, *cluster_test(embeddings, is_new)))
 
     signals = []
     for name, before, now, p_value in tests:
@@ -114,7 +114,7 @@ def _classifier_test(embeddings: np.ndarray, is_new: np.ndarray) -> tuple[float,
     return 0.5, float(test.statistic / (len(new[1::2]) * len(old[1::2]))), test.pvalue
 
 
-def _cluster_test(embeddings: np.ndarray, is_new: np.ndarray) -> tuple[float, float, float]:
+def cluster_test(embeddings: np.ndarray, is_new: np.ndarray) -> tuple[float, float, float]:
     """Return the share of new images among all and in the neighbourhood where they crowd most, and its p-value.
 
     This finds a camera that took only a few of the new images, which hardly moves their mean.

@@ -32,12 +32,13 @@ def healthy_eyes(spec: TaskSpec, y_true: np.ndarray) -> np.ndarray:
     return is_absent.any(axis=1) & possible
 
 
-def effective_count(patient_of_image: np.ndarray) -> float:
+def effective_count(patient_of_image: np.ndarray, weights: np.ndarray | None = None) -> float:
     """Return how many patients some images are worth if each patient's images always agree.
 
     That is the number of patients if all have equally many images, and less if a few have most (Kish's formula).
+    With `weights`, each image counts for so many.
     """
     if not len(patient_of_image):
         return 0
-    images = np.unique(patient_of_image, return_counts=True)[1].astype(float)
+    images = np.bincount(np.unique(patient_of_image, return_inverse=True)[1], weights).astype(float)
     return float(images.sum() ** 2 / (images**2).sum())

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaincinv
 
+from ocuflow.evaluation.health import effective_count
 from ocuflow.evaluation.intervals import Interval, exact_interval
 from ocuflow.inference.decisions import CLEAR, REFER, REVIEW
 
@@ -108,8 +109,7 @@ def _stratum(decision: str, eyes: Any, is_graded: np.ndarray, truths: dict[str, 
         return Stratum(decision, len(eyes), represented, 0, 0, dict.fromkeys(truths, 0), waiting=1)
     weights = 1 / eyes.chance[is_graded]  # they differ with a visit's size, and where the sampling rate was changed
     shares = {truth: float(np.average(is_such[is_graded], weights=weights)) for truth, is_such in truths.items()}
-    by_patient = np.bincount(pd.factorize(eyes.patient[is_graded])[0], weights)
-    patients = by_patient.sum() ** 2 / (by_patient**2).sum()  # Kish's formula
+    patients = effective_count(eyes.patient[is_graded], weights)
     waiting = 1 - weights.sum() / (1 / eyes.chance[eyes.queued]).sum()
     all_patients = len(pd.unique(eyes.patient))
     return Stratum(decision, len(eyes), represented, all_patients, patients, shares, max(waiting, 0))

@@ -4,18 +4,19 @@ Every test counts a patient once. Whatever depends on the model is compared with
 drift. The appearance of photographs does not depend on it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
 from ocuflow.core.spellings import counted
-from ocuflow.evaluation.drift import CLASSIFIER, CLUSTER, MIN_PATIENTS, Sample, Signal, detect_drift
+from ocuflow.evaluation.drift import MIN_PATIENTS, Sample, Signal, detect_drift
 from ocuflow.inference.decisions import DECISIONS
 from ocuflow.inference.sources import UNCLEAR
+from ocuflow.monitoring.appearance import look_different
 from ocuflow.monitoring.stream import NO_SIGNATURE, OTHER_SOURCES, vectors
-from ocuflow.records.appearance import APPEARANCE
+from ocuflow.records.appearance import APPEARANCE, VECTOR_LENGTH
 
 ALL_SOURCES = "all sources"
 NOT_CAMERAS = (UNCLEAR, NO_SIGNATURE, OTHER_SOURCES)
@@ -27,13 +28,12 @@ DRIFT = "drift"
 
 ALPHA = 0.002  # for each kind of finding in one look, all sources together
 HISTORY_WEEKS = 12
-WINDOWS = (20, 60, 200)  # the latest patients that are tested, besides those of the last seven days
+WINDOWS = (20, 50, 120, 300)  # the latest patients that are tested, besides those of the last seven days
 MAX_WINDOW = 300
 MAX_REFERENCE = 600
 MIN_OF_CAMERA = 5  # patients
 MIN_SHARE = 0.015  # of the patients since its first, from which an unfamiliar source is reported
 USUAL_UNFAMILIAR = 0.1  # a source is unfamiliar if it surely has a larger share of such photographs
-FAINTEST = 0.001  # keeps the logarithm of an appearance finite
 WEEK = pd.Timedelta(weeks=1)
 
 # As arrays, since a look takes hundreds of small slices, and those of a table are slow.
@@ -70,7 +70,7 @@ def look_for_changes(patients: pd.DataFrame) -> Look:
     columns = {name: patients[name].to_numpy() for name in COLUMNS}
     rows_by_source = patients.groupby("source", observed=True).indices
     active = {str(source): rows for source, rows in rows_by_source.items() if rows[-1] >= this_week}
-    alpha = ALPHA / (len(active) + 1)
+    alpha = ALPHA / (len(active) + (len(active) > 1))  # several sources are also tested together
 
     look = Look()
     for source, rows in active.items():
@@ -130,7 +130,7 @@ def _look_at(look: Look, source: str, columns: Columns, rows: np.ndarray, alpha:
     for size in comparable:
         old = _sample(columns, rows[:-size], MAX_REFERENCE, version)
         new = _sample(columns, rows[-size:], MAX_WINDOW, version)
-        changes = _describe(detect_drift(old, new, alpha / len(comparable)))
+        changes = _changes(old, new, alpha / len(comparable))
         if changes:
             text = f"the last {size:,} patients {where} differ from earlier ones: {changes}"
             look.findings.append(Finding(DRIFT, source, text, latest))
@@ -157,21 +157,20 @@ def _sample(columns: Columns, rows: np.ndarray, most: int, version: str) -> Samp
     labels = {f"the decision {decision}": own * (decisions == decision) for decision in DECISIONS}
     labels["an unfamiliar camera"] = own * (1 - columns["familiar"][chosen])
     cells = [cell for cell in columns["appearance"][chosen] if isinstance(cell, bytes)]
-    appearances = vectors(cells, len(APPEARANCE))
-    statistics = dict(zip(APPEARANCE, appearances.T, strict=True)) | {"quality": own * columns["quality"][chosen]}
-    return Sample(statistics, np.log(appearances.clip(min=FAINTEST)), labels)
+    appearances = vectors(cells, VECTOR_LENGTH)
+    statistics = dict(zip(APPEARANCE, np.exp(appearances.T[: len(APPEARANCE)]), strict=True))
+    return Sample(statistics | {"quality": own * columns["quality"][chosen]}, appearances, labels)
 
 
-def _describe(signals: list[Signal]) -> str:
-    """Return what has drifted in plain words, or nothing."""
-    phrases = []
-    for signal in signals:
-        if not signal.drifted:
-            continue
-        if signal.signal in (CLASSIFIER, CLUSTER):
-            phrases.append("some or all of their photographs look different")
-        elif signal.signal.startswith("share"):
-            phrases.append(f"the {signal.signal} went from {signal.before:.0%} to {signal.now:.0%}")
-        else:
-            phrases.append(f"the {signal.signal} went from {signal.before:.3g} to {signal.now:.3g}")
-    return "; ".join(dict.fromkeys(phrases))
+def _changes(old: Sample, new: Sample, alpha: float) -> str:
+    """Return what has drifted in plain words, or nothing. Single measures get a third of `alpha`."""
+    signals = detect_drift(replace(old, embeddings=np.empty(0)), new, alpha / 3)
+    phrases = [_describe(signal) for signal in signals if signal.drifted]
+    if look_different(old.embeddings, new.embeddings, 2 * alpha / 3):
+        phrases.append("some or all of their photographs look different")
+    return "; ".join(phrases)
+
+
+def _describe(signal: Signal) -> str:
+    form = ".0%" if signal.signal.startswith("share") else ".3g"
+    return f"the {signal.signal} went from {signal.before:{form}} to {signal.now:{form}}"

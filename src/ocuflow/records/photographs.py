@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
@@ -15,7 +16,7 @@ from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.package import printable
 from ocuflow.inference.people import GUESSES, patient_key
 from ocuflow.inference.preprocessing import Preprocessing
-from ocuflow.records.appearance import describe_appearance
+from ocuflow.records.appearance import appearance_vector
 from ocuflow.records.schema import Photograph
 from ocuflow.records.store import Records
 
@@ -25,21 +26,27 @@ MAX_IDENTIFIER = 200  # characters; PostgreSQL cannot index much longer texts
 MAX_NAME = 1000
 
 
-def describe_photograph(content: bytes, modality: str, header: Header | None = None) -> Photograph:
-    """Return a new row with what a file says of itself. Who it shows is for `set_patient` to add."""
+def describe_photograph(
+    content: bytes, modality: str, header: Header | None = None, decoded: np.ndarray | None = None
+) -> Photograph:
+    """Return a new row with what a file says of itself. Who it shows is for `set_patient` to add.
+
+    It is framed at a size of its own, so that no change of model changes its digest, source or appearance. A caller
+    who has all its pixels `decoded` saves reading it again.
+    """
     header = header or read_header(content)
     digest = _digest(content)
     row = Photograph(digest=digest, pixels=digest, age=header.age, sex=header.sex)
     row.camera_model = _storable(header.camera)
     set_patient(row, "")
     try:
-        framed = Preprocessing(modality, refusal.SIDE).frame(content)
+        framed = Preprocessing(modality, refusal.SIDE).frame(content if decoded is None else decoded)
     except UnreadableImage:
         return row
     format = identify(content[:HEAD])
     row.file = f"{digest}.{SUFFIXES.get(format, format.lower())}"
     row.signature = camera_signature(framed, modality)
-    row.appearance = describe_appearance(framed)
+    row.appearance = appearance_vector(framed)
     row.pixels = _digest(framed.pixels.tobytes())
     return row
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
+import numpy as np
+
+from ocuflow.inference.decoding.formats import HEAD, identify
+from ocuflow.inference.decoding.images import UnreadableImage, decode
+from ocuflow.inference.decoding.limits import MAX_PIXELS
 from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.model import ImageResult, Model
 from ocuflow.inference.people import identify_rows
-from ocuflow.records import SAMPLE_CLEARED
-from ocuflow.records.answers import Graded, record_answers, rows_by_image
+from ocuflow.records.answers import Graded, rows_by_image
 from ocuflow.records.photographs import describe_photograph, set_person
-from ocuflow.records.schema import Answer, Photograph
-from ocuflow.records.store import Records
+from ocuflow.records.schema import Photograph
 
 
 @dataclass(frozen=True)
@@ -35,23 +37,26 @@ class Reading:
     photograph: Photograph
 
 
-def answer_uploads(
-    records: Records,
-    model: Model,
-    uploads: Sequence[Upload],
-    time: datetime | None = None,
-    sample_cleared: float = SAMPLE_CLEARED,
-) -> list[Answer]:
-    """Grade files and record the answers, as one request to the server does."""
-    readings = [read_upload(model, upload) for upload in uploads]
-    tell_people(model, readings)
-    return record_answers(records, model, tabulate(model, readings), "serve", sample_cleared, time)
-
-
 def read_upload(model: Model, upload: Upload) -> Reading:
-    header = read_header(upload.content)
-    photograph = describe_photograph(upload.content, model.card.preprocessing.modality, header)
-    return Reading(upload, model.read(upload.content), header, photograph)
+    content = upload.content
+    header = read_header(content)
+    decoded = _decoded(content)
+    result = model.read(content if decoded is None else decoded)
+    photograph = describe_photograph(content, model.card.preprocessing.modality, header, decoded)
+    return Reading(upload, result, header, photograph)
+
+
+def _decoded(content: bytes) -> np.ndarray | None:
+    """Return all of a file's pixels for the model and the records to share, or None if each is to read the file.
+
+    A JPEG is read reduced, at a small part of the cost. The records need it at a scale that no model changes.
+    """
+    if identify(content[:HEAD]) == "JPEG":
+        return None
+    try:
+        return decode(content, MAX_PIXELS).pixels
+    except UnreadableImage:  # the model's row says why
+        return None
 
 
 def tell_people(model: Model, readings: Sequence[Reading], pattern: str | None = None) -> None:
