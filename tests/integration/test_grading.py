@@ -30,6 +30,7 @@ from ocuflow.grading.labels import present_labels
 from ocuflow.grading.rules import UNGRADABLE, Reading
 from ocuflow.grading.tasks import Settings, note_task
 from ocuflow.pipeline.workspace import Workspace
+from ocuflow.records.accounts import add_account
 from ocuflow.records.grading_tables import Case, Claim, Grade
 from ocuflow.records.photographs import describe_photograph, keep_photograph
 from ocuflow.records.schema import now
@@ -172,7 +173,7 @@ def test_a_backlog_is_queued_over_several_requests(clinic, monkeypatch):
 
 @pytest.mark.parametrize("is_test", [True, False])
 def test_what_a_blind_grader_is_sent_does_not_depend_on_any_answer(clinic, is_test):
-    clinic.settings(blind=0 if is_test else 1, twice=1)
+    clinic.settings(blind=0 if is_test else 1)
     clinic.visit("1", "refer", "review")
     clinic.visit("2", "clear", "clear")
     clinic.hold_out(*"12" * is_test)
@@ -193,11 +194,11 @@ def test_what_a_blind_grader_is_sent_does_not_depend_on_any_answer(clinic, is_te
         return found
 
     assert len(sent("A", "blind")) == 1
-    clinic.grade("A", "blind", "glaucoma", "normal")
-    clinic.grade("A", "blind", "cataract", "cataract")
+    clinic.grade("A", "blind", "normal", "normal")  # which contradicts the model in only one of the visits
+    clinic.grade("A", "blind", "normal", "normal")
     assert len(sent("B", "second")) == 1
-    clinic.grade("B", "second", "normal", "glaucoma")
-    clinic.grade("B", "second", "glaucoma", "normal")
+    clinic.grade("B", "second", "cataract", "glaucoma")
+    clinic.grade("B", "second", "glaucoma", "cataract")
     if is_test:
         assert len(sent("C", "adjudication")) == 1
     assert not any(clinic.column(Grade.saw_answer) + clinic.column(Grade.saw_grades))
@@ -231,6 +232,35 @@ def test_a_patient_who_turns_out_to_be_a_test_patient_is_graded_again_by_people_
     assert "does not count" in settled["history"][0][2]
     clinic.send("D", "history", eye, labels=["glaucoma"])
     assert clinic.labels() == [("agreed", "normal")] * 2
+
+
+@pytest.mark.parametrize("needs_token", [False, True])
+def test_a_grader_who_sends_a_photograph_has_seen_its_patients_answer(clinic, needs_token):
+    clinic.visit("1", "refer", "clear")
+    clinic.hold_out("1")
+    records = clinic.service.records
+    clinic.service.needs_token = needs_token
+    grader = {"Authorization": f"Bearer {add_account(records, 'A')}", "X-Grader": "a"}
+    device = {"Authorization": f"Bearer {add_account(records, 'B', may_grade=False)}"}
+    for headers in grader, device:
+        clinic.client.post("/predict", content=photo(1, "refer"), headers=headers).raise_for_status()
+    clinic.service.needs_token = False
+    assert [len(clinic.rows(who, "blind")) for who in "AB"] == [0, 1]
+
+
+def test_the_monitoring_page_does_not_give_away_an_answer_that_waits_for_a_blind_grade(clinic):
+    def page():
+        return clinic.client.get("/monitor", headers={"X-Grader": "A"}).text
+
+    for _ in range(2):  # both answers on a picture tell
+        submit(clinic.service, "1.png", photo(1, "refer"), patient="1")
+    clinic.hold_out("1")
+    assert "eyes: 0 answers, and no alert. Left out until graded blind: 2 answers." in page()
+    assert "100%" not in page()
+    clinic.grade("A", "blind", "normal")
+    assert "100%" not in page()
+    clinic.grade("B", "second", "normal")
+    assert "100% refer" in page()
 
 
 def test_a_workspace_says_who_its_test_patients_are(clinic, tmp_path):
@@ -346,6 +376,7 @@ def test_an_import_cannot_claim_more_blindness_than_there_was(clinic, tmp_path):
     [
         ("9_left.png,normal,", "no photograph '9_left.png'"),
         ("1_left.png,glaucom,", "did you mean 'glaucoma'"),
+        ("1_left.png,glaucoma?,", "no label 'glaucoma\\?'"),
         ("1_left.png,normal;cataract,", "cannot all hold"),
         ("1_left.png,normal,2", "another folder, digest, patient or eye"),
         ("1_right.png,cataract,", "another label in g.csv, row 2"),
@@ -360,6 +391,19 @@ def test_a_bad_row_is_named_and_nothing_is_imported(clinic, tmp_path, row, probl
     with pytest.raises(OcuflowError, match=f"g.csv, row 3: .*{problem}"):
         grades("import", "eyes", "g.csv", "--grader", "A", "--saw-answer")
     assert clinic.labels() == []
+
+
+def test_a_grade_keeps_its_sign_and_an_adjudication_may_stand_first(clinic, tmp_path):
+    clinic.service.model = tiny_model(tmp_path / "other", spec=TaskSpec("ordinal", ("0", "1", "2")))
+    clinic.visit("1", "refer")
+    table = tmp_path / "g.csv"
+    for row, problem in ("-1,A", "no label '-1'"), ("1," + "A" * 101, "expected a name"):
+        table.write_text(f"image,labels,grader\n1_right,{row}\n")
+        with pytest.raises(OcuflowError, match=f"row 2: .*{problem}"):
+            grades("import", "eyes", "g.csv", "--blind")
+    table.write_text("image,labels,grader,role\n1_right,2,A,Adjudication\n1_right,1.0,B,\n1_right,0,C,\n")
+    grades("import", "eyes", "g.csv", "--blind")
+    assert clinic.labels() == [("adjudicated", "2")]
 
 
 def test_in_the_app_graders_move_only_their_own_grades(clinic):

@@ -44,7 +44,8 @@ def agreement_by_group(session: Session, task: Task) -> dict[str, list[Agreement
 
     Most second grades are asked for because the first contradicted the model. Those eyes are the hard ones.
     """
-    query = select(Case.photograph_id).filter_by(task=task.name).where(Case.is_test | Case.drawn_twice)
+    is_unselected = Case.is_test | Case.drawn_blind | Case.drawn_twice
+    query = select(Case.photograph_id).filter_by(task=task.name).where(is_unselected)
     unselected = set(session.scalars(query))
     groups: dict[str, list[Pair]] = defaultdict(list, {UNSELECTED: [], EVERY_PAIR: []})
     graded_twice = select(Grade.photograph_id).group_by(Grade.photograph_id).having(func.count() > 1)

@@ -1,6 +1,5 @@
 """Recording grades."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from ocuflow.grading.exposures import has_seen
 from ocuflow.grading.labels import read_grades
 from ocuflow.grading.routing import route_visits
 from ocuflow.grading.tasks import Task
+from ocuflow.records.accounts import clean_name
 from ocuflow.records.grading_tables import Case, Grade, GraderName
 
 
@@ -32,7 +32,7 @@ class Submission:
 
 def grader_named(session: Session, name: str, remember: bool = True) -> str:
     """Return a name as it was first written, so that another case or spacing does not make a second grader."""
-    name = " ".join(unicodedata.normalize("NFKC", name).split())
+    name = clean_name(name)
     row = session.get(GraderName, name.casefold()) or GraderName(key=name.casefold(), name=name)
     if remember:
         session.add(row)

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.spellings import counted, plain, without_zero_decimals
-from ocuflow.data.sources.tables import TABLE_SUFFIXES, column_key, find_column, read_tables
+from ocuflow.data.sources.tables import TABLE_SUFFIXES, find_column, read_tables
 from ocuflow.grading import rules
 from ocuflow.grading.exporting import UNGRADABLE
 from ocuflow.grading.exposures import ANSWER, note_exposure
@@ -118,9 +118,12 @@ def import_grades(records: Records, name: str, rows: Sequence[TableRow], only_of
 
 
 def _parse(session: Session, task: Task, rows: Sequence[TableRow], only_of: str | None) -> list[Submission]:
-    """Return each distinct grade in the rows, and note whose answers their graders have seen."""
+    """Return each distinct grade in the rows, and note whose answers their graders have seen.
+
+    Adjudications come last, since a sorted table may have one before the grades that it decides.
+    """
     photographs = photographs_by_name(session, task.name)
-    graders = {name: grader_named(session, name) for name in dict.fromkeys(row.grader for row in rows) if name}
+    named = functools.cache(functools.partial(grader_named, session))
     seen = defaultdict(list)
     found: dict[tuple[int, str], tuple[TableRow, Submission]] = {}
     for row in rows:
@@ -130,7 +133,7 @@ def _parse(session: Session, task: Task, rows: Sequence[TableRow], only_of: str 
                 continue
             if not row.grader:
                 raise OcuflowError("expected the grader's name, in a column `grader` or as --grader")
-            grader = graders[row.grader]
+            grader = named(row.grader)
             if only_of not in (None, grader):
                 raise OcuflowError(f"you can import only your own grades, and this one is {grader}'s")
             photograph = find_photograph(photographs, row.image, row.digest, row.patient, row.eye)
@@ -142,7 +145,7 @@ def _parse(session: Session, task: Task, rows: Sequence[TableRow], only_of: str 
                 raise OcuflowError(f"{grader} gives this photograph another label in {first_row.place}")
     for grader, shown in seen.items():
         note_exposure(session, grader, shown, ANSWER)
-    return [submission for _, submission in found.values()]
+    return sorted((submission for _, submission in found.values()), key=lambda submission: submission.decides)
 
 
 @contextmanager
@@ -157,14 +160,14 @@ def _located(row: TableRow) -> Iterator[None]:
 def _reading(task: Task, cell: str) -> rules.Reading | None:
     """Return what a cell says, by labels or their names on a page, or None if it is empty."""
     offered = choices(task.spec)
-    spellings = {column_key(name): label for label, name in choice_names(task.spec, task.name).items()}
+    spellings = {_label_key(name): label for label, name in choice_names(task.spec, task.name).items()}
     if not task.spec.exclusive:
         spellings[NO_FINDING] = offered[0].label
-    spellings |= {column_key(choice.label): choice.label for choice in offered}
+    spellings |= {_label_key(choice.label): choice.label for choice in offered}
 
     def label_of(text: str) -> str | None:
         is_exact = any(text == choice.label for choice in offered)
-        return text if is_exact else spellings.get(column_key(without_zero_decimals(text)) or " ")
+        return text if is_exact else spellings.get(_label_key(text) or " ")
 
     whole = label_of(cell) if ";" not in cell else None
     if whole is None and not plain(cell):
@@ -173,6 +176,11 @@ def _reading(task: Task, cell: str) -> rules.Reading | None:
         return rules.UNGRADABLE
     parts = [whole] if whole else [part.strip() for part in re.split("[;,|]", cell) if part.strip()]
     return reading_of(task.spec, [label_of(part) or part for part in parts])
+
+
+def _label_key(text: str) -> str:
+    """Return a label without its case, or what joins its words. Other marks stay: -1 is not 1, nor is "amd?" amd."""
+    return re.sub(r"(?<=[a-z])-|[\s_]|\.$", "", without_zero_decimals(text).casefold())
 
 
 def _saw_answer(cell: str) -> bool:

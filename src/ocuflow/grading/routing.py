@@ -60,7 +60,8 @@ def route(cases: Sequence[Case], grades: Mapping[int, Sequence[rules.Grade]], se
     is_contested = any(
         rules.contradicts(grades[case.photograph_id], [case.model_labels, case.suspect_labels]) for case in cases
     )
-    needs_second = settings.second_grader and (is_test or is_contested or any(case.drawn_twice for case in cases))
+    # For the same reason they all get a second grader. If only the contested did, the first could tell from the wait.
+    needs_second = settings.second_grader and (is_blind or is_contested or any(case.drawn_twice for case in cases))
 
     for case in cases:
         has_answer = case.answer_id is not None

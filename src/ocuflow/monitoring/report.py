@@ -21,6 +21,7 @@ ALL_GRADES = "all"
 BLIND_GRADES = "blind"
 STEADY = "none found"
 NOT_JUDGED = "too few"
+MIN_CROWD = 10  # answers of a week and source, among which one does not show
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Report:
     alerts: list[RaisedAlert] = field(default_factory=list)  # the newest first
     weeks: list[Week] = field(default_factory=list)  # the oldest first, each starting with ALL_SOURCES
     standings: list[Standing] = field(default_factory=list)  # the version in use first
+    withheld: int = 0  # answers that are in no figure, since a grader could work them out
 
     @property
     def totals(self) -> list[Week]:
@@ -70,8 +72,11 @@ class Report:
         return [week for week in self.weeks if week.source == ALL_SOURCES]
 
 
-def monitor(records: Records, task: str, settings: Monitoring) -> Report:
-    """Return how a task's models have done in the weeks up to its latest answer, and record any new alert."""
+def monitor(records: Records, task: str, settings: Monitoring, for_graders: bool = False) -> Report:
+    """Return how a task's models have done in the weeks up to its latest answer, and record any new alert.
+
+    A report `for_graders` leaves out the answers that wait for a blind grade and have too few others to hide among.
+    """
     answers = read_stream(records, task, max(settings.weeks, RECENT_WEEKS) + HISTORY_WEEKS)
     if answers.empty:
         return Report(task)
@@ -79,7 +84,10 @@ def monitor(records: Records, task: str, settings: Monitoring) -> Report:
     first_shown = latest_week - (settings.weeks - 1) * WEEK
     first_recent = latest_week - (RECENT_WEEKS - 1) * WEEK
     looks = dict(_weekly_looks(answers, min(first_shown, first_recent)))
-    shown = answers[answers.week >= first_shown]
+    shown = answers.iloc[answers.week.searchsorted(first_shown) :]
+    crowds = shown.groupby(["week", "source"], observed=True).week.transform("size")
+    is_withheld = shown.awaits_blind & (crowds < MIN_CROWD) & for_graders
+    shown = shown[~is_withheld]
     with records.read() as session:
         promised = {version.name: version.promised for version in session.scalars(select(Version))}
 
@@ -94,6 +102,7 @@ def monitor(records: Records, task: str, settings: Monitoring) -> Report:
         alerts=_alerts_since(records, task, first_shown.date()),
         weeks=list(_weeks(shown, looks)),
         standings=list(_standings(shown, promised)),
+        withheld=int(is_withheld.sum()),
     )
 
 

@@ -5,10 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import DateTime, LargeBinary, Select, func, select, type_coerce
+from sqlalchemy import DateTime, LargeBinary, Select, case, func, select, type_coerce
 from sqlalchemy.orm import Session
 
 from ocuflow.grading.labels import present_labels
+from ocuflow.grading.rules import SETTLED
 from ocuflow.inference.cameras import SIGNATURE_LENGTH
 from ocuflow.inference.people import GUESSES
 from ocuflow.inference.sources import name_sources
@@ -79,6 +80,7 @@ def vectors(cells: Iterable[bytes], length: int) -> np.ndarray:
 
 
 def _answers_since(task: str, since: datetime) -> Select:
+    is_blind = Case.drawn_blind | Case.is_test
     # Times and vectors are read as they are stored, which is several times quicker than one by one.
     return (
         select(
@@ -95,12 +97,13 @@ def _answers_since(task: str, since: datetime) -> Select:
             Photograph.basis,
             Photograph.site,
             Photograph.camera_model.label("camera"),
-            Case.probability.label("chance"),
+            case((Case.answer_id == Answer.id, Case.probability)).label("chance"),  # one answer has the grade
             Case.selected.label("queued"),
-            (Case.drawn_blind | Case.is_test).label("blind_sample"),
+            is_blind.label("blind_sample"),
+            (is_blind & Case.state.not_in(SETTLED)).label("awaits_blind"),
         )
         .join(Photograph, Photograph.id == Answer.photograph_id)
-        .outerjoin(Case, Case.answer_id == Answer.id)
+        .outerjoin(Case, (Case.task == Answer.task) & (Case.photograph_id == Answer.photograph_id))
         .where(Answer.task == task, Answer.time >= since)
         .order_by(Answer.time, Answer.id)
     )
@@ -121,6 +124,7 @@ def _chunks(session: Session, query: Select) -> Iterator[pd.DataFrame]:
             chance=chunk.chance.astype(float),
             queued=chunk.queued.astype(float) == 1,
             blind_sample=chunk.blind_sample.astype(float) == 1,
+            awaits_blind=chunk.awaits_blind.astype(float) == 1,
         )
 
 

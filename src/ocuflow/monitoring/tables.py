@@ -34,12 +34,14 @@ class Table:
 
 
 def headline(report: Report) -> str:
-    """Return the report in one sentence."""
+    """Return the report in a sentence or two."""
     if report.latest is None:
         return f"{report.task}: no answer has been recorded yet."
     answers = counted(sum(week.answers for week in report.totals), "answer")
     alerts = counted(len(report.alerts), "alert") if report.alerts else "no alert"
-    return f"{report.task}: {answers} from {report.weeks[0].week} to {report.latest.date()}, and {alerts}."
+    period = f" from {report.weeks[0].week} to {report.latest.date()}" if report.weeks else ""
+    withheld = f" Left out until graded blind: {counted(report.withheld, 'answer')}." if report.withheld else ""
+    return f"{report.task}: {answers}{period}, and {alerts}.{withheld}"
 
 
 def alert_lines(report: Report) -> list[str]:

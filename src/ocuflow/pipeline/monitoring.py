@@ -15,10 +15,12 @@ from ocuflow.records.schema import Version
 from ocuflow.records.store import Records
 
 
-def monitor_task(records: Records, workspace: Workspace | None, task: str, settings: Monitoring) -> Report:
+def monitor_task(
+    records: Records, workspace: Workspace | None, task: str, settings: Monitoring, for_graders: bool = False
+) -> Report:
     """Return the report on a task, once its latest answers have been queued for graders."""
     update_cases(records, workspace, task)
-    return monitor(records, task, settings)
+    return monitor(records, task, settings, for_graders)
 
 
 def settings_of(workspace: Workspace | None, weeks: int | None = None) -> Monitoring:

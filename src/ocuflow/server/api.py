@@ -3,20 +3,24 @@
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 
 from ocuflow.core.console import out
 from ocuflow.core.errors import TransientError
+from ocuflow.grading.exposures import ANSWER, note_exposure
+from ocuflow.grading.grades import grader_named
 from ocuflow.inference import people
 from ocuflow.inference.package import InvalidPackage
 from ocuflow.records.answers import Graded
-from ocuflow.records.schema import Version
+from ocuflow.records.schema import Photograph, Version
 from ocuflow.server import openapi
 from ocuflow.server.pages import page
 from ocuflow.server.receiving import receive_uploads
 from ocuflow.server.service import CurrentService, Service
+from ocuflow.server.users import calling_grader
 
 router = APIRouter()
 
@@ -35,6 +39,9 @@ async def predict(request: Request, service: CurrentService) -> JSONResponse:
         except InvalidPackage as error:
             out.print(f"{model.name} failed: {error}")
             raise HTTPException(500, f"{model.name} failed on this request") from None
+    grader = calling_grader(request, service)
+    if grader:
+        await run_in_threadpool(_note_shown, service, grader, files)
     for file in files:
         request.app.state.metrics.answers.labels(model.name, file.rows[0]["decision"]).inc()
     rows = [row for file in files for row in file.rows]
@@ -68,6 +75,13 @@ async def metrics(request: Request, service: CurrentService) -> Response:
 @router.get("/docs", include_in_schema=False)
 async def docs(request: Request, service: CurrentService) -> Response:
     return page("docs.html", api=request.app.openapi(), service=service, url=str(request.base_url))
+
+
+def _note_shown(service: Service, grader: str, files: list[Graded]) -> None:
+    """Record that a grader gets these answers, and so can no longer grade their patients blind."""
+    query = select(Photograph.id).where(Photograph.pixels.in_({file.photograph.pixels for file in files}))
+    with service.records.write() as session:
+        note_exposure(session, grader_named(session, grader), session.scalars(query).all(), ANSWER)
 
 
 def _summary(file: Graded) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def monitor_page(
 ) -> Response:
     settings = settings_of(service.workspace, weeks)
     with one_at_a_time:
-        report = monitor_task(service.records, service.workspace, service.task, settings)
+        report = monitor_task(service.records, service.workspace, service.task, settings, for_graders=True)
     sources = list(dict.fromkeys(week.source for week in report.weeks))
     source = source if source in sources else ALL_SOURCES
     chosen = [week for week in report.weeks if week.source == source]

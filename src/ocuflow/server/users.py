@@ -32,17 +32,24 @@ async def require_account(request: Request, service: Service) -> None:
         raise _not_signed_in(request, "send a valid token, as `Authorization: Bearer TOKEN`")
     if not account.may_grade and path not in DEVICE_PATHS:
         raise HTTPException(403, "this account may only send photographs")
-    request.state.account_name = account.name
+    request.state.grader = account.name if account.may_grade else None
+
+
+def calling_grader(request: Request, service: Service) -> str | None:
+    """Return the caller's name, or None for a device and for somebody who gives none."""
+    if service.needs_token:
+        return request.state.grader
+    try:
+        return clean_name(unquote(request.headers.get("x-grader") or request.cookies.get(NAME_COOKIE, "")))
+    except OcuflowError:
+        return None
 
 
 async def _grader(request: Request, service: CurrentService) -> str:
-    if service.needs_token:
-        return request.state.account_name
-    name = unquote(request.headers.get("x-grader") or request.cookies.get(NAME_COOKIE, ""))
-    try:
-        return clean_name(name)
-    except OcuflowError:
-        raise _not_signed_in(request, "sign in, or send your name in the header X-Grader") from None
+    name = calling_grader(request, service)
+    if name is None:
+        raise _not_signed_in(request, "sign in, or send your name in the header X-Grader")
+    return name
 
 
 Grader = Annotated[str, Depends(_grader)]
