@@ -1,26 +1,27 @@
 """Monitoring on real cameras: python benchmarks/monitoring.py MODEL DATA [--cache DIR] [--keep FILE] [--runs N]
 
 DATA holds odir5k/, idrid-grades/, eyepacs/ and mexico-fundus/, and MODEL has learned from ODIR alone. Each photograph
-is graded once. Streams are then drawn from those answers: ODIR's unseen patients are the clinic as it always was, and
-each other dataset is a new camera.
+is read once, and streams are drawn from the results: ODIR's unseen patients are the clinic as it always was, and each
+other dataset is a new camera. A new camera is given ODIR's decisions, so that its sicker patients do not betray it.
 """
 
 import argparse
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 from decisions import read_eyes, unseen
 
 from ocuflow import load
+from ocuflow.explain.overlays import encode_jpeg
 from ocuflow.features.graphs import with_feature_cache
-from ocuflow.inference.calibration import Calibration
-from ocuflow.inference.cameras import CORNERS
 from ocuflow.inference.decisions import CLEAR, RETAKE
 from ocuflow.inference.familiarity import is_familiar
 from ocuflow.inference.model import Model
+from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.inference.sources import UNCLEAR
 from ocuflow.monitoring.agreement import DISEASED, HEALTHY
 from ocuflow.monitoring.alerts import alert_for
@@ -40,43 +41,59 @@ WEEKS = 20
 WORKDAYS = 5
 STEPS = (10, 20, 30, 40, 50)  # photographs of the new camera at which monitoring looks
 WEEKLY = 100  # patients, while a new camera arrives
-DISGUISES = {"ODIR's size": slice(CORNERS), "ODIR's size and outline": slice(None)}
-# What the new camera's files are like, its share of the patients, and the weeks of answers before it.
+UNNAMED = "without identifiers"
+ALIKE = "exported alike"
+EXPORTED_SIDE = 320
+EXPORTED_PART = 0.8  # of the field's diameter, which no camera has cut
+# Whether all files are exported alike, the new camera's share of the patients, and the weeks of answers before it.
 SETTINGS = [
-    ("Their own", 1, 0),
-    ("Their own", 0.2, 0),
-    ("Their own", 1, 4),
-    ("Their own", 0.2, 4),
-    ("Their own", 0.05, 4),
-    ("ODIR's size", 0.2, 4),
-    ("ODIR's size and outline", 1, 4),
-    ("ODIR's size and outline", 0.2, 4),
+    (False, 1, 0),
+    (False, 0.2, 0),
+    (False, 0.2, 4),
+    (False, 0.05, 4),
+    (True, 1, 4),
+    (True, 0.5, 4),
+    (True, 0.2, 4),
 ]
 
 
 def read_answers(model: Model, data: Path) -> pd.DataFrame:
-    """Return what the server would record of each photograph, with its `dataset`, `patient` and `truth`."""
-    old = unseen(read_eyes(data / OLD), data / OLD, model)
+    """Return what the server would record of each photograph, as it is and `exported`, with its `dataset`."""
+    old = unseen(read_eyes(data / OLD), data / OLD, model).reset_index(drop=True)
     is_healthy = old.findings.map(lambda findings: list(findings) == [model.card.spec.against])
-    tables = [old[["path", "patient"]].assign(dataset=OLD, truth=np.where(is_healthy, HEALTHY, DISEASED))]
+    table = model.table(list(map(str, old.index)), model.read_all(old.path)).drop_duplicates("image", ignore_index=True)
+    said = table[["decision", "quality"]].assign(truth=np.where(is_healthy, HEALTHY, DISEASED))
+    tables = [said.assign(path=old.path, patient=old.patient.astype(str), dataset=OLD)]
     for dataset, pattern in PATIENT_IN_NAME.items():
         paths = pd.Series(sorted((data / dataset).rglob("*.jp*g")))
         patients = paths.map(lambda path: path.stem).str.extract(pattern)[0]
         chosen = patients.isin(patients.drop_duplicates().sample(PATIENTS_OF_CAMERA, random_state=0))
-        tables.append(pd.DataFrame({"path": paths[chosen], "patient": patients[chosen], "dataset": dataset}))
-    photographs = pd.concat(tables, ignore_index=True)
+        borrowed = said.sample(chosen.sum(), random_state=0).set_axis(paths.index[chosen])
+        tables.append(borrowed.assign(path=paths, patient=patients, dataset=dataset))
+    photographs = pd.concat(tables, ignore_index=True).astype({"decision": object})
 
-    results = [replace(result, framed=None, activation_maps=()) for result in model.read_all(photographs.path)]
-    table = model.table(list(map(str, photographs.index)), results).drop_duplicates("image", ignore_index=True)
-    rows = [describe_photograph(path.read_bytes(), "fundus") for path in photographs.path]
-    return photographs.drop(columns="path").assign(
-        patient=photographs.patient.astype(str),
-        decision=table.decision.astype(object),
-        quality=table.quality,
-        familiar=table.familiar.astype(float),
-        signature=[row.signature for row in rows],
-        appearance=[row.appearance.astype("<f4").tobytes() for row in rows],
-    )
+    contents = [path.read_bytes() for path in photographs.pop("path")]
+    own = with_looks(photographs, contents)
+    familiar = is_familiar(model.card.calibration, np.array(own.signature.tolist())).astype(float)
+    alike = with_looks(photographs, map(exported, contents))
+    # A site whose exports the model does not know would have calibrated it on them.
+    return pd.concat([own.assign(familiar=familiar, exported=False), alike.assign(familiar=1.0, exported=True)])
+
+
+def with_looks(photographs: pd.DataFrame, contents: Iterable[bytes]) -> pd.DataFrame:
+    rows = [describe_photograph(content, "fundus") for content in contents]
+    appearances = [row.appearance.astype("<f4").tobytes() for row in rows]
+    return photographs.assign(signature=[row.signature for row in rows], appearance=appearances)
+
+
+def exported(content: bytes) -> bytes:
+    """Return a photograph's middle as a disc, in a JPEG whose size and quality are the same for all."""
+    side = round(EXPORTED_SIDE / EXPORTED_PART)
+    margin = (side - EXPORTED_SIDE) // 2
+    middle = Preprocessing("fundus", side)(content)[margin:-margin, margin:-margin]
+    radius = EXPORTED_SIDE // 2
+    disc = cv2.circle(np.zeros_like(middle), (radius, radius), radius, (1, 1, 1), cv2.FILLED)
+    return encode_jpeg(middle * disc, 90)
 
 
 def draw_visits(rng: np.random.Generator, answers: pd.DataFrame, count: int, repeats: bool = True) -> pd.DataFrame:
@@ -165,36 +182,28 @@ def photographs_to_notice(seed: int, old: pd.DataFrame, new: pd.DataFrame, share
     return np.inf
 
 
-def disguised(new: pd.DataFrame, old: pd.DataFrame, parts: slice, calibration: Calibration) -> pd.DataFrame:
-    """Return the answers with these parts of ODIR's signatures, and with its decisions, which would betray them."""
-    donors = old.sample(new.patient.nunique(), random_state=0).iloc[pd.factorize(new.patient)[0]]
-    signatures = np.array(new.signature.tolist())
-    signatures[:, parts] = np.array(donors.signature.tolist())[:, parts]
-    familiar = is_familiar(calibration, signatures).astype(float)
-    return new.assign(signature=list(signatures), familiar=familiar, decision=donors.decision.to_numpy())
-
-
 def print_false_alerts(old: pd.DataFrame, promised: dict[str, float], runs: int) -> None:
     print(f"\n| Patients a week | False alerts in each run of {WEEKS} weeks | Kinds |\n|---|---|---|")
-    for weekly, named in (10, True), (100, True), (100, False), (1000, True):
-        found = [false_alerts(seed, old, weekly, named, promised) for seed in range(runs)]
+    for weekly, note in (10, ""), (100, ""), (100, UNNAMED), (100, ALIKE), (1000, ""):
+        answers = old[old.exported == (note == ALIKE)]
+        found = [false_alerts(seed, answers, weekly, note != UNNAMED, promised) for seed in range(runs)]
         kinds = Counter(finding.kind for findings in found for finding in findings)
-        title = f"{weekly:,}" if named else f"{weekly:,}, without identifiers"
-        print(f"| {title} | {', '.join(str(len(findings)) for findings in found)} | {dict(kinds)} |", flush=True)
+        counts = ", ".join(str(len(findings)) for findings in found)
+        print(f"| {weekly:,} {note} | {counts} | {dict(kinds)} |", flush=True)
 
 
-def print_detection(old: pd.DataFrame, cameras: dict[str, pd.DataFrame], calibration: Calibration, trials: int) -> None:
+def print_detection(old: pd.DataFrame, cameras: dict[str, pd.DataFrame], trials: int) -> None:
     print(f"\nTrials of {trials} with an alert within {max(STEPS)} photographs, and the median number")
     print(
         f"| Files | Share of patients | Earlier weeks | {' | '.join(cameras)} |\n|---|---|---|{'---|' * len(cameras)}"
     )
-    for files, share, weeks in SETTINGS:
+    for is_exported, share, weeks in SETTINGS:
         cells = []
         for new in cameras.values():
-            shown = disguised(new, old, DISGUISES[files], calibration) if files in DISGUISES else new
-            counts = np.array([photographs_to_notice(seed, old, shown, share, weeks) for seed in range(trials)])
+            pair = [answers[answers.exported == is_exported] for answers in (old, new)]
+            counts = np.array([photographs_to_notice(seed, *pair, share, weeks) for seed in range(trials)])
             cells.append(f"{np.isfinite(counts).sum()}; {np.median(counts):.0f}")
-        print(f"| {files} | {share:.0%} | {weeks} | {' | '.join(cells)} |", flush=True)
+        print(f"| {ALIKE if is_exported else 'their own'} | {share:.0%} | {weeks} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -220,7 +229,7 @@ def main() -> None:
     if arguments.runs:
         print_false_alerts(old, model.card.calibration.promises.limits, arguments.runs)
     if arguments.trials:
-        print_detection(old, cameras, model.card.calibration, arguments.trials)
+        print_detection(old, cameras, arguments.trials)
 
 
 if __name__ == "__main__":

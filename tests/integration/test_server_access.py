@@ -107,6 +107,8 @@ def test_with_accounts_a_token_is_needed_and_a_name_counts_for_nothing(service, 
     assert client.get("/health", headers={"Host": "clinic.example"}).status_code == 200
     assert client.get("/me", headers=bearer(grader) | {"X-Grader": "two"}).json() == "grader one"
     assert client.get("/me", headers=bearer(grader) | {"Origin": "https://other.example"}).status_code == 403
+    proxied = {"Origin": "https://eyes.example:8443", "Sec-Fetch-Site": "same-origin", "X-Forwarded-Proto": "https"}
+    assert "https://127.0.0.1" in client.get("/docs", headers=bearer(grader) | proxied).text
 
     assert client.post("/predict", content=b"x", headers=bearer(camera)).status_code == 200
     assert client.get("/me", headers=bearer(camera)).status_code == 403

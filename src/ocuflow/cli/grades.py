@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from ocuflow.cli.options import TaskName
 from ocuflow.core.console import out, private
 from ocuflow.core.errors import OcuflowError
 
@@ -34,7 +35,7 @@ def _open(task: str) -> "Records":
 
 @app.command()
 def export(
-    task: str,
+    task: TaskName,
     file: Annotated[Path, Option("--out", help="A CSV file that does not exist yet.")],
     grader: Annotated[str | None, Option(help="Only this grader's.")] = None,
     history: Annotated[bool, Option("--history", help="Also grades that were replaced or undone.")] = False,
@@ -65,7 +66,7 @@ def export(
 
 @app.command("import")
 def import_(
-    task: str,
+    task: TaskName,
     file: Annotated[Path, Argument(help="A CSV file or a workbook, with the columns `image` and `labels`.")],
     grader: Annotated[str, Option(help="Who graded the rows that name nobody.")] = "",
     saw_answer: Annotated[
@@ -73,7 +74,7 @@ def import_(
         Option("--saw-answer/--blind", help="Whether the graders saw the model's answer, unless a column says."),
     ] = None,
 ) -> None:
-    """Record the grades in a table. Those that are recorded already are passed over."""
+    """Record the grades in a table. Those that are recorded already are skipped."""
     from ocuflow.grading.importing import import_grades, read_rows
 
     rows = read_rows(file, grader, saw_answer)
@@ -82,8 +83,8 @@ def import_(
 
 
 @app.command()
-def agreement(task: str) -> None:
-    """Show how well graders agree, where two have graded a photograph independently."""
+def agreement(task: TaskName) -> None:
+    """Show how well graders agree. It uses the photographs that two have graded independently."""
     from ocuflow.grading.agreement import HEADER, agreement_by_group
     from ocuflow.grading.tasks import read_task
     from ocuflow.reporting.tables import print_table
@@ -99,7 +100,7 @@ def agreement(task: str) -> None:
 
 @app.command()
 def settings(
-    task: str,
+    task: TaskName,
     second_grader: Annotated[
         bool | None, Option(help="Without one, a single grade settles a label, also a test patient's.")
     ] = None,

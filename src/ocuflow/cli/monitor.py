@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from ocuflow.cli.options import TaskName
 from ocuflow.core.console import out, private
 from ocuflow.core.errors import OcuflowError, suggest
 
@@ -17,7 +18,7 @@ app = typer.Typer()
 
 @app.command()
 def monitor(
-    task: str,
+    task: TaskName,
     weeks: Annotated[int | None, Option(min=1, max=520, help="How many weeks to show; by default 12.")] = None,
     json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:

@@ -24,22 +24,22 @@ SampleCleared = Annotated[
     float, Option(min=0, max=1, envvar="OCUFLOW_SAMPLE_CLEARED", help="The share of cleared eyes that graders see.")
 ]
 Name = Annotated[str, Argument(metavar="NAME", help="A person, as their grades will name them, or a device.")]
-Days = Annotated[int | None, Option(min=1, max=36500, help="After which the token expires; by default, never.")]
+Days = Annotated[int | None, Option(min=1, max=36500, help="Days until it expires; by default it never does.")]
 
 
 @app.command()
 def serve(
     name: ModelName,
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = SERVER_PORT,
+    port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes any free one.")] = SERVER_PORT,
     host: Annotated[str, Option(help="Any address but loopback needs accounts.")] = "127.0.0.1",
-    require_token: Annotated[bool, Option("--require-token", help="Need accounts on loopback too.")] = False,
+    require_token: Annotated[bool, Option("--require-token", help="Require accounts on loopback too.")] = False,
     tls_cert: Annotated[Path | None, Option(exists=True, dir_okay=False, help="A PEM file, for HTTPS.")] = None,
-    tls_key: Annotated[Path | None, Option(exists=True, dir_okay=False, help="Its key, if kept apart.")] = None,
+    tls_key: Annotated[Path | None, Option(exists=True, dir_okay=False, help="Its key, if in another file.")] = None,
     wait: Annotated[bool, Option("--wait", help="Start even if the task has no champion yet.")] = False,
     patient_pattern: Annotated[str | None, Option(help="Regular expression whose group is the patient.")] = None,
     sample_cleared: SampleCleared = SAMPLE_CLEARED,
-    max_mb: Annotated[int, Option(min=1, max=500, help="The size of one request.")] = 100,
-    max_queue: Annotated[int, Option(min=1, max=10_000, help="How many images may wait.")] = 64,
+    max_mb: Annotated[int, Option(min=1, max=500, help="The largest request, in MB.")] = 100,
+    max_queue: Annotated[int, Option(min=1, max=10_000, help="How many images may wait; more are refused.")] = 64,
 ) -> None:
     """Answer over HTTP, and serve the review app. Every answer is recorded."""
     from ocuflow.core.schema import parse

@@ -56,7 +56,7 @@ class Records:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             if connection.dialect.name != "sqlite":
                 tables = ", ".join(f'"{table}"' for table in inspect(connection).get_table_names())
-                connection.exec_driver_sql(f"VACUUM FULL {tables}")
+                connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {tables}")  # statistics hold sampled values
                 return False
             connection.exec_driver_sql("VACUUM")
             is_blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()

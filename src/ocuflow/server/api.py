@@ -74,7 +74,10 @@ async def metrics(request: Request, service: CurrentService) -> Response:
 
 @router.get("/docs", include_in_schema=False)
 async def docs(request: Request, service: CurrentService) -> Response:
-    return page("docs.html", api=request.app.openapi(), service=service, url=str(request.base_url))
+    url = request.base_url
+    if request.headers.get("x-forwarded-proto") == "https":  # or a copied command would send its token in clear
+        url = url.replace(scheme="https")
+    return page("docs.html", api=request.app.openapi(), service=service, url=str(url))
 
 
 def _note_shown(service: Service, grader: str, files: list[Graded]) -> None:

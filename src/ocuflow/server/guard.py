@@ -91,7 +91,8 @@ def _require_local(request: Request) -> None:
 def _require_same_site(request: Request) -> None:
     headers = request.headers
     host = headers.get("host", "").lower()
-    is_own_origin = headers.get("origin", f"http://{host}").lower() in (f"http://{host}", f"https://{host}")
+    names_host = headers.get("origin", f"http://{host}").lower() in (f"http://{host}", f"https://{host}")
+    is_own_origin = names_host or headers.get("sec-fetch-site") == "same-origin"  # a proxy may have changed Host
     is_own_site = headers.get("sec-fetch-site", "none") in ("same-origin", "none")
     opens_page = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
     follows_link = opens_page and request.scope["path"] in LINKED_PAGES

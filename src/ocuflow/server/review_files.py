@@ -1,5 +1,6 @@
 """The review app's photographs, heatmaps and tables."""
 
+import functools
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ from ocuflow.grading.grades import grader_named
 from ocuflow.grading.importing import import_grades, read_rows
 from ocuflow.grading.tasks import read_task
 from ocuflow.inference.decoding.images import UnreadableImage
+from ocuflow.inference.model import Model
 from ocuflow.pipeline.grading import update_cases
 from ocuflow.records.grading_tables import Case, Exposure
 from ocuflow.records.schema import Photograph
@@ -54,7 +56,7 @@ def heatmaps(photograph: PhotographId, service: CurrentService, grader: Grader) 
     if not model or not result or result.status != "ok":
         return {"model": "", "findings": {}}
     assert result.framed is not None
-    maps = Explainer(model)(model.network_input(result.framed), result.activation_maps)
+    maps = _explainer(model)(model.network_input(result.framed), result.activation_maps)
     findings = {}
     for finding, values in zip(model.card.spec.findings, maps, strict=True):
         paths = svg_paths(Heatmap.on_original(values, result.framed))
@@ -98,6 +100,12 @@ def import_table(
         except OcuflowError as error:
             return _tables_page(grader, problem=str(error).replace(str(path), path.name))
     return _tables_page(grader, outcome=outcome.sentences)
+
+
+@functools.lru_cache(maxsize=1)
+def _explainer(model: Model) -> Explainer:
+    """Return the present model's explainer, which may take a second to open."""
+    return Explainer(model)
 
 
 def _tables_page(grader: str, problem: str = "", outcome: list[str] | None = None) -> Response:
