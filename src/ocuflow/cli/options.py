@@ -19,8 +19,8 @@ TaskName = Annotated[str, Argument(metavar="TASK", help="A task in params.yaml."
 Location = Annotated[str, Argument(metavar="PATH", help="A folder, a table or archive in it, or s3://bucket/prefix.")]
 FormatOption = Annotated[Format, Option("--format", help="How the images and labels are laid out.")]
 ModalityOption = Annotated[Modality | None, Option(help="By default, detected from the format or the images.")]
-BadShare = Annotated[float | None, Option(min=0, max=1, help="The share of images that may be bad; by default 0.05.")]
-MissingShare = Annotated[float | None, Option(min=0, max=1, help="The share that may be missing; by default 0.5.")]
+BadShare = Annotated[float | None, Option(min=0, max=1, help="Fail if a larger share of the images is bad.")]
+MissingShare = Annotated[float | None, Option(min=0, max=1, help="Fail if a larger share of them is missing.")]
 Endpoint = Annotated[str | None, Option(help="The URL of an S3 server other than Amazon's.")]
 Checksum = Annotated[str | None, Option(help="The MD5 checksum of a file to download.")]
 MapOption = Annotated[
