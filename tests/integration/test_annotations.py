@@ -85,6 +85,18 @@ def test_a_test_label_is_changed_only_by_a_blind_grade(root):
     assert manifest_of(root).loc[photo.name, ["labels", "split"]].tolist() == ["cataract", "test"]
 
 
+def test_only_a_blind_grade_takes_a_new_photograph_out_of_the_test_split(root):
+    patients = [newcomer_in("test"), newcomer_in("train")]
+    for picture, patient in enumerate(patients, 500):
+        photograph = post(root, encoded(picture, "original"), patient=patient)
+        grade(root, photograph, "cataract")
+        grade(root, photograph, None, blind=False)
+    withdrawn = post(root, encoded(502, "original"), patient=healthy_in("test")[0].patient)
+    grade(root, withdrawn, "cataract")
+    grade(root, withdrawn, None)
+    assert added_rows(manifest_of(root)) == [(patients[0], "test", "cataract")]
+
+
 def test_a_correction_stops_counting_once_a_new_split_tests_its_patient(root):
     rule = SplitRule(seed=1)
     photo = next(one for one in healthy_in("train") if split_of(one.patient, rule) == "test")

@@ -35,7 +35,8 @@ def ingest_annotated(
         return export
     files = _inspect_photographs(annotations.photographs, folder, export, cache)
     pictures, labels = _find_pictures(export, annotations.labels, files)
-    is_gradable = labels[~labels.for_test].groupby("picture").gradable.last()
+    # Someone who saw the model's answer must not take a photograph out of the test split by calling it ungradable.
+    is_gradable = labels.groupby(["picture", "for_test"]).gradable.last().groupby("picture").any()
     new = files.merge(labels[["digest", "picture"]].drop_duplicates()).drop_duplicates("picture")
     new = new[~new.picture.isin(pictures) & new.picture.map(is_gradable).ne(False)]
 
