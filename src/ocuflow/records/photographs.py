@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
-from sqlalchemy import delete, select
+from sqlalchemy import delete, event, select
 from sqlalchemy.orm import Session
 
 from ocuflow.core.storage import atomic, fingerprint
@@ -24,6 +25,7 @@ SUFFIXES = {"JPEG": "jpg", "JPEG 2000": "jp2", "DICOM": "dcm"}  # the others are
 WHO = ("patient", "patient_key", "scope", "basis")
 MAX_IDENTIFIER = 200  # characters; PostgreSQL cannot index much longer texts
 MAX_NAME = 1000
+PENDING = "pending"  # a folder with an empty note for each file whose row may not be committed
 
 
 def describe_photograph(
@@ -74,13 +76,14 @@ def keep_photograph(records: Records, session: Session, new: Photograph, content
     row = _same_patient(same_picture, new)
     if row is None:
         row = new
-        if row.file:  # if a kill comes before the commit, sending the file again finds the same place
+        if row.file:
             owner = fingerprint(row.pixels, row.patient_key)
             row.file = f"{owner[:2]}/{owner[2:]}-{row.file}"
         session.add(row)
     else:
         _complete(row, new)
     if row.file and row.digest == new.digest and not records.path(row.file).exists():
+        _note_until_commit(records, session, row.pixels, row.file)
         with atomic(records.path(row.file)) as partial:
             partial.write_bytes(content)
     session.flush()
@@ -93,6 +96,35 @@ def delete_photographs(records: Records, session: Session, rows: Iterable[Photog
         if row.file:
             records.path(row.file).unlink(missing_ok=True)
         session.execute(delete(Photograph).filter_by(id=row.id))
+
+
+def drop_uncommitted(records: Records, session: Session) -> None:
+    """Delete the files that failed or killed transactions have left without a row. `session` must be a writer's."""
+    for note in (records.folder / PENDING).glob("*"):
+        pixels, *parts = note.name.split("+")
+        file = "/".join(parts)
+        if session.scalar(select(Photograph.id).filter_by(pixels=pixels, file=file)) is None:
+            path = records.path(file)
+            for leftover in path, *path.parent.glob(".*.partial"):
+                leftover.unlink(missing_ok=True)
+        note.unlink(missing_ok=True)
+
+
+def _note_until_commit(records: Records, session: Session, pixels: str, file: str) -> None:
+    """Leave a note by which a file is found if its row is never committed, since nothing else would lead to it."""
+    if PENDING not in session.info:
+        drop_uncommitted(records, session)
+        session.info[PENDING] = []
+        event.listen(session, "after_commit", _remove_notes)
+    note = records.folder / PENDING / "+".join([pixels, *Path(file).parts])
+    note.parent.mkdir(exist_ok=True)
+    note.touch()
+    session.info[PENDING].append(note)
+
+
+def _remove_notes(session: Session) -> None:
+    for note in session.info[PENDING]:
+        note.unlink(missing_ok=True)
 
 
 def _same_patient(rows: Sequence[Photograph], new: Photograph) -> Photograph | None:
