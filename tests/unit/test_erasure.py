@@ -2,14 +2,18 @@
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from feedback import contents_below, holders
 from support import fundus, oct_scan, save
 
+from ocuflow.core.errors import OcuflowError
 from ocuflow.data.erasure import plan_erasure, read_roster
 from ocuflow.data.erasure.mentions import Mentions
+from ocuflow.data.identities import no_rows
 from ocuflow.data.settings import Layout
 from ocuflow.data.sources import read_source
+from ocuflow.pipeline.forgetting.sightings import Query, find_sightings
 
 
 def export(root, *images):
@@ -113,6 +117,32 @@ def test_both_of_odirs_tables_and_every_rendition_lose_them(root):
     assert (view / "data.csv").read_text() == header + rows[17]
     assert (view / "full_df.csv").read_text() == header + 2 * rows[17]
     assert sorted(path.name for path in view.rglob("*.jpg")) == sorted(2 * names[2:])
+
+
+def test_a_table_that_cannot_be_read_counts_among_the_files_that_were_not_searched(root):
+    export(root, "normal/7_left.jpg", "cataract/17_left.jpg")
+    roster = read_roster(read_source(root, "folder", Layout()), "folder", Layout(), "fundus", None)
+    (root / "contacts.xlsx").write_bytes(b"PK\x03\x04 cut short")
+    (root / "visits.csv").write_text("patient,day\n7,Monday\n17,Friday\n")
+    erasure = plan_erasure(roster, {"normal/7_left.jpg"})
+    assert (erasure.unread, erasure.rows) == (1, {"visits.csv": {"visits.csv, row 2"}})
+
+
+def test_a_patient_without_a_site_does_not_join_namesakes_at_two_sites(root):
+    export(root, "a.jpg", "b.jpg")
+    (root / "labels.csv").write_text("image,patient,label\na.jpg,7,normal\nb.jpg,17,cataract\n")
+    rosters = {"clinic": read_roster(read_source(root, "table", Layout()), "table", Layout(), "fundus", None)}
+    served = pd.DataFrame({"dataset": "clinic", "patient": "7", "site": ["north", "south"], "digest": ["n", "s"]})
+
+    def theirs(served, site=None):
+        found = find_sightings(Query("7", site=site), rosters, served, no_rows())
+        return set((found.image + found.site)[found.is_theirs])
+
+    assert theirs(served[:1]) == {"a.jpg", "north"}
+    assert theirs(served, "north") == {"north"}
+    assert theirs(served, "-") == {"a.jpg"}
+    with pytest.raises(OcuflowError, match="several patients"):
+        theirs(served)
 
 
 def test_an_archive_loses_one_image_with_its_label(root):

@@ -1,6 +1,6 @@
 """Taking patients out of an export: their files, their rows in tables and workbooks, and their rows in archives."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from posixpath import basename, splitext
@@ -115,8 +115,8 @@ def plan_erasure(roster: Roster, images: Collection[str]) -> Erasure:
     mentions = Mentions.of(theirs, others)
 
     found = find_rows(source, roster.format, roster.layout, files, theirs, others)
-    tables = [file for file in files if file.lower().endswith(TABLE_SUFFIXES)]
-    rows = {file: _rows_in(roster, file, found, mentions) for file in tables}
+    tables = {file: _read_sheets(roster, file) for file in files if file.lower().endswith(TABLE_SUFFIXES)}
+    rows = {file: _rows_in(file, sheets, found, mentions) for file, sheets in tables.items() if sheets}
 
     members: dict[str, list[str]] = {}
     for image in theirs.image:
@@ -125,6 +125,7 @@ def plan_erasure(roster: Roster, images: Collection[str]) -> Erasure:
     index = ImageIndex(roster.images.image)
     masks = [file for file in source.files if _marks_only(file, index, set(theirs.image))]
     whole = {*theirs.image, *masks, *_unlisted_copies(roster, theirs)} & set(files)
+    understood = {GENERATED_MARK, *rows, *source.files, *roster.images.image.map(file_of)}
     return Erasure(
         roster=roster,
         images={*theirs.image, *found.absent},
@@ -132,19 +133,23 @@ def plan_erasure(roster: Roster, images: Collection[str]) -> Erasure:
         rows={file: places for file, places in rows.items() if places},
         members=members,
         mentions=mentions,
-        unread=len(set(files) - whole - {GENERATED_MARK, *tables, *source.files, *roster.images.image.map(file_of)}),
+        unread=len(set(files) - whole - understood),
     )
 
 
-def _rows_in(roster: Roster, file: str, found: TableRows, mentions: Mentions) -> set[str]:
-    """Return their rows in a table. In a sheet that the dataset does not read, those are the rows that mention them."""
-    places = set(found.rows.get(file, ()))
+def _read_sheets(roster: Roster, file: str) -> dict[str, list[list[str]]]:
+    """Return a table's sheets, or none if it cannot be read and the dataset does not need it."""
     try:
-        sheets = read_rows(roster.source.root / file, odir_encodings(roster.layout))
+        return read_rows(roster.source.root / file, odir_encodings(roster.layout))
     except OcuflowError:
         if file in roster.source.files:
             raise
-        return places
+        return {}
+
+
+def _rows_in(file: str, sheets: Mapping[str, list[list[str]]], found: TableRows, mentions: Mentions) -> set[str]:
+    """Return their rows in a table. In a sheet that the dataset does not read, those are the rows that mention them."""
+    places = set(found.rows.get(file, ()))
     for place, rows in sheets.items():
         if (file, place) not in found.sheets:
             places |= {f"{place}, row {number}" for number in mentions.rows_in(rows)}

@@ -12,7 +12,7 @@ from ocuflow.data.erasure.mentions import Mentions
 from ocuflow.features.cache import picture_digest
 from ocuflow.inference.decoding.images import UnreadableImage
 from ocuflow.inference.preprocessing import Preprocessing, resize
-from ocuflow.pipeline.forgetting.traces import Traces
+from ocuflow.pipeline.forgetting.traces import AUDIT, Traces
 from ocuflow.pipeline.orchestration.shared_features import FOLDER as FEATURES
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.dvc import drop_dvc_state
@@ -27,15 +27,19 @@ MIN_IMAGE_SIZE = 16
 
 
 def files_to_search(workspace: Workspace) -> Iterator[Path]:
-    """Yield the files under work/ that may have rows of a patient, or be their photograph. Packages stay."""
+    """Yield the files under work/ that may have rows of a patient, or be their photograph."""
+    for path in _files_under_work(workspace):
+        if path.name.endswith(SEARCHED_SUFFIXES) or path.is_relative_to(workspace.annotations("")):
+            yield path
+
+
+def _files_under_work(workspace: Workspace) -> Iterator[Path]:
+    """Yield all but packages, and those that are dealt with in another way."""
     work = workspace.cache.parent
     for folder, subfolders, names in os.walk(work):
         skipped = {workspace.cache: NOT_SEARCHED, work: {JOURNALS}}.get(Path(folder), {"package"})
         subfolders[:] = sorted(set(subfolders) - skipped)
-        is_annotations = Path(folder).is_relative_to(workspace.annotations(""))
-        for name in sorted(names):
-            if is_annotations or name.endswith(SEARCHED_SUFFIXES):
-                yield Path(folder) / name
+        yield from (Path(folder) / name for name in sorted(names))
 
 
 def dataset_of(workspace: Workspace, path: Path) -> str:
@@ -43,9 +47,12 @@ def dataset_of(workspace: Workspace, path: Path) -> str:
     return path.parent.name if path.parent.parent == workspace.dataset("") else ""
 
 
-def erase_from_files(workspace: Workspace, traces: Traces) -> list[Path]:
+def erase_from_files(workspace: Workspace, traces: Traces, datasets: Iterable[str]) -> list[Path]:
     """Take the patient out of every file under work/, and return those that have changed."""
-    changed = []
+    # After a failed validation, a dataset's audit page has no manifest beside it to say whom it shows.
+    changed = [page for name in datasets for page in workspace.dataset(name).glob(AUDIT)]
+    for page in changed:
+        page.unlink()
     for path in list(files_to_search(workspace)):
         if path.exists() and traces.are_in(path, dataset_of(workspace, path)):
             traces.erase_from(path, dataset_of(workspace, path))
@@ -54,10 +61,11 @@ def erase_from_files(workspace: Workspace, traces: Traces) -> list[Path]:
     return changed
 
 
-def feature_digests(workspace: Workspace, stored: Iterable[np.ndarray], originals: Iterable[Path]) -> set[str]:
+def feature_digests(
+    stored: Iterable[np.ndarray], originals: Iterable[Path], preprocessings: Collection[Preprocessing]
+) -> set[str]:
     """Return every name that their features can have, since a run may have used any size up to the stored one."""
     images = {picture_digest(pixels): pixels for pixels in stored}
-    preprocessings = {dataset.preprocessing for dataset in workspace.config.datasets.values()}
     for original in originals:
         for pixels in _preprocessed(original, preprocessings):
             images[picture_digest(pixels)] = pixels
@@ -96,6 +104,6 @@ def drop_copies(workspace: Workspace) -> None:
             shutil.rmtree(folder)
     for path in workspace.inspections("").glob("*/digests-*"):
         path.unlink()
-    for folder in workspace.image_stores, workspace.annotations(""), workspace.inspections(""):
-        for path in folder.rglob(".*.partial"):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for path in _files_under_work(workspace):
+        if path.match(".*.partial"):
+            path.unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """All that is known of the patient to forget. It is saved before anything goes, so that a killed command can go on."""
 
-import io
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,8 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from ocuflow.core.errors import OcuflowError
+from ocuflow.core.errors import OcuflowError, TransientError
 from ocuflow.data.erasure import Roster, read_roster
+from ocuflow.data.erasure.mentions import Mentions
 from ocuflow.data.forgotten import Entry, Name, pack_sketches, seal, shows_picture
 from ocuflow.data.identities import hash_name, union
 from ocuflow.data.ingestion import ANONYMOUS_PREFIX
@@ -18,28 +18,31 @@ from ocuflow.data.inspection import inspect_images
 from ocuflow.data.sketches import sketches_of
 from ocuflow.pipeline.datasets.records import read_files, read_record
 from ocuflow.pipeline.datasets.update import folder_of
+from ocuflow.pipeline.forgetting.objects import Objects, locked_outputs
 from ocuflow.pipeline.forgetting.service import read_served
 from ocuflow.pipeline.forgetting.sightings import EXPORT, SERVICE, Query, describe, find_sightings
 from ocuflow.pipeline.forgetting.traces import Traces
 from ocuflow.pipeline.orchestration.clone import RETRAIN_BRANCH
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.git import try_git
-from ocuflow.pipeline.workspace.outputs import tracked_version
 
 
 @dataclass(frozen=True)
 class Patient:
+    query: Query
     description: str  # it names them
     entry: Entry
     traces: Traces
     images: dict[str, list[tuple[str, str]]]  # each one's name and digest, by dataset
-    photographs: list[int]  # in the service's records
+    photographs: list[tuple[int, str]]  # each one's id and digest in the service's records
     paths: list[str]  # of the files of those
     sharers: list[str]  # the other patients who have one of their pictures
     namesakes: list[str]  # the other patients who have their identifier
     # What is found on the way, and could not be found again once some of it is deleted.
     features: frozenset[str] = frozenset()
     objects: frozenset[str] = frozenset()
+    is_shown: bool = False  # in a gallery of heatmaps
+    unread: dict[str, int] = field(default_factory=dict)  # the files that were not looked into, by dataset
     counts: dict[str, int] = field(default_factory=dict)
 
 
@@ -56,15 +59,19 @@ def read_rosters(workspace: Workspace) -> dict[str, Roster]:
     return rosters
 
 
-def read_whole_record(workspace: Workspace) -> pd.DataFrame:
+def read_whole_record(workspace: Workspace, objects: Objects) -> pd.DataFrame:
     """Return the record of identities, with what scheduled runs have added to it on their branch."""
     tables = [read_record(workspace)]
     branches = [f"refs/heads/{RETRAIN_BRANCH}", f"refs/remotes/*/{RETRAIN_BRANCH}"]
     for commit in try_git(workspace.root, "for-each-ref", "--format=%(objectname)", *branches).split():
-        for name in workspace.config.datasets:
-            content = tracked_version(workspace.root, workspace.identities(name), commit)
-            if content:  # or an earlier forgetting has deleted it
-                tables.append(pd.read_parquet(io.BytesIO(content)))
+        outputs = locked_outputs(workspace.root, commit)
+        for md5 in filter(None, (outputs.get(workspace.identities(name)) for name in workspace.config.datasets)):
+            if md5 in objects.all:  # or an earlier forgetting has deleted it
+                with objects.opened(md5) as path:
+                    tables.append(pd.read_parquet(path))
+            elif objects.unreachable:
+                problem = "nothing was deleted, since only a DVC remote that does not answer knows"
+                raise TransientError(f"{problem} what scheduled runs have fetched", private=False)
     return union(tables)
 
 
@@ -80,7 +87,7 @@ def find_patient(workspace: Workspace, query: Query, rosters: Mapping[str, Roste
     served_keys = own[own.origin == SERVICE].pipe(lambda rows: rows.digest + rows.name + rows.site)
     is_named |= (places.image == "") & (places.digest + places.patient + places.scope).isin(served_keys)
 
-    on_record = _rows_on_record(record, own)
+    on_record = _rows_on_record(record, own, places.digest)
     pictures = pd.concat([places[is_named], on_record])[["digest", "descriptor"]].reset_index(drop=True)
     described = pictures[pictures.descriptor != b""]
     is_copy = places.digest.isin(set(pictures.digest) - {""}) | shows_picture(places, described)
@@ -106,14 +113,17 @@ def find_patient(workspace: Workspace, query: Query, rosters: Mapping[str, Roste
         datasets=frozenset({*own.dataset, *theirs.dataset}),
         names=frozenset(_table_names(workspace, listed)),
         patients=frozenset(listed.patient.map(hash_name)) - {""},
+        mentions=Mentions.of(theirs, places.drop(theirs.index)),
         was_tested=bool((on_record.split == "test").any()),
     )
+    recorded = theirs[theirs.id != 0]
     return Patient(
+        query=query,
         description=describe(own),
         entry=entry,
         traces=traces,
         images={str(name): list(zip(rows.image, rows.digest, strict=True)) for name, rows in listed.groupby("dataset")},
-        photographs=sorted(set(theirs.id.tolist()) - {0}),
+        photographs=list(zip(recorded.id.tolist(), recorded.digest, strict=True)),
         paths=sorted(set(theirs.path) - {""}),
         sharers=sorted(set(sharers.patient + " in " + sharers.dataset.where(sharers.image != "", "the service"))),
         namesakes=[describe(rows) for _, rows in namesakes[~namesakes.is_theirs].groupby("who")],
@@ -138,8 +148,11 @@ def _described(workspace: Workspace, served: pd.DataFrame, own: pd.DataFrame) ->
     return served.assign(image="", identifier=served.patient, scope=served.site, descriptor=descriptors)
 
 
-def _rows_on_record(record: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
-    """Return every file that has shown their pictures, and those that went under an identifier that they had then."""
+def _rows_on_record(record: pd.DataFrame, own: pd.DataFrame, present: pd.Series) -> pd.DataFrame:
+    """Return every file that has shown their pictures, and those that went under an identifier that they had then.
+
+    An identifier that still has one of the `present` digests is somebody else's, who was given a picture by mistake.
+    """
     rows = record[record.picture.isin(record.picture[record.digest.isin(own.digest)])]
     latest = record.drop_duplicates(["dataset", "picture"], keep="last")
 
@@ -147,7 +160,8 @@ def _rows_on_record(record: pd.DataFrame, own: pd.DataFrame) -> pd.DataFrame:
         return table.dataset + table.person + table.patient
 
     earlier = rows[~rows.patient.isin(latest.patient[latest.picture.isin(rows.picture)])]
-    left_behind = latest.picture[aliases(latest).isin(aliases(earlier))]
+    given_up = set(aliases(earlier)) - set(aliases(latest[latest.digest.isin(present)]))
+    left_behind = latest.picture[aliases(latest).isin(given_up)]
     return record[record.picture.isin({*rows.picture, *left_behind})]
 
 

@@ -1,5 +1,6 @@
 """Who is meant by a name: every place where a workspace has that identifier, and which of them are one person."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -33,6 +34,12 @@ class Query:
     patient: str
     dataset: str | None = None
     site: str | None = None
+
+    @property
+    def command(self) -> str:
+        options = {"--dataset": self.dataset, "--site": self.site}
+        given = [f"{option}={value}" for option, value in options.items() if value is not None]
+        return shlex.join(["ocuflow", "data", "forget", self.patient, *given])
 
 
 def find_sightings(
@@ -118,13 +125,17 @@ def _fits(query: Query, sightings: pd.DataFrame) -> pd.Series:
 
 def _persons(sightings: pd.DataFrame, record: pd.DataFrame) -> list[int]:
     """Return a number for each row's person. Namesakes are one if they share a picture or a stated site."""
-    pictures = sightings.digest.map(record.drop_duplicates("digest").set_index("digest").picture)
+    pictures = sightings.digest.map(record.drop_duplicates("digest").set_index("digest").picture).astype(object)
     shown = sightings.assign(picture=pictures.fillna(sightings.digest))[sightings.digest != ""]
     at_site = sightings[sightings.scope != ""]
     links = [(shown.who, shown.identifier + shown.picture), (at_site.who, at_site.identifier + at_site.scope)]
+    joins = _joins(sightings.drop_duplicates("who"))
+    return components([*links, (joins.who, joins.joined)], [sightings.who])[0].tolist()
 
-    # Any other joins the one patient of its dataset whose site does not contradict it, as a graded photograph does.
-    patients = sightings.drop_duplicates("who")
+
+def _joins(patients: pd.DataFrame) -> pd.DataFrame:
+    """Return, for each patient who is in no export, the one of their dataset whose site does not contradict theirs."""
+    pairs = []
     known = patients[patients.origin == EXPORT]
     for row in patients[patients.origin != EXPORT].sort_values("scope", ascending=False).index:
         who, dataset, identifier, scope = patients.loc[row, ["who", "dataset", "identifier", "scope"]]
@@ -133,7 +144,12 @@ def _persons(sightings: pd.DataFrame, record: pd.DataFrame) -> list[int]:
         if fitting.empty:
             fitting = namesakes[(namesakes.scope == "") | (scope == "")]
         if len(fitting) == 1:
-            links.append((pd.Series([who]), fitting.who))
+            pairs.append((who, scope, fitting.who.iloc[0]))
         elif fitting.empty:
             known = pd.concat([known, patients.loc[[row]]])
-    return components(links, [sightings.who])[0].tolist()
+    joins = pd.DataFrame(pairs, columns=["who", "scope", "joined"], dtype=str)
+
+    # A patient without a site cannot be the namesake at each of two sites, and nothing says which one they are.
+    stated = joins[joins.scope != ""]
+    is_disputed = stated.groupby("joined").scope.transform("nunique") > 1
+    return joins.drop(stated.index[is_disputed])

@@ -25,7 +25,8 @@ OWN_TABLES = (b"image,patient,group,", b"image,patient,split,labels,status,")
 JSON = (b"[", b"{")
 HEAD = 40
 GALLERY = "gallery.json"
-SHOWN_BESIDE = {"manifest.parquet": "audit.html", GALLERY: "*.jpg"}  # pictures, by the file that lists them
+AUDIT = "audit.html"
+SHOWN_BESIDE = {"manifest.parquet": AUDIT, GALLERY: "*.jpg"}  # pictures, by the file that lists them
 
 
 @dataclass(frozen=True)
