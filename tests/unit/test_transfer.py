@@ -107,6 +107,15 @@ def test_a_run_inherits_the_encoder_of_a_foundation_model_of_format_2(tmp_path):
     assert inherited_options("pcrnet18", package) == {}
 
 
+@pytest.mark.parametrize(("name", "options"), [("test_vit", {}), ("foundation", TINY)])
+def test_a_run_inherits_the_input_statistics_that_a_package_learned_with(tmp_path, name, options):
+    options = options | {"input_statistics": {"mean": [0.5] * 3, "std": [0.5] * 3}}
+    source = create_model(name, 4, 32, **options).eval()
+    package = write_package(tmp_path, source, name, options)
+    network = create_from_package(name, ABC, ["x"], 32, inherited_options(name, package), package)
+    assert torch.allclose(network.eval()(IMAGES), source(IMAGES), atol=1e-6)
+
+
 def test_a_runs_weights_are_no_start_without_the_record_of_whom_they_saw(tmp_path):
     save_file(create_model("standard_cnn", 2, 32).state_dict(), tmp_path / "copy.safetensors", TRAINED_MARK)
     with pytest.raises(OcuflowError, match="give the package's folder"):

@@ -13,11 +13,13 @@ from safetensors.torch import load_file
 from torch import nn
 
 from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.core.schema import parse
 from ocuflow.inference.card import BLEND
 from ocuflow.models.attention import ATTENTION
 from ocuflow.models.blend import Blend, Member
 from ocuflow.models.classical import Classical, ForestScorer, LogisticScorer, SvmScorer
 from ocuflow.models.foundation import Foundation
+from ocuflow.models.inputs import INPUT_STATISTICS, InputStatistics, renormalise_inputs
 from ocuflow.models.resnet import pcrnet, resnet
 from ocuflow.models.standard_cnn import StandardCNN
 
@@ -66,10 +68,15 @@ MODELS = (*OWN_MODELS, *TIMM_MODELS)
 
 def create_model(name: str, num_classes: int, image_size: int = 224, **options: Any) -> nn.Module:
     """Return a plain, untrained network that maps normalised N x 3 x size x size images to logits."""
+    statistics = options.pop(INPUT_STATISTICS, None)
     try:
-        return find_builder(name)(num_classes=num_classes, image_size=image_size, **options)
+        network = find_builder(name)(num_classes=num_classes, image_size=image_size, **options)
     except (TypeError, KeyError) as error:
         raise OcuflowError(f"options of {name}: {error}") from None
+    if statistics:
+        backbone = network.frozen if isinstance(network, Foundation) else network
+        renormalise_inputs(backbone, parse(InputStatistics, statistics, f"options.{INPUT_STATISTICS}: "))
+    return network
 
 
 def restore_model(name: str, num_classes: int, image_size: int, options: dict[str, Any], weights: Path) -> nn.Module:

@@ -17,6 +17,7 @@ from ocuflow.models.foundation import Foundation
 
 MIN_GAIN = 0.1  # a block that passes less than this is shut, and is not compensated for
 FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
+HUB_WEIGHTS = "model.safetensors"
 # These layers need not match: the classifier follows the task, and the stem follows the image size.
 REPLACEABLE_PREFIXES = ("fc.", "conv1.", "head.", "classifier.6.")
 # From the names in Hugging Face's transformers to timm's, applied in this order.
@@ -54,22 +55,30 @@ def weights_file(weights: str) -> Path:
 
     A model's name may end in `@REVISION`.
     """
-    if Path(weights).is_dir():
-        weights = str(Path(weights) / "model.safetensors")
-    if weights.endswith(FILE_SUFFIXES):
-        if not Path(weights).is_file():
-            raise OcuflowError(f"weights: no file {weights}")
-        return Path(weights)
-    name, _, revision = weights.partition("@")
-    repository = name if "/" in name else f"timm/{name}"
-    revision = revision or PINNED_REVISIONS.get(repository, "main")
+    if is_local(weights):
+        path = Path(weights) / HUB_WEIGHTS if Path(weights).is_dir() else Path(weights)
+        if not path.is_file():
+            raise OcuflowError(f"weights: no file {path}")
+        return path
+    repository, revision = hub_address(weights)
     try:
-        return Path(hf_hub_download(repository, "model.safetensors", revision=revision))
+        return Path(hf_hub_download(repository, HUB_WEIGHTS, revision=revision))
     except Exception as error:  # the hub's client has a different type for each way of being unreachable
         raise TransientError(
             f"could not fetch {repository} ({type(error).__name__}). Download https://huggingface.co/{repository}"
-            f"/resolve/{revision}/model.safetensors, put it in the workspace and give its path as the run's `weights`"
+            f"/resolve/{revision}/{HUB_WEIGHTS}, put it in the workspace and give its path as the run's `weights`"
         ) from None
+
+
+def is_local(weights: str) -> bool:
+    return Path(weights).is_dir() or weights.endswith(FILE_SUFFIXES)
+
+
+def hub_address(weights: str) -> tuple[str, str]:
+    """Return the repository and the revision that a model's name stands for."""
+    name, _, revision = weights.partition("@")
+    repository = name if "/" in name else f"timm/{name}"
+    return repository, revision or PINNED_REVISIONS.get(repository, "main")
 
 
 def create_pretrained(name: str, num_classes: int, image_size: int, options: dict[str, Any], path: Path) -> nn.Module:

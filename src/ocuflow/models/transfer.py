@@ -18,6 +18,7 @@ from ocuflow.inference.package import WEIGHTS
 from ocuflow.models import as_in_format_2, create_model
 from ocuflow.models.ensembles import heads_of
 from ocuflow.models.foundation import Foundation, FoundationOptions
+from ocuflow.models.inputs import INPUT_STATISTICS
 from ocuflow.models.pretrained import ENCODER_PREFIX, StateDict, load_vit, load_weights, read_state_dict, under
 
 ENCODER_OPTIONS = {"backbone", "blocks", "field", "windows"}  # a head knows only the features that it learned from
@@ -75,11 +76,15 @@ def create_from_package(
 
 
 def inherited_options(name: str, package: Path) -> dict[str, Any]:
-    """Return the options that a run need not repeat: those of a foundation model, less the number of its heads."""
-    for stored in _stored_networks(Card.read(package)):
-        if stored.name == name == "foundation":
-            return {key: value for key, value in stored.options.items() if key != "heads"}
-    return {}
+    """Return the options that a run need not repeat.
+
+    They are the input statistics and, for a foundation model, all others but the number of its heads.
+    """
+    members = _stored_networks(Card.read(package))
+    options = next((member for member in members if member.name == name), members[0]).options
+    if name == "foundation" and any(member.name == name for member in members):
+        return {key: value for key, value in options.items() if key != "heads"}
+    return {key: value for key, value in options.items() if key == INPUT_STATISTICS}
 
 
 def output_sources(card: Card, spec: TaskSpec, auxiliary: Sequence[str]) -> dict[int, np.ndarray]:
@@ -133,11 +138,15 @@ def _members(stored: StoredNetwork) -> list[StoredNetwork]:
 def _check_encoder(options: dict[str, Any], stored: StoredNetwork) -> None:
     if stored.name != "foundation":
         raise OcuflowError("it is another architecture")
-    ours = parse(FoundationOptions, options)
-    theirs = parse(FoundationOptions, stored.options)
+    ours = _encoder_options(options)
+    theirs = _encoder_options(stored.options)
     for option in sorted(ENCODER_OPTIONS):
         if getattr(ours, option) != getattr(theirs, option):
             raise OcuflowError(f"its head learned from an encoder with {option}: {getattr(theirs, option)}")
+
+
+def _encoder_options(options: dict[str, Any]) -> FoundationOptions:
+    return parse(FoundationOptions, {key: value for key, value in options.items() if key in ENCODER_OPTIONS})
 
 
 def _head_states(state: StateDict, stored: StoredNetwork) -> list[StateDict]:

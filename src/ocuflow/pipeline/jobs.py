@@ -20,6 +20,7 @@ from ocuflow.evaluation.predictions import Predictions
 from ocuflow.inference.calibration import Calibration
 from ocuflow.inference.package import WEIGHTS
 from ocuflow.models import CLASSICAL, create_model
+from ocuflow.models.backbone_config import with_input_statistics
 from ocuflow.models.pretrained import create_pretrained, weights_file
 from ocuflow.models.transfer import create_from_package, inherited_options
 from ocuflow.packaging.assembly import own_readout
@@ -175,6 +176,7 @@ def create_job(workspace: Workspace, data: TaskData, config: Config, name: str) 
         known_digests = seen_by(package, workspace, data)
     elif weights:
         parameters["weights_digest"] = file_digest(weights_file(weights))
+        parameters["options"] = with_input_statistics(run.model, parameters["options"], weights)
 
     if parameters["teacher"]:
         teacher = create_job(workspace, data, config, parameters["teacher"])

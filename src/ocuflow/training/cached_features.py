@@ -11,6 +11,7 @@ from torch import Tensor
 from ocuflow.core.console import out, progress
 from ocuflow.core.parallel import parallel_map
 from ocuflow.features.cache import LIMIT_VARIABLE, FeatureCache, picture_digest
+from ocuflow.features.torch_encoder import TorchEncoder
 from ocuflow.models.foundation import Encoder
 from ocuflow.training.batches import ImageDataset
 from ocuflow.training.hardware import Hardware
@@ -55,11 +56,11 @@ class CachedFeatures:
 
 def open_features(encoder: Encoder, dataset: ImageDataset, hardware: Hardware, cache: Path) -> CachedFeatures:
     """Return the dataset's features. On a CPU they are the very ones that the package will compute."""
-    from ocuflow.features.encoders import TorchEncoder, packaged_encoder  # other networks train without ONNX
+    if hardware.device.type != "cpu":
+        return CachedFeatures(dataset, FeatureCache(cache, TorchEncoder(encoder, hardware.device, hardware.dtype)))
+    from ocuflow.features.encoders import packaged_encoder  # all other training does without ONNX
 
-    if hardware.device.type == "cpu":
-        return CachedFeatures(dataset, FeatureCache(cache, packaged_encoder(encoder, cache)))
-    return CachedFeatures(dataset, FeatureCache(cache, TorchEncoder(encoder, hardware.device, hardware.dtype)))
+    return CachedFeatures(dataset, FeatureCache(cache, packaged_encoder(encoder, cache)))
 
 
 def cache_features(encoder: Encoder, dataset: ImageDataset, hardware: Hardware, cache: Path) -> ImageDataset:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ocuflow.core.errors import OcuflowError, suggest
+from ocuflow.models.batching import inference
 from ocuflow.models.foundation import Foundation
 from ocuflow.models.inputs import on_pixels
 from ocuflow.training.batches import Batch, Batches, ImageDataset
@@ -114,8 +115,7 @@ def predict_batches(
     if hardware.device.type == "cpu":
         batch_size = max(2, CPU_PREDICTION_PIXELS // dataset.image_size**2)
     for inputs, _ in Batches(dataset, np.arange(len(dataset)), batch_size).on(hardware.device):
-        # TF32 would put fp32 results further from the packaged model's than the gate allows.
-        with torch.no_grad(), hardware.autocast(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with inference(hardware.device, hardware.dtype):
             output = model(inputs)
         yield output
 
