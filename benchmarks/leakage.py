@@ -75,7 +75,7 @@ def leaky_metrics(job: Job) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         checkpoint = Checkpoint(Path(folder) / "checkpoint.pt", "")
         fit(network, spec, train, val, recipe, lambda logits: metrics(val, logits, logits)["auc"], checkpoint)
-    hardware = choose_hardware(precision="fp32")
+    hardware = choose_hardware(recipe.device, "fp32")
     return metrics(test, predict_logits(network, test, hardware), predict_logits(network, val, hardware))
 
 

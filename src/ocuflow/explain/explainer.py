@@ -3,10 +3,13 @@
 import threading
 from collections.abc import Sequence
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ocuflow.core.devices import trained_model_device
+from ocuflow.core.installation import left_out
 from ocuflow.explain.heatmaps import packaged_heatmaps
 from ocuflow.explain.methods import Method
 from ocuflow.inference.network import Network
@@ -35,6 +38,8 @@ class Explainer:
         default: Method = "grad-cam" if self._graph.has_activation_maps and not has_hirescams else "hirescam"
         self.method = method or default
         self.packaged = self._graph.has_activation_maps and self.method == default
+        if not self.packaged and not find_spec("torch"):
+            raise left_out("PyTorch", f"drawing this model's {self.method} heatmaps")
         # The weight of each logit in each finding's score.
         self.contrasts = card.spec.scores(np.array(card.calibration.readout or np.eye(card.outputs)))
         if card.spec.exclusive:  # softmax ignores what all classes share, so their maps must too
@@ -48,11 +53,8 @@ class Explainer:
         from ocuflow.explain.rebuilding import rebuild
         from ocuflow.training.hardware import choose_hardware
 
-        network = rebuild(self.model.folder, self.card, self._user_networks)
-        match self.card.lineage:
-            case {"parameters": {"device": "cpu"}}:
-                return network
-        return network.to(choose_hardware().device)
+        hardware = choose_hardware(trained_model_device(self.card.lineage))
+        return rebuild(self.model.folder, self.card, self._user_networks).to(hardware.device)
 
     def __call__(self, pixels: np.ndarray, activation_maps: Sequence[np.ndarray] = ()) -> np.ndarray:
         """Return a heatmap for each finding. If the network has been run on `pixels` already, pass its maps too."""

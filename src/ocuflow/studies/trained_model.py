@@ -12,25 +12,25 @@ from ocuflow.features.cache import FeatureCache
 from ocuflow.features.encoders import packaged_encoder
 from ocuflow.inference.model import Model
 from ocuflow.inference.network import Network
+from ocuflow.models.batching import inference
 from ocuflow.models.foundation import Foundation
 from ocuflow.models.inputs import on_pixels
 from ocuflow.packaging.assembly import uncalibrated_card
 from ocuflow.pipeline.jobs import Job
-from ocuflow.training.hardware import choose_hardware
 
 
 class TorchNetwork(Network):
     """Runs a PyTorch module on one image at a time in fp32, as a package runs its ONNX graph."""
 
-    def __init__(self, network: nn.Module, outputs: int) -> None:
+    def __init__(self, network: nn.Module, outputs: int, device: torch.device) -> None:
         self._outputs = outputs  # the logits after these are those of auxiliary labels
-        self._device = choose_hardware(precision="fp32").device
+        self._device = device
         self._module = on_pixels(network).to(self._device).eval()
         self._lock = threading.Lock()  # PyTorch uses every core by itself
 
     def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         batch = torch.tensor(pixels[None], device=self._device)
-        with self._lock, torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with self._lock, inference(self._device, torch.float32):
             logits = self._module(batch)
         return logits[0, : self._outputs].float().cpu().numpy(), ()
 
@@ -58,7 +58,7 @@ class TrainedModel(Model):
         if isinstance(network, Foundation) and not job.recipe.augment:
             self.network = HeadOnFeatures(network, info.outputs, job.cache)
         else:
-            self.network = TorchNetwork(network, info.outputs)
+            self.network = TorchNetwork(network, info.outputs, job.hardware.device)
         self.card = uncalibrated_card(
             info,
             task=job.parameters["task"],

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ocuflow.training.augmentation import Augmentation
 
 CHUNK_VALUES = 1_200_000  # how many values of cached inputs are looked up and augmented in one call
+GPU_CHUNK_VALUES = 20_000_000  # the same on a GPU, where a call costs more still; it takes 80 MB as floats
 MAX_LOADER_WORKERS = 12
 
 Batch = tuple[Tensor, Tensor]  # inputs and targets
@@ -160,7 +161,8 @@ class Batches(Dataset[Batch]):
         all_targets = torch.from_numpy(self.dataset.loss_targets).to(cache.device)
         shard = self.distributed.shard
         # Small images are looked up and augmented many batches at a time, as each call costs more than its work.
-        batches_per_chunk = max(1, CHUNK_VALUES // (self.batch_size * cache[0].numel()))
+        chunk_values = GPU_CHUNK_VALUES if device.type == "cuda" else CHUNK_VALUES
+        batches_per_chunk = max(1, chunk_values // (self.batch_size * cache[0].numel()))
         for first in range(0, len(self), batches_per_chunk):
             stop = min(first + batches_per_chunk, len(self))
             spans = [self._positions(index) for index in range(first, stop)]

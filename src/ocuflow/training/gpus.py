@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from ocuflow.core.devices import requested_device
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.locks import claim
 
@@ -16,7 +17,7 @@ from ocuflow.core.locks import claim
 @contextmanager
 def claim_gpus(count: int, device: str) -> Iterator[None]:
     """Wait for `count` free GPUs and hide the others. Enter this before anything touches CUDA."""
-    available = torch.cuda.device_count() if device in ("auto", "cuda") else 0
+    available = torch.cuda.device_count() if requested_device(device) in ("auto", "cuda") else 0
     if not available:
         yield
         return

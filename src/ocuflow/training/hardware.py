@@ -1,12 +1,15 @@
 """The device and precision that suit this machine."""
 
 import ctypes
-import os
 import platform
+import re
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
+from ocuflow.core.console import private
+from ocuflow.core.devices import requested_device
 from ocuflow.core.errors import OcuflowError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -37,18 +40,66 @@ class Hardware:
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     """Return the device and precision asked for, where `auto` is the fastest, and tune the process for them."""
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if device == "auto":
-        device = os.environ.get("OCUFLOW_DEVICE", "auto")  # GPU workers set it, so as never to fall back to a CPU
-    if device == "auto":
-        device = next(name for name, is_available in available.items() if is_available)
-    if not available.get(device):
-        raise OcuflowError(f"the run requires device {device!r}, but PyTorch finds none on this machine")
+    chosen = choose_device(device)
     if precision == "auto":
-        precision = native_precision(device)
+        precision = native_precision(chosen.type)
     torch.backends.cudnn.benchmark = True
     _keep_freed_memory()
-    return Hardware(torch.device(device), precision)
+    return Hardware(chosen, precision)
+
+
+def choose_device(setting: str = "auto") -> torch.device:
+    """Return the device asked for. `auto` passes over a GPU that PyTorch cannot use, and says why."""
+    name = requested_device(setting)  # GPU workers name theirs, so as never to fall back to a CPU
+    if name == "auto":
+        name = _fastest_device()
+    if name == "cuda" and cuda_problem():
+        raise OcuflowError(f"the run requires device 'cuda', but {cuda_problem()}")
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise OcuflowError("the run requires device 'mps', but PyTorch finds none on this machine")
+    return torch.device(name)
+
+
+def _fastest_device() -> str:
+    if torch.cuda.device_count():
+        if not cuda_problem():
+            return "cuda"
+        _say_once(f"Using the CPU, since {cuda_problem()}.")
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+@cache
+def _say_once(message: str) -> None:
+    private.print(message)
+
+
+def cuda_problem() -> str:
+    """Return why PyTorch cannot use the visible GPUs, or nothing if it can. Every rank of a run finds the same."""
+    count = torch.cuda.device_count()  # from NVML, which also counts the GPUs behind a driver that is too old
+    build = f"PyTorch {torch.__version__}"
+    if not count:
+        return f"{build} finds none on this machine"
+    if not torch.cuda.is_available():
+        return (
+            f"{build} cannot start CUDA {torch.version.cuda}, which most often means that the NVIDIA driver is too "
+            "old. Update it, or install a PyTorch for the CUDA version that `nvidia-smi` shows"
+        )
+    if torch.version.hip:  # AMD's architectures are named otherwise
+        return ""
+    for index in range(count):
+        major, minor = torch.cuda.get_device_capability(index)
+        if not any(_runs_on(architecture, major, minor) for architecture in torch.cuda.get_arch_list()):
+            return (
+                f"{build} has no kernels for GPU {index}, {torch.cuda.get_device_name(index)} (sm_{major}{minor}). "
+                "Install a PyTorch that has, or hide the card with CUDA_VISIBLE_DEVICES"
+            )
+    return ""
+
+
+def _runs_on(architecture: str, major: int, minor: int) -> bool:
+    """Return whether code for, say, `sm_80` runs on a card. Machine code needs its own major version; PTX does not."""
+    built = divmod(int(re.sub(r"\D", "", architecture)), 10)
+    return built <= (major, minor) and (architecture.startswith("compute_") or built[0] == major)
 
 
 def native_precision(device: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ocuflow.core.devices import trained_model_device
 from ocuflow.core.errors import OcuflowError
 from ocuflow.data.task import TaskData
 from ocuflow.inference.card import BLEND, Card
@@ -23,7 +24,6 @@ CHECKED_IMAGES = 4  # of each split, which go through the blended network itself
 MAX_LOGIT_GAP = 0.1  # between that and the members' mean; int8 rounding stays below it, and a wrong graph does not
 
 
-@claim_gpus(1, "auto")
 def run(workspace: Workspace, name: str) -> None:
     blend = workspace.config.blends[name]
     data = TaskData.read(workspace.task(blend.task))
@@ -48,7 +48,8 @@ def run(workspace: Workspace, name: str) -> None:
     for split in "val", "test":
         _cache_mean_logits(model, members, split_images(workspace, data, split), workspace.cache)
 
-    evaluate_package(workspace, name, data, card, seen_sketches(*members))
+    with claim_gpus(1, trained_model_device(card.lineage)):
+        evaluate_package(workspace, name, data, card, seen_sketches(*members))
 
 
 def _member_options(card: Card) -> dict[str, object]:

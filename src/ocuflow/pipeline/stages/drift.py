@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
+from ocuflow.core.devices import trained_model_device
 from ocuflow.core.parallel import parallel_map
 from ocuflow.core.storage import write_json
 from ocuflow.core.task_spec import UNKNOWN, TaskSpec
@@ -107,7 +108,7 @@ def _embedder(workspace: Workspace, model: Model) -> Callable[[list[np.ndarray]]
 
     def embed(inputs: list[np.ndarray]) -> np.ndarray:
         parts = []
-        with choose_hardware().autocast():
+        with choose_hardware(trained_model_device(model.card.lineage)).autocast():
             for start in range(0, len(inputs), BATCH_SIZE):
                 parts.append(embeddings(network, np.stack(inputs[start : start + BATCH_SIZE])))
         return np.concatenate(parts)

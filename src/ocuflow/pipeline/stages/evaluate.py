@@ -1,8 +1,10 @@
 """Package a trained run, calibrate it on validation data, and score it and its heatmaps on the test split."""
 
 import shutil
+from typing import Any
 
 from ocuflow.core.console import out
+from ocuflow.core.devices import trained_model_device
 from ocuflow.core.storage import read_json
 from ocuflow.data.sketches import sketches_of
 from ocuflow.data.task import TaskData
@@ -22,11 +24,15 @@ from ocuflow.pipeline.workspace.fingerprints import write_package_digest
 from ocuflow.training.gpus import claim_gpus
 
 
-@claim_gpus(1, "auto")
 def run(workspace: Workspace, name: str) -> None:
+    training = read_json(workspace.weights(name) / "training.json")
+    with claim_gpus(1, trained_model_device(training["lineage"])):
+        _evaluate(workspace, name, training)
+
+
+def _evaluate(workspace: Workspace, name: str, training: dict[str, Any]) -> None:
     task = workspace.config.runs[name].task
     data = TaskData.read(workspace.task(task))
-    training = read_json(workspace.weights(name) / "training.json")
     job = job_in(workspace, data, training["lineage"]["parameters"])
     card = uncalibrated_card(
         data.info,

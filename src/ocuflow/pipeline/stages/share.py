@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from ocuflow.core.devices import trained_model_device
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.sketches import sketches_of
@@ -26,7 +27,6 @@ from ocuflow.training.gpus import claim_gpus
 HEALTHY_WEIGHT = 0.5
 
 
-@claim_gpus(1, "auto")
 def run(workspace: Workspace, name: str) -> None:
     share = workspace.config.shares[name]
     data = TaskData.read(workspace.task(share.task))
@@ -51,7 +51,8 @@ def run(workspace: Workspace, name: str) -> None:
     )
 
     copy_network(source, workspace.model(name) / "package")
-    evaluate_package(workspace, name, data, card, seen)
+    with claim_gpus(1, trained_model_device(card.lineage)):
+        evaluate_package(workspace, name, data, card, seen)
 
 
 def _without_leaks(
