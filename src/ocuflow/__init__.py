@@ -21,6 +21,7 @@ os.environ.update(
 
 def load(model: str | os.PathLike[str]) -> "Model":
     """Return the model named by `TASK` (its champion), `TASK@alias`, `TASK/version` or an exported folder."""
+    from ocuflow.pipeline.acceleration import accelerate
     from ocuflow.pipeline.loading import load_model
 
-    return load_model(os.fspath(model))
+    return accelerate(load_model(os.fspath(model)))

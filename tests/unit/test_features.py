@@ -1,5 +1,6 @@
 """The cache of frozen encoders' features, and the packages that are made of the same encoder."""
 
+import copy
 import os
 from types import SimpleNamespace
 
@@ -12,12 +13,14 @@ from ocuflow.core.errors import OcuflowError
 from ocuflow.explain.cams import heatmaps
 from ocuflow.explain.heatmaps import packaged_heatmaps, spread
 from ocuflow.features.cache import LIMIT_VARIABLE, FeatureCache, picture_digest
-from ocuflow.features.encoders import TorchEncoder, packaged_encoder
+from ocuflow.features.encoders import packaged_encoder
 from ocuflow.features.graphs import GraphEncoder, with_feature_cache
+from ocuflow.features.torch_encoder import TorchEncoder, pixels_to_features
 from ocuflow.inference.network import Network
 from ocuflow.inference.preprocessing import resize
 from ocuflow.models import create_model
 from ocuflow.models.inputs import on_pixels
+from ocuflow.models.stand_in import TorchStandIn
 from ocuflow.packaging.graphs import average_onnx, export_foundation
 from ocuflow.training.batches import ImageDataset
 from ocuflow.training.cached_features import CachedFeatures, cache_features
@@ -140,7 +143,7 @@ def test_other_weights_windows_or_precision_are_another_encoder():
 @pytest.fixture(scope="module")
 def packaged(tmp_path_factory):
     cache = tmp_path_factory.mktemp("cache")
-    network = small_foundation(windows=4, heads=2)
+    network = small_foundation(windows=4, heads=2, input_statistics={"mean": [0.5] * 3, "std": [0.5] * 3})
     export_foundation(network, packaged_encoder(network.frozen, cache), cache / "network.onnx")
     average_onnx([cache / "network.onnx"] * 2, cache / "blend.onnx")
     return network, cache
@@ -152,6 +155,18 @@ def test_the_packaged_encoder_and_the_accelerators_compute_what_the_network_does
     on_device = TorchEncoder(network.frozen, torch.device("cpu"), torch.float32)
     assert np.abs(on_device(PICTURES[1]) / 12 - exact).max() < 0.05
     assert np.abs(packaged_encoder(network.frozen, cache)(PICTURES[1]) / 12 - exact).mean() < 0.05
+
+
+def test_a_stand_in_rounds_as_the_packaged_encoder_does(packaged):
+    network, cache = packaged
+    expected = np.stack([packaged_encoder(network.frozen, cache)(pixels) for pixels in PICTURES[:2]])
+    shares_that_differ = []
+    for int8 in False, True:
+        copied = copy.deepcopy(network)
+        TorchStandIn(copied, SIDE, torch.device("cpu"), int8)
+        features = pixels_to_features(copied.frozen)(torch.from_numpy(np.stack(PICTURES[:2])))
+        shares_that_differ.append((features.numpy() != expected).mean())
+    assert shares_that_differ[1] < shares_that_differ[0] / 2
 
 
 @pytest.mark.parametrize("graph", ["network.onnx", "blend.onnx"])

@@ -66,7 +66,11 @@ class Calibration:
 
     def probabilities(self, spec: TaskSpec, logits: np.ndarray) -> np.ndarray:
         """Return the calibrated probability of each finding, with a row for each row of `logits`."""
+        return spec.probabilities(self.scores(spec, logits))
+
+    def scores(self, spec: TaskSpec, logits: np.ndarray) -> np.ndarray:
+        """Return the calibrated log-odds, from which the probabilities come."""
         if self.readout:
             # Unlike BLAS, this rounds a row in the same way whatever other rows come with it.
             logits = np.einsum("ij,jk->ik", logits, np.array(self.readout))
-        return spec.probabilities(spec.scores(logits) * self.slopes + self.offsets)
+        return spec.scores(logits) * self.slopes + self.offsets

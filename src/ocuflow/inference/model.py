@@ -1,6 +1,6 @@
 """A packaged model: images in, a table of findings and decisions out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -38,6 +38,8 @@ COLUMNS = {
 }
 UNJUDGED = "the model cannot judge this finding"
 EDITED = "Edited: this model's settings or network have been changed, so its test results do not apply."
+
+NetworkOutput = tuple[np.ndarray, tuple[np.ndarray, ...]]  # logits and activation maps
 
 
 @dataclass(frozen=True)
@@ -84,12 +86,15 @@ class Model:
 
     def read(self, source: ImageSource) -> ImageResult:
         """Return the status and quality of one image, and the network's output for it."""
+        return self.read_with(self.network, source)
+
+    def read_with(self, network: Callable[[np.ndarray], NetworkOutput], source: ImageSource) -> ImageResult:
         try:
             framed = self.frame(source)
         except UnreadableImage as error:
             return ImageResult("unreadable", str(error))
         card = self.card
-        logits, activation_maps = self.network(self.network_input(framed))
+        logits, activation_maps = network(self.network_input(framed))
         if logits.shape != (card.outputs,):
             problem = f"expected {card.outputs} logits, as {CARD} says, found {logits.size}"
             raise InvalidPackage(self.network.path, problem)

@@ -15,6 +15,7 @@ from ocuflow.evaluation.external_results import Results, external_results
 from ocuflow.evaluation.predictions import Predictions
 from ocuflow.evaluation.within_sources import is_evidence
 from ocuflow.inference.model import Model
+from ocuflow.pipeline.acceleration import accelerate
 from ocuflow.pipeline.datasets.exports import Export
 from ocuflow.pipeline.external import REASON_KEYS, predict_export
 from ocuflow.pipeline.loading import load_model
@@ -40,7 +41,7 @@ def evaluate(model_name: str, export: Export, label_map: LabelMap, folder: Path,
     if folder.resolve().is_relative_to(model.folder.resolve()):
         raise OcuflowError(f"--out {folder}: the results name patients, and must stay out of the model's folder")
 
-    predictions, cohort = predict_export(model, export, label_map, Workspace.find())
+    predictions, cohort = predict_export(accelerate(model), export, label_map, Workspace.find())
     results = external_results(predictions, cohort.findings, prevalence)
     own_caveats = (*model.card.caveats, *model.card.calibration.caveats)
     caveats = tuple(dict.fromkeys([*_caveats(predictions, results, cohort.findings), *cohort.caveats, *own_caveats]))

@@ -22,6 +22,7 @@ from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.listing import as_text, find_files
 from ocuflow.inference.model import Model
 from ocuflow.inference.people import describe
+from ocuflow.pipeline.acceleration import accelerate
 from ocuflow.pipeline.loading import load_model, user_networks
 from ocuflow.pipeline.outputs import check_folder, check_outputs
 from ocuflow.pipeline.workspace import Workspace
@@ -85,6 +86,8 @@ def predict(
     if outputs.heatmaps or outputs.report:
         explainer = Explainer(model, method, user_networks(Workspace.find()))
         explained = Explanations(explainer, outputs.heatmaps, bool(outputs.report))
+    else:  # heatmaps come from the packaged network, which would then run anyway
+        model = accelerate(model)
     if grade:
         table = grade(model, files)
     else:

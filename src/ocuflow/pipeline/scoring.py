@@ -17,7 +17,7 @@ from ocuflow.data.digests import content_digests
 from ocuflow.data.manifest import UNREADABLE
 from ocuflow.data.targets import targets_of
 from ocuflow.evaluation.predictions import Predictions
-from ocuflow.features.graphs import with_feature_cache
+from ocuflow.inference.accelerated import AcceleratedModel
 from ocuflow.inference.cameras import SIGNATURE_LENGTH
 from ocuflow.inference.decisions import POOR, photo_grade
 from ocuflow.inference.model import Model
@@ -73,6 +73,8 @@ def _cache_file(model: Model, cache: Path) -> Path:
     card = model.card
     settings = card.preprocessing, card.image_size, card.traits, card.outputs
     key = fingerprint(model.network.digest, settings, behaviour(Model.read, photo_grade))
+    if isinstance(model, AcceleratedModel):  # no gate may read a GPU's logits, which suit only this calibration
+        key = fingerprint(key, card.calibration, behaviour(AcceleratedModel))
     return cache / "predictions" / f"{key}.parquet"
 
 
@@ -88,6 +90,8 @@ def _read_images(model: Model, root: Path, cache: Path | None, images: pd.DataFr
         )
 
     if cache:
+        from ocuflow.features.graphs import with_feature_cache  # ONNX is slow to import
+
         model = with_feature_cache(model, cache)
     results = model.read_all(locate(root, image) for image in images.image)
     for result, image in zip(progress(results, f"Scoring {model.name}", len(images)), images.image, strict=True):

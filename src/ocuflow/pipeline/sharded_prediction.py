@@ -27,6 +27,7 @@ from ocuflow.data.s3 import mirror_prefix
 from ocuflow.inference.listing import find_files
 from ocuflow.inference.model import Model
 from ocuflow.inference.package import CARD
+from ocuflow.pipeline.acceleration import accelerate
 from ocuflow.pipeline.loading import load_model
 from ocuflow.pipeline.orchestration.remote import RemoteFolder
 from ocuflow.pipeline.outputs import check_outputs
@@ -49,7 +50,7 @@ def plan_prediction(model_name: str, outputs: Outputs, plan: Path) -> None:
 
 def grade_shard(workspace: Workspace, model_name: str, images: str, batch: str, index: int, count: int) -> None:
     """Grade one shard of a folder or prefix, and leave its rows on the DVC remote."""
-    model = load_model(model_name)
+    model = accelerate(load_model(model_name))
 
     def is_in_shard(name: str) -> bool:
         return zlib.crc32(name.encode(errors="replace")) % count == index
