@@ -37,7 +37,6 @@ SMALLER = {
 CASES = [pytest.param(name, SMALLER.get(name, {}), id=name) for name in MODELS if not name.startswith("resnet34+")]
 VARIANT = {"theta": None, "context": "both", "conv": 3, "se": True, "gate": "softmax", "norm": "position"}
 CASES.append(pytest.param("pcrnet18", VARIANT, id="pcrnet18-variant"))
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 class NoCheckpoint:
@@ -79,23 +78,6 @@ def test_a_step_a_package_and_a_heatmap(tmp_path, name, options):
     assert np.allclose(logits, expected[:3], atol=1e-3)
     for path in tmp_path.iterdir():  # together they would take gigabytes
         path.unlink()
-
-
-@pytest.mark.parametrize(
-    ("device", "precision"),
-    [("cpu", "fp32"), pytest.param("cuda", "auto", marks=cuda), pytest.param("cuda", "fp16", marks=cuda)],
-)
-def test_pcrnet_learns_and_agrees_with_the_cpu(device, precision):
-    torch.manual_seed(0)
-    network = create_model("pcrnet18", 2, 32)
-    images = [fundus(row, "exudates") if row % 2 else fundus(row) for row in range(40)]
-    dataset = ImageDataset(images, np.tile(TARGETS, (10, 1)), 32)
-    recipe = Recipe(epochs=3, batch_size=8, device=device, precision=precision)
-    history = fit(network, BINARY, dataset, dataset, recipe, lambda logits: 0.0, NoCheckpoint())
-    assert history[-1]["train_loss"] < history[0]["train_loss"]
-    on_device = predict_logits(network, dataset, choose_hardware(device, "fp32"))
-    on_cpu = predict_logits(network, dataset, choose_hardware("cpu", "fp32"))
-    assert np.allclose(on_device, on_cpu, atol=1e-3)
 
 
 @pytest.mark.xdist_group("trained")

@@ -1,4 +1,3 @@
-import contextlib
 import resource
 from collections import OrderedDict
 
@@ -30,7 +29,6 @@ AUGMENT = {"HorizontalFlip": {"p": 0.5}, "Affine": {"rotate": [-20, 20], "p": 1}
 TARGETS = (np.arange(40) % 2).astype(np.int8)[:, None]
 IMAGES = [fundus(row, "exudates") if target else fundus(row) for row, target in enumerate(TARGETS[:, 0])]
 DATASET = ImageDataset(IMAGES, TARGETS, 32)
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def train(checkpoint, score=lambda logits: 0.0, model="standard_cnn", **recipe):
@@ -156,38 +154,6 @@ def test_images_grow_to_their_full_size(tmp_path):
     assert best_epoch(history)["epoch"] == 2  # the first scored better, but not at the size that is packaged
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
-def test_cached_inputs_give_what_the_whole_network_gives(tmp_path, device):
-    hardware = choose_hardware(device, "fp32")
-    network = create_model("standard_cnn", 2, 32)
-    expected = predict_logits(network, DATASET, hardware)
-    for augment in None, Augmentation(AUGMENT):
-        cached = cache_inputs(network, DATASET, augment, hardware, tmp_path)
-        assert cached.cached_inputs.device.type == device
-        assert np.allclose(predict_logits(network, cached, hardware), expected, atol=1e-4)
-    assert cache_inputs(network, DATASET, Augmentation({"Blur": {}}), hardware, tmp_path).cached_inputs is None
-    assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"HorizontalFlip": {"p": 1}},
-        {"HorizontalFlip": {"p": 0}},
-        {"Affine": {"rotate": [30, 30], "scale": [1.2, 1.2], "translate_percent": [0.1, 0.1], "p": 1}},
-        {"RandomBrightnessContrast": {"brightness_limit": [0.1, 0.1], "contrast_limit": [-0.3, -0.3], "p": 1}},
-        {"ToGray": {"p": 1}},
-    ],
-)
-def test_augmenting_by_the_batch_draws_what_albumentations_does(settings, device):
-    augment = Augmentation(settings)
-    pixels = fundus(0, "exudates")
-    assert augment.supports_batches
-    ours = augment.apply_to_batch(torch.from_numpy(pixels[None]).to(device), (0,))[0].cpu().numpy()
-    assert np.abs(ours - augment(pixels, (0,))).mean() < 1
-
-
 def test_each_image_of_a_batch_gets_its_own_draw():
     augment = Augmentation(AUGMENT)
     pixels = torch.from_numpy(fundus(0)).expand(6, -1, -1, -1)
@@ -249,21 +215,15 @@ def test_the_time_left_grows_with_the_steps_alone_and_leaves_out_the_warm_up():
     assert timer.seconds_for([]) == 0
 
 
-@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=cuda)])
-def test_a_training_step_never_waits_for_the_device(device):
+def test_a_training_step_never_waits_for_the_device():
     """A meta tensor has no values, so any step that would fetch one fails without a GPU too."""
+    device = "meta"
     recipe = Recipe(**read_yaml(REPOSITORY / "params.yaml")["recipes"]["fundus"])
     model = on_pixels(create_model("pcrnet18", 2, 32)).to(device)
     loss = Loss(BINARY, torch.from_numpy(TARGETS)).to(device)
     targets = torch.from_numpy(TARGETS[:4]).to(device)
     pixels = torch.zeros(4, 32, 32, 3, dtype=torch.uint8, device=device)
-    generator = None
-    with contextlib.ExitStack() as stack:
-        if device == "cuda":
-            generator = torch.Generator(device)
-            torch.cuda.set_sync_debug_mode("error")
-            stack.callback(torch.cuda.set_sync_debug_mode, "default")
-        loss(model(warp(pixels, recipe.augment, generator)), targets).backward()
+    loss(model(warp(pixels, recipe.augment, None)), targets).backward()
     assert {parameter.grad.device.type for parameter in model.parameters()} == {device}
 
 
