@@ -85,6 +85,11 @@ def test_init_overwrites_nothing(tmp_path):
     assert "not in a workspace" in ocuflow("report", cwd=tmp_path, code=1).err
 
 
+def test_outside_a_workspace_a_mistyped_model_is_said_to_be_no_folder(tmp_path):
+    refused = ocuflow("export", "partner", "--out", "copy", cwd=tmp_path, code=1)
+    assert "'partner' is not a model's folder" in refused.err
+
+
 def test_the_command_line_imports_nothing_heavy():
     heavy = "{'torch', 'mlflow', 'pandas', 'prefect', 'dvc', 'cv2'}"
     code = f"import sys, ocuflow.cli; print({heavy} & set(sys.modules))"

@@ -63,6 +63,11 @@ def find_package(name: str) -> tuple[Path, str]:
     parts = MODEL_NAME.fullmatch(name)
     if not parts:
         raise OcuflowError(f"expected TASK, TASK@alias, TASK/version or an exported model's folder, found {name!r}")
+    if Workspace.find() is None:
+        raise OcuflowError(
+            f"{name!r} is not a model's folder, which has {CARD} and {NETWORK}. "
+            f"Nor can it be a task, since {Path.cwd()} is not in a workspace"
+        )
     workspace = Workspace.here(any_release=True)
     cache_file = _cache_file(workspace, name)
     if cache_file and cache_file.exists():
