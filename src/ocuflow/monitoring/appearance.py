@@ -10,7 +10,6 @@ from scipy.special import chdtrc
 
 from ocuflow.evaluation.drift import MIN_PATIENTS, cluster_test
 
-MIN_SHIFT = 0.5  # in standard deviations; many patients would show the smaller shifts of ordinary weeks too
 PATIENTS_PER_COMPONENT = 4
 RIDGE = 0.05  # keeps a direction in which nothing varies from being blown up
 
@@ -30,14 +29,12 @@ def look_different(old: np.ndarray, new: np.ndarray, alpha: float) -> bool:
 
 
 def _shift_test(rows: np.ndarray, is_new: np.ndarray) -> float:
-    """Return the p-value of Hotelling's test of equal means, or 1 if they differ too little to matter."""
+    """Return the p-value of Hotelling's test of equal means."""
     whitened = _whiten(rows)
     count, components = whitened.shape
     pairs = is_new.sum() * (~is_new).sum() / count
     difference = whitened[is_new].mean(axis=0) - whitened[~is_new].mean(axis=0)
-    statistic = pairs * (difference**2).sum()
-    squared_shift = (statistic - components) / pairs  # less what chance adds to it
-    return float(chdtrc(components, statistic)) if squared_shift >= MIN_SHIFT**2 else 1
+    return float(chdtrc(components, pairs * (difference**2).sum()))
 
 
 def _whiten(rows: np.ndarray, ridge: float = 0) -> np.ndarray:
