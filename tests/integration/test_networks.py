@@ -10,10 +10,13 @@ from safetensors.torch import save_file
 from support import BINARY, REPOSITORY, fundus, ocuflow, run_stages, shell
 
 from ocuflow.core.storage import read_json
+from ocuflow.data.task import TaskData
 from ocuflow.explain.cams import heatmaps
 from ocuflow.inference.preprocessing import resize
 from ocuflow.models import CLASSICAL, MODELS, create_model, restore_model
 from ocuflow.packaging.graphs import export_onnx
+from ocuflow.pipeline.jobs import create_job
+from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.params import editing
 from ocuflow.training.batches import ImageDataset
 from ocuflow.training.hardware import choose_hardware
@@ -105,6 +108,17 @@ def test_a_users_own_network_and_a_classical_learner_compete_like_any_other(work
     with editing(workspace / "params.yaml") as params:
         params["runs"]["own"].update(model="mine:wrong", options={})
     assert "expected logits of shape (2, 2)" in ocuflow("step", "train", "own", cwd=workspace, code=1).out
+
+
+@pytest.mark.xdist_group("trained")
+def test_a_job_normalises_as_its_backbone_expects(workspace):
+    save_file(create_model("test_vit", 1000, 160).state_dict(), workspace / "vit.safetensors")
+    with editing(workspace / "params.yaml") as params:
+        params["runs"]["sample-cnn"].update(model="test_vit", weights=str(workspace / "vit.safetensors"))
+    opened = Workspace(workspace)
+    job = create_job(opened, TaskData.read(opened.task("sample")), opened.config, "sample-cnn")
+    assert job.parameters["options"] == {"input_statistics": {"mean": [0.5] * 3, "std": [0.5] * 3}}
+    assert job.network().input_scale[0].item() == pytest.approx(0.229 / 0.5)
 
 
 def test_the_list_of_models():

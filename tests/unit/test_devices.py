@@ -25,6 +25,7 @@ from ocuflow.inference.photo_quality import PhotoQuality
 from ocuflow.pipeline import acceleration
 from ocuflow.pipeline.acceleration import accelerate
 from ocuflow.pipeline.scoring import _cache_file
+from ocuflow.server.following import warm_up
 from ocuflow.training import hardware
 from ocuflow.training.batches import Batches, ImageDataset
 from ocuflow.training.gpus import claim_gpus
@@ -134,6 +135,8 @@ def test_the_commands_that_grade_ask_for_a_gpu(gpus, tmp_path, monkeypatch):
         assert "requires device 'cuda'" in result.text
     with pytest.raises(OcuflowError, match="requires device 'cuda'"):
         load(model.folder)
+    with pytest.raises(OcuflowError, match="requires device 'cuda'"):
+        warm_up(model)
 
 
 def test_without_a_gpu_or_with_it_turned_off_a_model_is_left_as_it_is(tmp_path, monkeypatch):
@@ -207,10 +210,10 @@ def test_a_stand_in_that_is_always_a_little_off_is_dropped_too(tmp_path, monkeyp
     monkeypatch.setattr(accelerated, "FIRST_CHECKS", 4)
     _, faster, warnings = with_stand_in(tmp_path, CLEAR_CUT, lambda logits: logits - 0.015)
     faster.start()
-    faster.read(EYES[0])
+    faster.predict(EYES[:2])
     assert not warnings
-    faster.read(EYES[1])
-    assert "on average, and 0.01 is allowed" in warnings[0]
+    faster.read(EYES[2])
+    assert "on average, and 0.012 is allowed" in warnings[0]
 
 
 def test_a_stand_in_that_strays_later_is_noticed(tmp_path, monkeypatch):

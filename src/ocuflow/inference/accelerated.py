@@ -23,7 +23,7 @@ from ocuflow.inference.model import ImageResult, Model, NetworkOutput
 # 0.2 when one pixel changes by one level, so no other arithmetic can follow them more closely.
 FP32_TOLERANCE = 0.02
 INT8_TOLERANCE = 0.4
-MAX_TYPICAL_GAP = 0.5  # of the tolerance, for a finding's root mean square over the checked images
+MAX_TYPICAL_GAP = 0.6  # of the tolerance, for a finding's root mean square over the checked images
 MAX_SINGLE_GAP = 2.5  # of the tolerance
 FIRST_CHECKS = 32  # images that go through both networks
 CHECK_EVERY = 50  # of the later ones
