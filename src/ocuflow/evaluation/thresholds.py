@@ -4,6 +4,7 @@ Each is an order statistic of the validation scores, as in conformal prediction,
 distributed. The margin for a finite sample counts patients and not images.
 """
 
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,11 +79,15 @@ def allowed_errors(rate: float, patients: np.ndarray) -> int | None:
     image's patient. None means that they are too few to show it even without an error.
     """
     count = effective_count(patients)
-    errors = np.arange(len(patients)) / max(len(patients), 1) * count  # each possible number, in patients
-    on_average = (errors + 1) / (count + 1)
-    with_confidence = betaincinv(errors + 1, count - errors, CONFIDENCE)
-    possible = np.count_nonzero(np.maximum(on_average, with_confidence) <= rate)
-    return int(possible) - 1 if possible else None
+
+    def rate_with(wrong_images: int) -> float:
+        errors = wrong_images / len(patients) * count  # in patients
+        on_average = (errors + 1) / (count + 1)
+        with_confidence = betaincinv(errors + 1, count - errors, CONFIDENCE)
+        return max(on_average, with_confidence)
+
+    possible = bisect_right(range(len(patients)), rate, key=rate_with)
+    return possible - 1 if possible else None
 
 
 def _for_false_alarms(spec: TaskSpec, calibration: Calibration, promises: Promises, val: Validation) -> Calibration:
