@@ -53,7 +53,7 @@ def _logits_and_maps(
             logits = network(x)
         return logits[0], (logits, outputs[0])
 
-    _, backward, (logits, features) = torch.func.vjp(forward, torch.zeros(shape), has_aux=True)
+    _, backward, (logits, features) = torch.func.vjp(forward, torch.zeros(shape), has_aux=True)  # type: ignore[misc]
     [gradients] = torch.vmap(backward)(torch.eye(logits.shape[1]))
     maps = (target.to_grid(gradients[:, 0]) * target.to_grid(features)).sum(dim=1)
     return logits, maps[None] * maps[0].numel()  # a density, as other maps are
