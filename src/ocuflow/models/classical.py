@@ -1,16 +1,13 @@
 """Classical learners on simple image features, as baselines like those of the ODIR Grad-CAM paper.
 
 scikit-learn fits them. What it learns is copied into tensors, so that they are stored, exported and explained like
-any network. The features are our own.
+any network. The features are our own. scikit-learn is imported only to fit, since every stage would wait for it.
 """
 
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.svm import SVC
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -57,6 +54,8 @@ class LogisticScorer(Scorer):
     bias: Tensor
 
     def fit(self, x: np.ndarray, y: np.ndarray) -> None:
+        from sklearn.linear_model import LogisticRegression
+
         fitted = LogisticRegression(C=0.05, max_iter=1000).fit(x, y)
         self.register_arrays(weight=fitted.coef_[0], bias=fitted.intercept_)
 
@@ -72,6 +71,8 @@ class SvmScorer(Scorer):
     bias: Tensor
 
     def fit(self, x: np.ndarray, y: np.ndarray) -> None:
+        from sklearn.svm import SVC
+
         fitted = SVC(gamma=1 / x.shape[1], class_weight="balanced").fit(x, y)
         self.register_arrays(vectors=fitted.support_vectors_, weight=fitted.dual_coef_[0], bias=fitted.intercept_)
 
@@ -94,6 +95,8 @@ class ForestScorer(Scorer):
     share: Tensor  # of positive training images, at each node
 
     def fit(self, x: np.ndarray, y: np.ndarray) -> None:
+        from sklearn.ensemble import RandomForestClassifier
+
         seed = torch.initial_seed() % 2**32
         fitted = RandomForestClassifier(self.NUM_TREES, max_depth=self.MAX_DEPTH, random_state=seed).fit(x, y)
         trees = [estimator.tree_ for estimator in fitted.estimators_]

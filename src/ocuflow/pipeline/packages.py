@@ -36,7 +36,6 @@ from ocuflow.pipeline.workspace import Workspace
 from ocuflow.reporting.figures import write_figures
 from ocuflow.reporting.pages import render
 from ocuflow.reporting.predictions_csv import PREDICTIONS_CSV, predictions_frame
-from ocuflow.reporting.priors import write_priors
 from ocuflow.reporting.run_results import write_run_results
 
 
@@ -52,6 +51,8 @@ def evaluate_package(
 
     `card` is not calibrated yet. `seen` has the sketch of each training and validation image, by its digest.
     """
+    from ocuflow.reporting.priors import write_priors  # it needs PyTorch, which `ocuflow import` can do without
+
     info = data.info
     folder = workspace.model(name)
     package = folder / "package"
