@@ -1,5 +1,6 @@
 """Timing workloads in turns, so that a machine's slow minutes fall on all of them alike."""
 
+import shlex
 import statistics
 import subprocess
 import sys
@@ -53,7 +54,15 @@ def _median_and_range(name: str, values: list[float]) -> str:
 
 
 def command(*arguments: object, cwd: Path | None = None) -> Workload:
-    return lambda: subprocess.run(list(map(str, arguments)), cwd=cwd, check=True, capture_output=True)
+    """Return a function that runs a command, and shows its output only if it fails."""
+    words = list(map(str, arguments))
+
+    def run() -> None:
+        done = subprocess.run(words, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{shlex.join(words)} failed:\n{done.stdout}{done.stderr}")
+
+    return run
 
 
 def ocuflow(*arguments: object, cwd: Path | None = None) -> Workload:
