@@ -10,6 +10,7 @@ import numpy as np
 from ocuflow.core.console import out
 from ocuflow.core.errors import OcuflowError
 from ocuflow.inference.model import Model
+from ocuflow.pipeline.acceleration import accelerate
 from ocuflow.pipeline.loading import find_package, open_package
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.registry.database import DATABASE
@@ -98,7 +99,7 @@ def warm_up(model: Model) -> Model:
     """Return the model once it has answered, so that a network that cannot run is found before any request."""
     side = max(model.card.image_size, 64)
     model.table(["blank"], [model.read(np.zeros((side, side, 3), np.uint8))])
-    return model
+    return accelerate(model, now=True)  # so that no request waits for a GPU to start
 
 
 def _open_whole(folder: Path, version: str) -> Model:
