@@ -341,7 +341,7 @@ def test_a_filled_in_table_is_imported_once(clinic, tmp_path):
     grades("export", "eyes", "--waiting", "--grader", "@A", "--out", "sheet.csv")
     sheet = pd.read_csv("sheet.csv", dtype=str).sort_values("image")
     assert sheet.patient.tolist() == ["'=1", "'=1", "2", "2"]
-    sheet.assign(labels=["Cataract, glaucoma", "Ungradable", "NORMAL", "?"]).to_excel(
+    sheet.assign(labels=["Cataract,\nglaucoma\ncataract", "Ungradable", "NORMAL", "?"]).to_excel(
         "filled.xlsx", startrow=2, index=False
     )
 

@@ -1,5 +1,6 @@
 """/predict over real HTTP: its answers, its limits and its records."""
 
+import io
 import itertools
 import secrets
 import socket
@@ -13,6 +14,7 @@ import httpx
 import pandas as pd
 import pytest
 from cluster import offline_checkout
+from PIL import ExifTags, Image
 from serving import photo, photo_pixels, tiny_model, tiny_service
 from sqlalchemy import select
 from support import Service as Process
@@ -110,6 +112,26 @@ def test_a_lossless_file_is_decoded_once_and_keeps_its_identity(service, client,
     with service.records.read() as session:
         assert session.scalars(select(Photograph.pixels).order_by(Photograph.id)).all() == expected
     assert len(opened) == 2
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP", "JPEG"])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "I;16"])
+def test_sharing_a_decoded_file_changes_no_pixel(format, mode):
+    pixels = photo_pixels(0)[20:-20]
+    image = (
+        Image.fromarray(pixels[..., 0].astype("uint16") * 16)
+        if mode == "I;16"
+        else Image.fromarray(pixels).convert(mode)
+    )
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    file = io.BytesIO()
+    (image.convert("L") if format in ("JPEG", "WEBP") and mode != "RGB" else image).save(file, format, exif=exif)
+    shared = decoder.decode_once(file.getvalue())
+    for side in 32, 500:
+        found, expected = (decoder.decode(source, side) for source in (shared, file.getvalue()))
+        assert (found.size, found.scale) == (expected.size, expected.scale)
+        assert found.pixels.tobytes() == expected.pixels.tobytes()
 
 
 def test_what_a_request_states_outranks_headers_and_names(service, client, tmp_path):

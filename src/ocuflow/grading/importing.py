@@ -174,7 +174,7 @@ def _reading(task: Task, cell: str) -> rules.Reading | None:
         return None
     if whole is None and plain(cell) in (UNGRADABLE, "ungradeable"):
         return rules.UNGRADABLE
-    parts = [whole] if whole else [part.strip() for part in re.split("[;,|]", cell) if part.strip()]
+    parts = [whole] if whole else [part.strip() for part in re.split(r"[;,|\n]", cell) if part.strip()]
     return reading_of(task.spec, [label_of(part) or part for part in parts])
 
 

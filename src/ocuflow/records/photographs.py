@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 from sqlalchemy import delete, event, select
 from sqlalchemy.orm import Session
 
@@ -12,7 +11,7 @@ from ocuflow.core.storage import atomic, fingerprint
 from ocuflow.inference import refusal
 from ocuflow.inference.cameras import camera_signature
 from ocuflow.inference.decoding.formats import HEAD, identify
-from ocuflow.inference.decoding.images import UnreadableImage
+from ocuflow.inference.decoding.images import ImageSource, UnreadableImage
 from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.package import printable
 from ocuflow.inference.people import GUESSES, patient_key
@@ -29,12 +28,12 @@ PENDING = "pending"  # a folder with an empty note for each file whose row may n
 
 
 def describe_photograph(
-    content: bytes, modality: str, header: Header | None = None, decoded: np.ndarray | None = None
+    content: bytes, modality: str, header: Header | None = None, decoded: ImageSource | None = None
 ) -> Photograph:
     """Return a new row with what a file says of itself. Who it shows is for `set_patient` to add.
 
     It is framed at a size of its own, so that no change of model changes its digest, source or appearance. A caller
-    who has all its pixels `decoded` saves reading it again.
+    who has it `decoded` saves reading it again.
     """
     header = header or read_header(content)
     digest = _digest(content)

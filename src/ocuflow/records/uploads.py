@@ -3,11 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from ocuflow.inference.decoding.formats import HEAD, identify
-from ocuflow.inference.decoding.images import UnreadableImage, decode
-from ocuflow.inference.decoding.limits import MAX_PIXELS
+from ocuflow.inference.decoding.images import decode_once
 from ocuflow.inference.headers import Header, read_header
 from ocuflow.inference.model import ImageResult, Model
 from ocuflow.inference.people import identify_rows
@@ -40,23 +36,9 @@ class Reading:
 def read_upload(model: Model, upload: Upload) -> Reading:
     content = upload.content
     header = read_header(content)
-    decoded = _decoded(content)
-    result = model.read(content if decoded is None else decoded)
+    decoded = decode_once(content)
     photograph = describe_photograph(content, model.card.preprocessing.modality, header, decoded)
-    return Reading(upload, result, header, photograph)
-
-
-def _decoded(content: bytes) -> np.ndarray | None:
-    """Return all of a file's pixels for the model and the records to share, or None if each is to read the file.
-
-    A JPEG is read reduced, at a small part of the cost. The records need it at a scale that no model changes.
-    """
-    if identify(content[:HEAD]) == "JPEG":
-        return None
-    try:
-        return decode(content, MAX_PIXELS).pixels
-    except UnreadableImage:  # the model's row says why
-        return None
+    return Reading(upload, model.read(decoded), header, photograph)
 
 
 def tell_people(model: Model, readings: Sequence[Reading], pattern: str | None = None) -> None:

@@ -64,6 +64,22 @@ def decode(source: ImageSource, min_side: int) -> Decoded:
         raise UnreadableImage(reason.splitlines()[0]) from None
 
 
+def decode_once(content: bytes) -> ImageSource:
+    """Return a source to decode at several sizes, each with the pixels that the file would give.
+
+    A JPEG stays a file, since it is read reduced at a small part of the cost. So does a damaged one, for its reason.
+    """
+    if identify(content[:HEAD]) == "JPEG":
+        return content
+    try:
+        image = _open(io.BytesIO(content))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception:  # decoders raise many types on damaged input
+        return content
+    return content if image.mode.startswith(("I", "F")) else image  # a caller's deep image is scaled in another way
+
+
 def _open(file: BinaryIO) -> Image.Image:
     head = file.read(HEAD)
     format = identify(head)
