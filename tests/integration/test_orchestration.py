@@ -14,6 +14,7 @@ from ocuflow.pipeline.orchestration.clone import Clone, open_clone
 from ocuflow.pipeline.orchestration.processes import run_dvc
 from ocuflow.pipeline.orchestration.stages import run_stage, stage_graph, stale_stages, wait_for_dvc
 from ocuflow.pipeline.workspace.dvc import COMMAND
+from ocuflow.pipeline.workspace.forgotten import LIST_FILE
 
 FAILING_COMMAND = """
 import sys
@@ -151,3 +152,23 @@ def test_a_worker_gets_the_datasets_and_weights_that_were_pushed(root, tmp_path_
         clone.pull()
         for folder in "data/clinic", "weights/start":
             assert (clone.root / folder / "file").read_text() == folder
+
+
+def test_a_worker_removes_its_idle_clones_once_a_patient_is_forgotten(root, tmp_path_factory, monkeypatch):
+    worker = tmp_path_factory.mktemp("worker")
+    monkeypatch.setenv("OCUFLOW_REPOSITORY", root.as_uri())
+    monkeypatch.setenv("OCUFLOW_WORKDIR", str(worker))
+    with open_clone() as busy:
+        with open_clone() as reused, open_clone() as idle:
+            for clone in busy, reused, idle:
+                clone.check_out_latest()
+        (root / LIST_FILE).parent.mkdir(exist_ok=True)
+        (root / LIST_FILE).write_text("outs: [{path: forgotten.list}]")
+        shell(COMMIT, root)
+        with open_clone() as clone:
+            clone.check_out_latest()
+    assert sorted(worker.glob("clone-*/")) == [busy.root, reused.root]
+
+    with open_clone() as clone:  # the one that was busy, which spares the one that is clean
+        clone.check_out_latest()
+    assert sorted(worker.glob("clone-*/")) == [busy.root, reused.root]

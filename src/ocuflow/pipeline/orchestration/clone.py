@@ -7,11 +7,12 @@ results) is committed to the branch `ocuflow/retrain`, which takes in the user's
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from dvc.config import Config as DvcConfig
+from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
 from ocuflow.core.errors import OcuflowError
@@ -30,6 +31,7 @@ from ocuflow.records.location import FOLDER as RECORDS
 RETRAIN_BRANCH = "ocuflow/retrain"
 MAX_CLONES = 16  # per worker, and so the most flow runs that it takes at once
 CLONE_NAMES = [f"clone-{number}" for number in range(MAX_CLONES)]
+NOTED_VERSION = ".git/forgotten"  # of the list of forgotten patients, when a clone was last emptied
 
 
 def repository_url() -> str:
@@ -82,12 +84,12 @@ class Clone:
 
     def _drop_forgotten(self) -> None:
         """Start afresh if a patient has been forgotten since the last run, whose data the caches may still have."""
-        noted = self.root / ".git" / "forgotten"
         version = list_version(self.root)
-        if version and version != (noted.read_text(encoding="utf-8") if noted.exists() else ""):
+        if version and version != _noted_version(self.root):
             drop_dvc_state(self.root)
             git(self.root, "clean", "--force", "-d", "-x", "--exclude=/.dvc/config.local")
-            noted.write_text(version, encoding="utf-8")
+            (self.root / NOTED_VERSION).write_text(version, encoding="utf-8")
+            _remove_idle_clones(self.root.parent, version)
 
     def require_forgetting_committed(self) -> None:
         """Raise an error if the user has forgotten a patient whom this commit still has."""
@@ -184,6 +186,21 @@ class Clone:
             with atomic(self.root / "dvc.lock") as partial:
                 yaml.dump(ours, partial)
             run_dvc(self.root, "pull", "--force", *stages)
+
+
+def _noted_version(root: Path) -> str:
+    noted = root / NOTED_VERSION
+    return noted.read_text(encoding="utf-8") if noted.exists() else ""
+
+
+def _remove_idle_clones(folder: Path, version: str) -> None:
+    """Remove the clones that may still have a forgotten patient. They serve overlapping runs, so may long lie idle."""
+    for name in CLONE_NAMES:
+        root = folder / name
+        if (root / ".dvc").is_dir() and _noted_version(root) != version:
+            with suppress(Timeout), FileLock(folder / f"{name}.lock", timeout=0, thread_local=False):
+                drop_dvc_state(root)
+                shutil.rmtree(root)
 
 
 @contextmanager
