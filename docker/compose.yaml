@@ -1,4 +1,5 @@
 # Run `sh docker/secrets.sh` once, then `docker compose -f docker/compose.yaml up --detach`.
+# With NVIDIA GPUs, add COMPOSE_PROFILES=gpu to docker/.env. The guide is docs/cluster.md.
 name: ocuflow
 
 x-secret-s3: &s3
@@ -34,6 +35,7 @@ x-health: &health
 x-ocuflow: &ocuflow
   build: { context: .., dockerfile: docker/Dockerfile }
   init: true
+  logging: { driver: local } # which rotates its files
   restart: unless-stopped
 
 x-worker: &worker
@@ -41,6 +43,7 @@ x-worker: &worker
   depends_on:
     mlflow: { condition: service_healthy }
     prefect: { condition: service_healthy }
+  shm_size: 8gb # loader processes pass batches through it
   healthcheck:
     <<: *health
     test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://localhost:8080/health')"]
@@ -77,6 +80,7 @@ services:
       <<: [*s3, *database]
       MLFLOW_PASSWORD: ${MLFLOW_PASSWORD:?run docker/secrets.sh}
       MLFLOW_SECRET_KEY: ${MLFLOW_SECRET_KEY:?run docker/secrets.sh}
+      MLFLOW_PUBLIC_URL: ${MLFLOW_PUBLIC_URL:-}
       BIND: 0.0.0.0
     ports: ["127.0.0.1:5000:5000"]
     depends_on:
@@ -124,16 +128,19 @@ services:
   cpu-worker:
     <<: *worker
     command: [/opt/ocuflow/docker/worker.sh, cpu]
-    environment: { <<: [*worker-environment, *records], WORKER_RUNS: "2" }
+    environment:
+      <<: [*worker-environment, *records]
+      OCUFLOW_TRAIN_ON_CPU: ${OCUFLOW_TRAIN_ON_CPU:-1} # while the gpu pool has no worker
+      WORKER_RUNS: "2"
     volumes: ["cpu-worker:/home/ocuflow", "records:/srv/records"]
 
   gpu-worker:
     <<: *worker
+    profiles: [gpu]
     build: { context: .., dockerfile: docker/Dockerfile, args: { TORCH: cuda } }
     command: [/opt/ocuflow/docker/worker.sh, gpu]
     environment: { <<: *worker-environment, OCUFLOW_DEVICE: cuda, WORKER_RUNS: "${GPUS:-1}" }
     volumes: ["gpu-worker:/home/ocuflow"]
-    shm_size: 8gb # loader processes pass batches through it
     deploy:
       resources:
         reservations:

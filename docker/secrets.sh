@@ -10,4 +10,4 @@ umask 077
 for name in POSTGRES_PASSWORD AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY MLFLOW_PASSWORD MLFLOW_SECRET_KEY PREFECT_PASSWORD; do
   echo "$name=$(od -An -N20 -tx1 /dev/urandom | tr -d ' \n')"
 done >"$file"
-echo "Wrote $file. Add OCUFLOW_REPOSITORY=<the git URL of your workspace> and OCUFLOW_MODEL=<the task to serve> to it."
+echo "Wrote $file. Add OCUFLOW_REPOSITORY=<the git URL of your workspace> to it."

@@ -1,5 +1,6 @@
 """Scheduled retraining: fetch, validate, look for drift, train, gate, promote and record."""
 
+import os
 from functools import partial
 
 from ocuflow.flows.encode import SHARD_DEPLOYMENT, encode_ahead, has_cached_features, pull_features, push_features
@@ -8,11 +9,12 @@ from prefect import flow, get_run_logger
 from ocuflow.core.storage import read_json
 from ocuflow.pipeline.orchestration.clone import Clone, open_clone
 from ocuflow.pipeline.orchestration.notices import publish_summary, report_failure
-from ocuflow.pipeline.orchestration.pools import count_workers, submit, wait_for_run
+from ocuflow.pipeline.orchestration.pools import count_workers, is_served, submit, wait_for_run
 from ocuflow.pipeline.orchestration.shards import MIN_SHARD_SIZE
 from ocuflow.pipeline.orchestration.stages import stale_stages, wait_for_dvc
 from ocuflow.pipeline.orchestration.tasks import StageRunner, as_task, in_parallel, run_ocuflow
 
+TRAIN_DEPLOYMENT = "train/train"
 DATA_STAGES = ("generate", "annotate", "validate", "preprocess", "source", "label")
 PACKAGING_STAGES = ("evaluate", "members", "blend", "share")  # they score original files, which GPU workers lack
 
@@ -56,14 +58,7 @@ def train(run: str, commit: str, patience: float = 300, min_shard_size: int = MI
         as_task("pull", clone.pull, *clone.training_inputs(run), stage)
         runner = StageRunner(clone.root)
         runner.find_stale([stage])
-        uses_shared_features = False
-        if clone.shares_features and runner.may_be_stale(stage):
-            for trained in clone.workspace.config.recipe_of(run).teacher, run:  # a student trains its teacher first
-                if trained and has_cached_features(clone, trained):
-                    uses_shared_features |= encode_ahead(clone, "train", trained, commit, patience, min_shard_size)
-        runner.run([stage], {"OCUFLOW_SHARE_CHECKPOINTS": "1"})
-        if uses_shared_features:
-            push_features(clone)
+        train_on_worker(runner, clone, run, commit, patience, min_shard_size)
         runner.raise_failures()
         as_task("record", clone.publish, f"Train {run}", run_branch(run), stage)
 
@@ -96,13 +91,32 @@ def report_drift(clone: Clone, task: str) -> None:
 
 
 def train_models(runner: StageRunner, clone: Clone, commit: str, patience: float, min_shard_size: int) -> None:
-    """Train here if the user's workspace is on this machine, and otherwise on the gpu pool."""
+    """Train on the gpu pool, unless the user's workspace is on this machine or this worker stands in for the pool."""
     if clone.local_workspace:
         runner.run(runner.stages("train"))
-        return
-    send = partial(train_on_pool, runner, clone, commit=commit, patience=patience, min_shard_size=min_shard_size)
-    in_parallel([partial(send, run) for run in runner.keys("train")])
-    pull_features(clone)
+    elif os.environ.get("OCUFLOW_TRAIN_ON_CPU") == "1" and not is_served(TRAIN_DEPLOYMENT, patience):
+        get_run_logger().warning("The gpu pool has no worker, so this one trains.")
+        for run in runner.keys("train"):
+            train_on_worker(runner, clone, run, commit, patience, min_shard_size)
+    else:
+        send = partial(train_on_pool, runner, clone, commit=commit, patience=patience, min_shard_size=min_shard_size)
+        in_parallel([partial(send, run) for run in runner.keys("train")])
+        pull_features(clone)
+
+
+def train_on_worker(
+    runner: StageRunner, clone: Clone, run: str, commit: str, patience: float, min_shard_size: int
+) -> None:
+    """Bring a run's training up to date here, sharing its features and checkpoints with the other workers."""
+    stage = f"train@{run}"
+    uses_shared_features = False
+    if clone.shares_features and runner.may_be_stale(stage):
+        for trained in clone.workspace.config.recipe_of(run).teacher, run:  # a student trains its teacher first
+            if trained and has_cached_features(clone, trained):
+                uses_shared_features |= encode_ahead(clone, "train", trained, commit, patience, min_shard_size)
+    runner.run([stage], {"OCUFLOW_SHARE_CHECKPOINTS": "1"} if clone.has_remote else None)
+    if uses_shared_features:
+        push_features(clone)
 
 
 def package_models(runner: StageRunner, clone: Clone, commit: str, patience: float, min_shard_size: int) -> None:
@@ -125,7 +139,7 @@ def train_on_pool(
         if not stale_stages(clone.root, stage):
             return False
         parameters = {"run": run, "commit": commit, "patience": patience, "min_shard_size": min_shard_size}
-        wait_for_run(submit("train/train", parameters), patience)
+        wait_for_run(submit(TRAIN_DEPLOYMENT, parameters), patience)
         return True
 
     if runner.may_be_stale(stage) and runner.attempt(stage, send_if_stale):

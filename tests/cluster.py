@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+import time
 import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,6 +27,8 @@ TINY_FOUNDATION = {
     "recipe": "frozen",
     "options": {"backbone": "vit_tiny_patch16_224", "blocks": 1, "field": "round", "width": 32},
 }
+PUBLIC_URL = "https://mlflow.example.org:8443"  # only ever sent in headers
+MLFLOW_RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}  # MLflow may close an idle connection just as it is reused
 FINAL_STATES = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
@@ -87,6 +90,14 @@ class Prefect:
         deployment = self.deployments()[name]
         return self.call("POST", f"/deployments/{deployment['id']}/create_flow_run", parameters=parameters)["id"]
 
+    def unschedule(self, name):
+        """Delete a deployment's schedule, and cancel the runs that it has queued."""
+        deployment = self.deployments()[name]
+        self.call("DELETE", f"/deployments/{deployment['id']}/schedules/{deployment['schedules'][0]['id']}")
+        for run in self.runs(name):
+            if run["state_type"] == "SCHEDULED":
+                self.call("POST", f"/flow_runs/{run['id']}/set_state", state={"type": "CANCELLED"}, force=True)
+
     def runs(self, name):
         """Return a deployment's runs, oldest first."""
         deployments = {"name": {"any_": [name]}}
@@ -114,6 +125,10 @@ class Prefect:
         while page := self.call("POST", "/logs/filter", logs={"flow_run_id": {"any_": runs}}, offset=len(lines)):
             lines += [line["message"] for line in page]
         return "\n".join(lines)
+
+    def wait_for_log(self, text, seconds):
+        """Return once any flow run has logged the text. Reading the logs is costly, so it is done seldom."""
+        wait_for(lambda: text in self.logs() or time.sleep(2), seconds, repr(text))
 
     def artifacts(self):
         return {artifact["key"]: artifact["data"] for artifact in self.call("POST", "/artifacts/latest/filter")}
@@ -151,8 +166,8 @@ class Cluster(ExitStack):
     def start_servers(self):
         self.s3 = self.enter_context(S3(self.folder / "s3"))
         shared = offline_checkout(self.connection_log) | self.secrets | self.s3.keys | {"AWS_ENDPOINT_URL": self.s3.url}
-        postgres = start_postgres(self, self.folder, self.secrets["POSTGRES_PASSWORD"])
-        env = shared | self.ports | {"POSTGRES_ADDRESS": postgres, "MLFLOW_WORKERS": 1}
+        shared["POSTGRES_ADDRESS"] = start_postgres(self, self.folder, self.secrets["POSTGRES_PASSWORD"])
+        env = shared | self.ports | {"MLFLOW_WORKERS": 1, "MLFLOW_PUBLIC_URL": f"{PUBLIC_URL}/"}
         self.mlflow = self.enter_context(start_script("mlflow/server.sh", home=self.folder / "mlflow", env=env))
         self.enter_context(start_script("docker/prefect.sh", home=self.folder / "prefect", env=env))
         self.restart_stopped_servers()
@@ -167,6 +182,7 @@ class Cluster(ExitStack):
             "PREFECT_WORKER_HEARTBEAT_SECONDS": "3",
         }
         self.user_env = self.worker_env | {
+            **MLFLOW_RETRIES,
             "MLFLOW_TRACKING_USERNAME": "ocuflow",
             "MLFLOW_TRACKING_PASSWORD": self.secrets["MLFLOW_PASSWORD"],
             "PREFECT_API_AUTH_STRING": f"ocuflow:{self.secrets['PREFECT_PASSWORD']}",
@@ -202,6 +218,31 @@ def start_postgres(stack, folder, password):
     return f"127.0.0.1:{port}"
 
 
+class Server(ExitStack):
+    """The stack's `ocuflow serve`."""
+
+    def __init__(self, home, env):
+        super().__init__()
+        self.home = home
+        self.env = env | {"OCUFLOW_WORKDIR": str(home), "SERVER_PORT": str(free_port())}
+        self.log = self.enter_context(start_script("docker/server.sh", home=home, env=self.env)).log
+        url = f"http://127.0.0.1:{self.env['SERVER_PORT']}"
+        self.http = self.enter_context(httpx.Client(base_url=url, timeout=60, trust_env=False))
+
+    def answering_version(self, photograph):
+        """Post a photograph as the account that the script has made, and return the model that answered."""
+        headers = {"Authorization": f"Bearer {(self.home / 'camera.token').read_text().strip()}"}
+        return self.http.post("/predict", content=photograph, headers=headers).raise_for_status().json()["model"]
+
+    def wait_until_serving(self, model):
+        wait_for(lambda: "Ctrl+C" in self.log.read_text(), 240, "the server")
+        wait_for(lambda: self.http.get("/health").json()["model"] == model, what=model)
+
+    def run(self, command):
+        """Run an ocuflow command on the server's records, and return what it prints."""
+        return shell(f"sh {REPOSITORY}/docker/server.sh {command}", self.home, self.env).out
+
+
 class Clinic(ExitStack):
     """One test's own workspace, git repository, S3 prefix, task, webhook and workers, on the shared servers."""
 
@@ -212,6 +253,7 @@ class Clinic(ExitStack):
         self.task = task
         self.root = folder / "user"
         self.origin = folder / "origin.git"
+        self.records = folder / "records"
         self.incoming = f"{task}/incoming"
         self.callback(cluster.prefect.clear)
         self.webhook = self.enter_context(Webhook())
@@ -234,10 +276,15 @@ class Clinic(ExitStack):
         shell(f"{COMMIT} && git remote add origin {self.origin} && git push -q origin main", self.root)
         self.registry = open_registry(Workspace(self.root))
 
-    def start_worker(self, name, pool, runs=1):
+    def start_worker(self, name, pool, runs=1, **settings):
         own = {"OCUFLOW_REPOSITORY": self.origin, "OCUFLOW_WEBHOOK_URL": self.webhook.url, "WORKER_RUNS": runs}
-        env = self.cluster.worker_env | own
+        env = self.cluster.worker_env | own | settings
         return self.enter_context(start_script("docker/worker.sh", pool, home=self.folder / name, env=env))
+
+    def start_server(self):
+        """Start the server with no model and no account, as a first `docker compose up` does."""
+        own = {"OCUFLOW_REPOSITORY": str(self.origin), "OCUFLOW_RECORDS": str(self.records)}
+        return self.enter_context(Server(self.folder / "server", self.cluster.worker_env | MLFLOW_RETRIES | own))
 
     def wait_until_deployed(self):
         wait_for(lambda: len(self.cluster.prefect.deployments()) == 6, 240, "the cpu worker to deploy")

@@ -3,16 +3,20 @@
 import itertools
 import json
 import re
+import tomllib
 import urllib.error
 import urllib.request
 from unittest.mock import patch
 
+import httpx
 import pytest
-from cluster import TINY_FOUNDATION, Clinic, Cluster
+from cluster import COMMIT, PUBLIC_URL, TINY_FOUNDATION, Clinic, Cluster
 from ruamel.yaml import YAML
 from support import REPOSITORY, Service, ocuflow, shell, wait_for
 
 from ocuflow.data.sample import generate
+from ocuflow.monitoring.changes import ALL_SOURCES
+from ocuflow.pipeline.workspace.params import editing
 from ocuflow.registry.history import history
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -54,17 +58,52 @@ def test_the_servers_want_passwords(cluster):
         assert refusal.value.code in (401, 403)
 
 
-def test_a_scheduled_run_makes_a_champion_that_can_be_reproduced_and_scores_a_prefix(cluster, clinic):
+def test_prefect_serves_its_ui_from_a_folder_that_any_user_can_write(cluster):
+    page = httpx.get(cluster.prefect_url, headers={"Accept": "text/html"}, follow_redirects=True, trust_env=False)
+    [index] = (cluster.folder / "prefect/.prefect/ui").glob("*/index.html")
+    assert page.content == index.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "mlflow.example.org:8443", "Origin": PUBLIC_URL}, 200),
+        ({"Host": "mlflow.example.org", "Origin": PUBLIC_URL}, 200),
+        ({"Origin": PUBLIC_URL}, 200),
+        ({"Host": "localhost:15000", "Origin": "http://localhost:15000"}, 200),
+        ({"Host": "mlflow:5000"}, 200),
+        ({"Host": "other.example.org"}, 403),
+        ({"Host": "mlflow.example.org:8443", "Origin": "https://other.example.org"}, 403),
+    ],
+)
+def test_mlflow_answers_its_proxy_and_a_tunnel_but_no_other_site(cluster, headers, status):
+    cluster.restart_stopped_servers()
+    url = f"{cluster.mlflow_url}/ajax-api/2.0/mlflow/experiments/search"
+    auth = "ocuflow", cluster.secrets["MLFLOW_PASSWORD"]
+    response = httpx.post(url, json={"max_results": 1}, headers=headers, auth=auth, timeout=60, trust_env=False)
+    assert response.status_code == status
+
+
+@pytest.mark.parametrize("url", ["mlflow.example.org", "https://example.org/mlflow"])
+def test_mlflow_refuses_a_public_address_that_cannot_work(url, tmp_path):
+    required = "POSTGRES_ADDRESS", "POSTGRES_PASSWORD", "MLFLOW_PASSWORD", "MLFLOW_SECRET_KEY", "AWS_ENDPOINT_URL"
+    env = dict.fromkeys(required, "unused") | {"MLFLOW_PUBLIC_URL": url, "TMPDIR": str(tmp_path)}
+    result = shell(f"sh {REPOSITORY}/mlflow/server.sh", tmp_path, env, code=None)
+    assert result.code
+    assert "expected MLFLOW_PUBLIC_URL=https://HOST[:PORT]" in result.err
+
+
+def test_scheduled_runs_make_a_champion_that_can_be_reproduced_and_is_served_and_monitored(cluster, clinic):
     prefect = cluster.prefect
     task = clinic.task
     clinic.push_workspace(patients=150, epochs=6, schedules=[{"interval": 10}])
-    clinic.start_worker("gpu", "gpu")
-    clinic.start_worker("cpu", "cpu", runs=2)
+    gpu_worker = clinic.start_worker("gpu", "gpu")
+    clinic.start_worker("cpu", "cpu", runs=2, OCUFLOW_TRAIN_ON_CPU=1, OCUFLOW_RECORDS=clinic.records)
+    server = clinic.start_server()
 
     # A second run waits for the scheduled one, and then has nothing to do.
     [first] = wait_for(lambda: [run for run in prefect.runs("retrain") if run["state_type"] == "RUNNING"], 300)
-    deployment = prefect.deployments()["retrain"]
-    prefect.call("DELETE", f"/deployments/{deployment['id']}/schedules/{deployment['schedules'][0]['id']}")
+    prefect.unschedule("retrain")
     second_id = prefect.start("retrain")
     first = prefect.completed(first["id"])
     second = prefect.completed(second_id)
@@ -87,6 +126,7 @@ def test_a_scheduled_run_makes_a_champion_that_can_be_reproduced_and_scores_a_pr
     assert prefect.artifacts()[f"heatmaps-{task}-0-exudates"].startswith("data:image/jpeg")
     assert shell("git rev-parse main", clinic.origin).out == shell("git rev-parse HEAD", clinic.root).out
 
+    gpu_worker.kill()
     break_images(cluster, clinic, 10)
     scoring = prefect.start("score", model=task, images=f"s3://ocuflow/{clinic.incoming}", out="s3://ocuflow/r.csv")
 
@@ -104,6 +144,36 @@ def test_a_scheduled_run_makes_a_champion_that_can_be_reproduced_and_scores_a_pr
     prefect.completed(scoring)
     results = cluster.s3.client.get_object(Bucket="ocuflow", Key="r.csv")["Body"].read().decode()
     assert (results.count(",ok,exudates,"), results.count(",unreadable,")) == (290, 10)
+
+    photograph = (clinic.folder / "export/images/S00020_left.jpg").read_bytes()
+    server.wait_until_serving(f"{task}/1")
+    assert server.answering_version(photograph) == f"{task}/1"
+    wait_for((server.home / f"workspace/work/identities/{task}.parquet").exists, 300, "the test patients")
+
+    # With no GPU worker, the cpu worker trains. One epoch does not beat the champion.
+    cluster.s3.upload(clinic.folder / "export", clinic.incoming)
+    with editing(clinic.root / "params.yaml") as params:
+        params["runs"]["cnn"]["epochs"] = 1
+    shell(f"{COMMIT} && git push -q origin main", clinic.root)
+    prefect.completed(prefect.start("retrain", patience=1))
+    prefect.wait_for_log("The gpu pool has no worker, so this one trains", 60)
+    assert len(prefect.runs("train")) == 1
+    assert list((clinic.folder / "cpu").glob("*/work/cache/checkpoints/cnn.pt"))
+    assert (list(clinic.registry.versions(task)), clinic.registry.champion(task)) == ([1, 2], 1)
+
+    ocuflow("promote", task, 2, "--force", "--reason", "a trial", cwd=later)
+    server.wait_until_serving(f"{task}/2")
+    assert server.answering_version(photograph) == f"{task}/2"
+    server.run(f"rollback {task}")
+    server.wait_until_serving(f"{task}/1")
+    assert server.answering_version(photograph) == f"{task}/1"
+
+    # PostgreSQL has the answers of both `score` and the server.
+    report = json.loads(server.run(f"monitor {task} --json"))
+    weeks = [week for week in report["weeks"] if week["source"] == ALL_SOURCES]
+    assert sum(week["answers"] for week in weeks) == 303
+    assert {version for week in weeks for version in week["versions"]} == {f"{task}/1", f"{task}/2"}
+    assert not (clinic.records / "records.db").exists()
     clinic.assert_nothing_named_a_patient_or_left_this_machine()
 
 
@@ -172,7 +242,7 @@ def test_a_run_survives_s3_and_mlflow_going_away_a_killed_worker_and_a_full_disk
 
     # The run outlasts the command's patience, which only its heartbeats allow.
     with Service(["ocuflow", "retrain", "--patience", 60], clinic.folder / "retrain.log") as command:
-        wait_for(lambda: "Retry 1/" in prefect.logs(), 300, "a retry without S3")
+        prefect.wait_for_log("Retry 1/", 300)  # without S3
         cluster.restart_stopped_servers()
 
         wait_for(has_shared_checkpoint, 600, "the first epoch")
@@ -183,7 +253,7 @@ def test_a_run_survives_s3_and_mlflow_going_away_a_killed_worker_and_a_full_disk
         (checkpoints / ".cnn.pt.full").touch()
         clinic.start_worker("gpu-2", "gpu")
 
-        wait_for(lambda: "Trained models are kept" in prefect.logs(), 600, "a promotion without MLflow")
+        prefect.wait_for_log("Trained models are kept", 600)  # a promotion without MLflow
         cluster.restart_stopped_servers()
         assert command.process.wait(600) == 0, command.log.read_text() + prefect.logs()
 
@@ -257,9 +327,27 @@ def test_the_compose_file(program, tmp_path):
     shell(f"rm env && sh {REPOSITORY}/docker/secrets.sh env", tmp_path)
     assert (tmp_path / "env").stat().st_mode & 0o077 == 0
     shell(f"sh {REPOSITORY}/docker/secrets.sh env", tmp_path, code=1)
-    services = json.loads(shell(clean + compose, tmp_path).out)["services"]
+
+    by_default = shell(clean + compose, tmp_path).out
+    assert "nvidia" not in by_default
+    assert "cuda" not in by_default
+    without_gpu = json.loads(by_default)["services"]
+    assert without_gpu["cpu-worker"]["environment"]["OCUFLOW_TRAIN_ON_CPU"] == "1"
+
+    services = json.loads(shell(f"{clean} COMPOSE_PROFILES=gpu {compose}", tmp_path).out)["services"]
+    assert services.keys() - without_gpu.keys() == {"gpu-worker"}
+    assert services["gpu-worker"]["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
+    assert "MLFLOW_PUBLIC_URL" in services["mlflow"]["environment"]
     assert set(services) == {"postgres", "s3", "mlflow", "prefect", "server", "cpu-worker", "gpu-worker"}
     assert all("healthcheck" in service for service in services.values())
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     scripts = [service["command"][0] for service in services.values() if "build" in service]
     assert [(REPOSITORY / script.removeprefix("/opt/ocuflow/")).is_file() for script in scripts] == [True] * 5
+
+
+def test_the_image_gets_every_file_that_the_wheel_is_built_from():
+    lines = (REPOSITORY / "docker/Dockerfile.dockerignore").read_text().splitlines()
+    admitted = {line.strip("!/") for line in lines if line.startswith("!")}
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
+    included = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+    assert admitted >= {"src", "pyproject.toml", project["project"]["readme"], *included}

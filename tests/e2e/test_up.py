@@ -66,6 +66,7 @@ def test_up_retrains_from_a_watched_folder_beside_the_users_work_and_stops_clean
         wait_for(lambda: "Ctrl+C" in log.read_text() or up.process.poll(), 400, "ocuflow up")
         assert all(text in log.read_text() for text in (mlflow_url, prefect_url, "cron 0 2 * * *")), log.read_text()
         assert all(b"<html" in urllib.request.urlopen(url).read() for url in (mlflow_url, prefect_url))
+        assert list((root / "work/cache/prefect-ui").glob("*/index.html"))  # not in Prefect's installation
         assert "is in use" in ocuflow(*arguments, cwd=root, code=1).err
 
         assert server_url in log.read_text()

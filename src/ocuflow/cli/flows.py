@@ -33,9 +33,9 @@ def flow() -> None:
 
 @app.command()
 def up(
-    mlflow_port: int = 5000,
-    prefect_port: int = LOCAL_PREFECT_PORT,
-    port: Annotated[int | None, Option(help=f"For `serve`; by default, the first free from {SERVER_PORT}.")] = None,
+    mlflow_port: Annotated[int, Option(help="MLflow's port.")] = 5000,
+    prefect_port: Annotated[int, Option(help="Prefect's port.")] = LOCAL_PREFECT_PORT,
+    port: Annotated[int | None, Option(help=f"The server's; by default, the first free from {SERVER_PORT}.")] = None,
     model: Annotated[str | None, Option(help="What to serve; by default, the first task's champion.")] = None,
 ) -> None:
     """Start MLflow, Prefect, a worker and the server. They listen on loopback only, and the schedules run."""
@@ -43,6 +43,18 @@ def up(
     from ocuflow.pipeline.workspace import Workspace
 
     serve(Workspace.here(), mlflow_port, prefect_port, port or first_free(SERVER_PORT), model)
+
+
+@app.command(hidden=True)
+def first_task() -> None:
+    """Print the task that is served unless another is named."""
+    from ocuflow.pipeline.orchestration import local
+    from ocuflow.pipeline.workspace import Workspace
+
+    task = local.first_task(Workspace.here(any_release=True))
+    if task is None:
+        raise OcuflowError("params.yaml has no task to serve")
+    out.print(task)
 
 
 @app.command()
@@ -60,7 +72,7 @@ def deploy() -> None:
 
 
 @app.command()
-def retrain(patience: Annotated[float, Option(help="Seconds for which the pool may have no worker.")] = 90) -> None:
+def retrain(patience: Annotated[float, Option(help="Seconds to wait if the pool has no worker.")] = 90) -> None:
     """Retrain now, and print the drift and the verdicts. The server is at PREFECT_API_URL, or that of `ocuflow up`."""
     _connect()
     from ocuflow.pipeline.orchestration.notices import read_summaries

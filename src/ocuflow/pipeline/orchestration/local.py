@@ -74,7 +74,7 @@ class Services(ExitStack):
 def serve(workspace: Workspace, mlflow_port: int, prefect_port: int, port: int, model: str | None = None) -> None:
     """Run the servers and a worker until interrupted. MLflow is started only for the workspace's own registry."""
     registry = open_registry(workspace)
-    model = model or _first_task(workspace)
+    model = model or first_task(workspace)
     _require_free(prefect_port)
     _require_free(port)
     server_url = f"http://{HOST}:{port}"
@@ -122,7 +122,7 @@ def serve(workspace: Workspace, mlflow_port: int, prefect_port: int, port: int, 
     out.print("Stopped.")
 
 
-def _first_task(workspace: Workspace) -> str | None:
+def first_task(workspace: Workspace) -> str | None:
     """Return the first task on real images, or else the first of all."""
     config = workspace.config
     real = [name for name, task in config.tasks.items() if task.dataset not in config.samples]
@@ -153,6 +153,7 @@ def _service_environment(workspace: Workspace, mlflow_url: str, prefect_url: str
         **prefect_settings(workspace),
         "PREFECT_API_URL": f"{prefect_url}/api",
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": prefect_url,  # or any page in the user's browser could start runs
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(workspace.cache / "prefect-ui"),  # the installation may be read-only
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_TRACKING_URI": mlflow_url,
         "OCUFLOW_REPOSITORY": str(workspace.root),

@@ -43,15 +43,19 @@ def withdraw(run_id: UUID) -> bool:
 def count_workers(deployment: str) -> int:
     """Return how many workers could share a job: this flow run's own, and the others in the deployment's pool."""
     with get_client(sync_client=True) as client:
-        try:
-            pool = client.read_deployment_by_name(deployment).work_pool_name
-        except ObjectNotFound:
-            return 1
+        pool = _pool_of(client, deployment)
         if pool is None:
             return 1
         online = sum(worker.status == WorkerStatus.ONLINE for worker in client.read_workers_for_work_pool(pool))
         is_in_pool = client.read_flow_run(flow_run.id).work_pool_name == pool
     return max(online, 1) if is_in_pool else online + 1
+
+
+def is_served(deployment: str, within: float) -> bool:
+    """Return whether a worker of the deployment's pool has been heard from in the last `within` seconds."""
+    with get_client(sync_client=True) as client:
+        pool = _pool_of(client, deployment)
+        return pool is not None and _has_worker(client, pool, within)
 
 
 def wait_for_run(run_id: UUID, patience: float) -> None:
@@ -103,6 +107,13 @@ def _latest_heartbeat(client: SyncPrefectClient, run: Any) -> UUID | None:
     )
     events = client.read_events(heartbeats, limit=1).events  # newest first
     return events[0].id if events else None
+
+
+def _pool_of(client: SyncPrefectClient, deployment: str) -> str | None:
+    try:
+        return client.read_deployment_by_name(deployment).work_pool_name
+    except ObjectNotFound:
+        return None
 
 
 def _has_worker(client: SyncPrefectClient, pool: str, within: float) -> bool:
