@@ -68,10 +68,15 @@ def add(root, export, *options):
     return ocuflow("data", "add", "clinic", folder, "--format", "table", *options, cwd=root)
 
 
-def push(root, url):
+def add_remote(root, name, url, is_default=True):
     with chdir(root), Repo() as repo, repo.config.edit() as config:
-        config["remote"]["store"] = {"url": str(url)}
-        config["core"]["remote"] = "store"
+        config["remote"][name] = {"url": str(url)}
+        if is_default:
+            config["core"]["remote"] = name
+
+
+def push(root, url):
+    add_remote(root, "store", url)
     with chdir(root), Repo() as repo:
         repo.push()
 
@@ -248,8 +253,14 @@ def test_a_patient_is_gone_from_every_version_and_stays_out(root, needles, tmp_p
     assert len(list(root.glob("work/annotations/clinic/photographs/*"))) == 1
 
 
-def test_somebody_who_is_given_their_number_stays(root):
+def test_workers_get_the_list_and_somebody_who_is_given_their_number_stays(root, tmp_path):
+    (tmp_path / "remote").mkdir()
+    add_remote(root, "store", tmp_path / "remote")
     forget(root, "north/7", "--yes")
+    [entry] = (root / "data/forgotten.list").iterdir()
+    pushed = [path.read_bytes() for path in tmp_path.glob("remote/files/md5/*/*") if path.suffix != ".dir"]
+    assert pushed == [entry.read_bytes()]
+
     export = [one.but(patient="7") if one.name.startswith("north-8-") else one for one in SECOND]
     export = [one for one in export if not one.name.startswith("north-7-")]
     assert "forgotten" not in add(root, export).out
@@ -364,8 +375,7 @@ def test_a_misfiled_picture_and_a_namesake_in_another_dataset_cost_nobody_else_a
     of_other = objects(root / ".dvc/cache") - before
 
     partner = tmp_path / "partner"
-    with chdir(root), Repo() as repo, repo.config.edit() as config:
-        config["remote"]["partner"] = {"url": str(partner)}
+    add_remote(root, "partner", partner, is_default=False)
     shutil.copytree(root / ".dvc/cache/files", partner / "files")
     on_partner = objects(partner)
 

@@ -34,7 +34,7 @@ from ocuflow.pipeline.orchestration.shared_features import FOLDER as FEATURES
 from ocuflow.pipeline.sharded_prediction import FOLDER as SHARDS
 from ocuflow.pipeline.workspace import Workspace
 from ocuflow.pipeline.workspace.dvc import drop_dvc_state
-from ocuflow.pipeline.workspace.forgotten import LIST_FOLDER
+from ocuflow.pipeline.workspace.forgotten import LIST_FILE, LIST_FOLDER
 from ocuflow.pipeline.workspace.git import git
 
 
@@ -174,10 +174,10 @@ def _renew_dvc(workspace: Workspace, repo: Repo, plan: Plan, changed: list[Path]
 
 def _clean_remote(workspace: Workspace, repo: Repo, plan: Plan, name: str, doomed: set[str]) -> None:
     """Delete the patient there. Only the default remote is pushed to, since another may not be meant to have it all."""
-    is_default = name == repo.config["core"].get("remote")
-    if is_default and not doomed.isdisjoint(plan.objects.on_remotes[name]):
+    if name == repo.config["core"].get("remote"):
+        loses_nothing = doomed.isdisjoint(plan.objects.on_remotes[name])
         try:
-            repo.push()
+            repo.push([str(workspace.root / LIST_FILE)] if loses_nothing else None)  # workers need the list in any case
         except Exception as error:  # each kind of remote has its own types
             raise TransientError(f"dvc push failed ({type(error).__name__})", private=False) from None
     plan.objects.delete(doomed, name)

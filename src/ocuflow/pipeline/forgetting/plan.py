@@ -1,5 +1,6 @@
 """Finding all that is to go, without changing anything."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -122,9 +123,8 @@ def make_plan(
         mlflow=mlflow,
         unreachable=unreachable,
     )
-    counts = _count(workspace, plan, files)
-    counts |= {what: max(count, counts.get(what, 0)) for what, count in patient.counts.items()}
-    return replace(plan, patient=replace(patient, counts=counts))
+    counts = Counter(patient.counts) | Counter(_count(workspace, plan, files))  # the higher of each, and no zeros
+    return replace(plan, patient=replace(patient, counts=dict(counts)))
 
 
 def _search_registry(workspace: Workspace, traces: Traces) -> InRegistry:
@@ -197,4 +197,4 @@ def _count(workspace: Workspace, plan: Plan, files: list[Path]) -> dict[str, int
     for name, held in plan.objects.on_remotes.items():
         counts[f"Objects on {remote_place(name)}"] = len(doomed & held)
         counts[f"Files of features on {remote_place(name)}"] = len(plan.remote_features[name])
-    return {what: count for what, count in counts.items() if count}
+    return counts

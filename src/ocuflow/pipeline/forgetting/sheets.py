@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -52,8 +53,13 @@ def _delete_in_file(path: Path) -> None:
             for table in "artifact_collection", "artifact":
                 database.execute(f"DELETE FROM {table} WHERE key LIKE ?", [KEYS])
             database.execute("VACUUM")
-            is_blocked = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            database.execute("PRAGMA busy_timeout = 1000")
+            # A checkpoint waits for readers, but not for one that the server has begun.
+            for _ in range(PATIENCE):
+                is_blocked = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+                if not is_blocked:
+                    return
+                time.sleep(1)
     except sqlite3.OperationalError as error:
         raise TransientError(f"Prefect's database could not be used: {error}", private=False) from None
-    if is_blocked:
-        raise TransientError("Prefect's database is in use", private=False)
+    raise TransientError("Prefect's database is in use", private=False)
