@@ -18,9 +18,8 @@ from sqlalchemy import select
 from support import S3, Service, free_port, ocuflow, run_stages, shell, wait_for
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.storage import read_json
+from ocuflow.core.storage import array_digest, read_json
 from ocuflow.data.task import TaskData
-from ocuflow.features.cache import picture_digest
 from ocuflow.inference.preprocessing import resize
 from ocuflow.pipeline import forgetting
 from ocuflow.pipeline.datasets.records import read_dataset, read_record
@@ -104,7 +103,7 @@ def store_without_commit(records, content):
 def save_features(root, content):
     """Put features of a file, as a run at a smaller size would have them, into the cache."""
     pixels = resize(Workspace(root).config.datasets["clinic"].preprocessing(content), 56)
-    path = root / "work/cache/features/abc" / f"{picture_digest(pixels)}.npy"
+    path = root / "work/cache/features/abc" / f"{array_digest(pixels)}.npy"
     path.parent.mkdir(parents=True, exist_ok=True)
     np.save(path, pixels)
     return path
@@ -151,7 +150,7 @@ def needles(prepared):
     found = {"name": b"north-7-", "patient": b"north/7", "nameless copy": middle(encoded(THEIRS[0].picture, "png"))}
     found["damaged file"] = DAMAGED
     for number, content in enumerate(files):
-        digest = picture_digest(np.frombuffer(content, np.uint8))
+        digest = array_digest(np.frombuffer(content, np.uint8))
         found[f"file {number}"] = middle(content)
         found[f"pixels {number}"] = middle(workspace.config.datasets["clinic"].preprocessing(content).tobytes()[99:])
         found[f"descriptor {number}"] = record.descriptor[digest][-400:]

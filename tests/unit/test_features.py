@@ -10,9 +10,10 @@ import torch
 from support import fundus
 
 from ocuflow.core.errors import OcuflowError
+from ocuflow.core.storage import array_digest
 from ocuflow.explain.cams import heatmaps
 from ocuflow.explain.heatmaps import packaged_heatmaps, spread
-from ocuflow.features.cache import LIMIT_VARIABLE, FeatureCache, picture_digest
+from ocuflow.features.cache import LIMIT_VARIABLE, FeatureCache
 from ocuflow.features.encoders import packaged_encoder
 from ocuflow.features.graphs import GraphEncoder, with_feature_cache
 from ocuflow.features.torch_encoder import TorchEncoder, pixels_to_features
@@ -75,15 +76,15 @@ def test_a_picture_is_encoded_once_for_each_encoder(tmp_path):
 def test_a_file_that_was_cut_short_is_made_again(tmp_path, length):
     cache = FeatureCache(tmp_path, CountingEncoder())
     expected = cache.features(PICTURES[0])
-    os.truncate(cache.path(picture_digest(PICTURES[0])), length)
+    os.truncate(cache.path(array_digest(PICTURES[0])), length)
     assert np.array_equal(cache.features(PICTURES[0]), expected)
-    assert np.array_equal(cache.read(picture_digest(PICTURES[0])), expected)
+    assert np.array_equal(cache.read(array_digest(PICTURES[0])), expected)
 
 
 def test_the_least_recently_used_features_make_way(tmp_path, monkeypatch):
     limit_to(monkeypatch, 4)
     old = FeatureCache(tmp_path, CountingEncoder("old"))
-    paths = [old.path(picture_digest(pixels)) for pixels in PICTURES[:4]]
+    paths = [old.path(array_digest(pixels)) for pixels in PICTURES[:4]]
     for last_used, pixels, path in zip((4, 1, 3, 2), PICTURES, paths, strict=False):
         old.features(pixels)
         os.utime(path, (last_used, last_used))

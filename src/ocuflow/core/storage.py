@@ -7,10 +7,14 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pydantic_core
 
+if TYPE_CHECKING:
+    import numpy as np
+
+DIGEST_LENGTH = 32
 PACKAGE = Path(__file__).parents[1]
 # The files that a new workspace starts with. A wheel carries the checkout's own copies; pyproject.toml lists them.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parents[1]
@@ -49,10 +53,20 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+def bytes_digest(content: bytes) -> str:
+    """Return the first 128 bits of the SHA-256."""
+    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+
+
+def array_digest(pixels: "np.ndarray") -> str:
+    """Return a digest of an array's values, which is the same under any file name, label or dataset."""
+    return bytes_digest(pixels.tobytes())
+
+
 def file_digest(path: Path) -> str:
-    """Return the first 128 bits of the SHA-256 of a file's content."""
+    """Return the `bytes_digest` of a file, without holding all of it in memory."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 def fingerprint(*values: Any) -> str:

@@ -1,6 +1,5 @@
 """Naming files by their content, without reading those again that have not been touched."""
 
-import hashlib
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 from ocuflow.core.console import progress
 from ocuflow.core.frames import write_parquet
 from ocuflow.core.parallel import parallel_map
-from ocuflow.core.storage import file_digest, fingerprint
+from ocuflow.core.storage import array_digest, file_digest, fingerprint
 from ocuflow.data.archives import file_of, file_stamp, locate
 
 BATCH = 64  # files are small, and a thread's task costs as much as reading one
@@ -40,11 +39,6 @@ def content_digests(root: Path, names: Iterable[str], cache_folder: Path | None 
         rows = [(stamp, digests[stamp]) for stamp in newest_by_name.values()]
         write_parquet(pd.DataFrame(rows, columns=["stamp", "digest"]), cache_file)
     return {name: digests[stamp] for name, stamp in stamps.items()}
-
-
-def array_digest(pixels: np.ndarray) -> str:
-    """Return the digest of an image that is a row of an archive."""
-    return hashlib.sha256(pixels.tobytes()).hexdigest()[:32]
 
 
 def _digest(root: Path, name: str) -> str:

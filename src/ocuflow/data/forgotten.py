@@ -1,12 +1,12 @@
 """The list by which forgotten patients are kept out of later exports. It has no name and no picture in the clear."""
 
 import base64
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
 
+from ocuflow.core.storage import bytes_digest
 from ocuflow.data.duplicates import Descriptors, recognise
 from ocuflow.data.identities import hash_name
 from ocuflow.data.sketches import find_copies
@@ -36,7 +36,7 @@ class Entry:
 
 def seal(key: str, digest: str) -> str:
     """Return a digest that cannot be compared with any other record's. An empty one stays empty."""
-    return hashlib.sha256(f"{key} {digest}".encode()).hexdigest()[:32] if digest else ""
+    return bytes_digest(f"{key} {digest}".encode()) if digest else ""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Decoding every image once, and keeping what was found by the digest of its file."""
 
-import hashlib
 from collections import Counter
 from dataclasses import dataclass, fields
 from functools import lru_cache
@@ -14,7 +13,7 @@ from ocuflow.core.console import progress
 from ocuflow.core.errors import OcuflowError
 from ocuflow.core.frames import write_parquet
 from ocuflow.core.parallel import parallel_map
-from ocuflow.core.storage import fingerprint
+from ocuflow.core.storage import array_digest, fingerprint
 from ocuflow.data import duplicates
 from ocuflow.data.archives import locate
 from ocuflow.data.digests import content_digests
@@ -112,7 +111,7 @@ def _inspect(source: Path | np.ndarray, modality: Modality) -> ImageMetadata:
     assessed = refusal.assess(framed.pixels, modality)
     return ImageMetadata(
         **vars(header),
-        pixels=hashlib.sha256(framed.pixels.tobytes()).hexdigest()[:32],
+        pixels=array_digest(framed.pixels),
         width=str(framed.size[0]),
         height=str(framed.size[1]),
         fault=assessed.fault,

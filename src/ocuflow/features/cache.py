@@ -1,6 +1,5 @@
 """Features on disk, a file for each encoder and picture, within a limit of size."""
 
-import hashlib
 import os
 import shutil
 import threading
@@ -13,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from ocuflow.core.errors import OcuflowError
-from ocuflow.core.storage import atomic
+from ocuflow.core.storage import array_digest, atomic
 
 LIMIT_VARIABLE = "OCUFLOW_FEATURE_CACHE_GB"
 DEFAULT_LIMIT_GB = 40  # about 128,000 photographs with the default encoder
@@ -27,11 +26,6 @@ class ImageEncoder(Protocol):
         """A name that is the same only for encoders that give the same features."""
 
     def __call__(self, pixels: np.ndarray, /) -> np.ndarray: ...
-
-
-def picture_digest(pixels: np.ndarray) -> str:
-    """Return a digest of a network's input, which is the same under any file name, label, task or dataset."""
-    return hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:32]
 
 
 class FeatureCache:
@@ -62,7 +56,7 @@ class FeatureCache:
 
     def features(self, pixels: np.ndarray, save: bool = True) -> np.ndarray:
         """Return a picture's features. If the cache lacks them they are computed, and saved where there is room."""
-        digest = picture_digest(pixels)
+        digest = array_digest(pixels)
         features = self.read(digest) if self.keep(digest) else None
         if features is not None:
             return features

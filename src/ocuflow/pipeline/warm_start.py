@@ -1,6 +1,5 @@
 """Whether a retraining may go on from the run's last weights, and on which images."""
 
-import hashlib
 import io
 import json
 import math
@@ -13,6 +12,7 @@ import pandas as pd
 import safetensors.torch
 from torch import Tensor
 
+from ocuflow.core.storage import bytes_digest
 from ocuflow.core.task_spec import UNKNOWN
 from ocuflow.inference.package import WEIGHTS
 from ocuflow.models import CLASSICAL
@@ -55,11 +55,6 @@ class WarmStart:
 
     def state_dict(self) -> dict[str, Tensor]:
         return safetensors.torch.load(self.last.weights)
-
-
-def weights_digest(weights: bytes) -> str:
-    """Return the digest that `file_digest` gives of a file with this content."""
-    return hashlib.sha256(weights).hexdigest()[:32]
 
 
 def may_warm_start(job: Job) -> bool:
@@ -123,7 +118,7 @@ def _check_same_setup(job: Job, last: LastTraining) -> None:
         raise FreshStart("the run's settings, its findings or the training code have changed")
     if last.training["lineage"]["data_hash"] == job.data.info.data_hash:
         raise FreshStart("the last weights were trained on this very data")
-    if last.training["weights_digest"] != weights_digest(last.weights):
+    if last.training["weights_digest"] != bytes_digest(last.weights):
         raise FreshStart("the last training was not written whole")
 
 

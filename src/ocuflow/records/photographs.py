@@ -1,13 +1,12 @@
 """Keeping a photograph once for each patient, whatever files it comes in."""
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sqlalchemy import delete, event, select
 from sqlalchemy.orm import Session
 
-from ocuflow.core.storage import atomic, fingerprint
+from ocuflow.core.storage import array_digest, atomic, bytes_digest, fingerprint
 from ocuflow.inference import refusal
 from ocuflow.inference.cameras import camera_signature
 from ocuflow.inference.decoding.formats import HEAD, identify
@@ -36,7 +35,7 @@ def describe_photograph(
     who has it `decoded` saves reading it again.
     """
     header = header or read_header(content)
-    digest = _digest(content)
+    digest = bytes_digest(content)
     row = Photograph(digest=digest, pixels=digest, age=header.age, sex=header.sex)
     row.camera_model = _storable(header.camera)
     set_patient(row, "")
@@ -48,7 +47,7 @@ def describe_photograph(
     row.file = f"{digest}.{SUFFIXES.get(format, format.lower())}"
     row.signature = camera_signature(framed, modality)
     row.appearance = appearance_vector(framed)
-    row.pixels = _digest(framed.pixels.tobytes())
+    row.pixels = array_digest(framed.pixels)
     return row
 
 
@@ -145,7 +144,3 @@ def _complete(row: Photograph, new: Photograph) -> None:
 def _storable(text: str, length: int = MAX_IDENTIFIER) -> str:
     """Return the text as every database takes it. The end of a long path tells more than its start."""
     return printable(text[-length:])
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]

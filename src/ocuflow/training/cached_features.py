@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ocuflow.core.console import out, progress
 from ocuflow.core.parallel import parallel_map
-from ocuflow.features.cache import LIMIT_VARIABLE, FeatureCache, picture_digest
+from ocuflow.core.storage import array_digest
+from ocuflow.features.cache import LIMIT_VARIABLE, FeatureCache
 from ocuflow.features.torch_encoder import TorchEncoder
 from ocuflow.models.foundation import Encoder
 from ocuflow.training.batches import ImageDataset
@@ -25,7 +26,7 @@ class CachedFeatures:
     def __init__(self, dataset: ImageDataset, cache: FeatureCache) -> None:
         self.dataset = dataset
         self.cache = cache
-        self.digests = list(parallel_map(lambda row: picture_digest(dataset.pixels(row)), range(len(dataset))))
+        self.digests = list(parallel_map(lambda row: array_digest(dataset.pixels(row)), range(len(dataset))))
 
     def missing_rows(self) -> list[int]:
         """Return a row for each picture that the cache lacks. The others are marked as in use."""

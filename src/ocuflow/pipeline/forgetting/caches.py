@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ocuflow.core.storage import array_digest
 from ocuflow.data.erasure.mentions import Mentions
-from ocuflow.features.cache import picture_digest
 from ocuflow.inference.decoding.images import UnreadableImage
 from ocuflow.inference.preprocessing import Preprocessing, resize
 from ocuflow.pipeline.forgetting.traces import AUDIT, Traces
@@ -65,13 +65,13 @@ def feature_digests(
     stored: Iterable[np.ndarray], originals: Iterable[Path], preprocessings: Collection[Preprocessing]
 ) -> set[str]:
     """Return every name that their features can have, since a run may have used any size up to the stored one."""
-    images = {picture_digest(pixels): pixels for pixels in stored}
+    images = {array_digest(pixels): pixels for pixels in stored}
     for original in originals:
         for pixels in _preprocessed(original, preprocessings):
-            images[picture_digest(pixels)] = pixels
+            images[array_digest(pixels)] = pixels
     digests = set()
     for pixels in images.values():
-        digests |= {picture_digest(resize(pixels, side)) for side in range(MIN_IMAGE_SIZE, len(pixels) + 1)}
+        digests |= {array_digest(resize(pixels, side)) for side in range(MIN_IMAGE_SIZE, len(pixels) + 1)}
     return digests
 
 

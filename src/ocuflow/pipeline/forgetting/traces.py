@@ -12,8 +12,7 @@ import pandas as pd
 from pyarrow import ArrowInvalid
 
 from ocuflow.core.frames import write_csv, write_parquet
-from ocuflow.core.storage import file_digest, write_json
-from ocuflow.data.digests import array_digest
+from ocuflow.core.storage import array_digest, file_digest, write_json
 from ocuflow.data.erasure.mentions import Mentions
 from ocuflow.data.store import drop_from_shard
 
