@@ -152,6 +152,12 @@ def test_other_commands_say_what_is_missing_and_change_nothing(small, tmp_path):
     assert not shell("git status --porcelain", root).out
 
 
+def test_an_import_that_must_run_dvc_says_so(small, workspace, tmp_path):
+    ocuflow("export", "sample", "--out", tmp_path / "partner", cwd=workspace)
+    shutil.rmtree(Workspace(workspace).task("sample"))
+    assert_says_what_is_missing(small.run(f"import {tmp_path}/partner --task sample", workspace, code=1))
+
+
 def test_heatmaps_that_need_pytorch_are_refused(small, tmp_path):
     tiny_model(tmp_path / "model")
     save(tmp_path / "eye.png", photo_pixels(0))

@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from ocuflow.core.errors import TransientError
+from ocuflow.core.installation import left_out
 
 COMMAND = (sys.executable, "-m", "dvc")
 
@@ -18,6 +20,8 @@ def environment() -> dict[str, str]:
 
 def dvc(root: Path, *arguments: str) -> str:
     """Run a DVC command in a workspace, and return its standard output."""
+    if not find_spec("dvc"):
+        raise left_out("DVC")
     done = subprocess.run([*COMMAND, *arguments], cwd=root, env=environment(), capture_output=True, text=True)
     if done.returncode:
         raise TransientError(f"dvc {arguments[0]}: {' '.join(done.stderr.split())}")
