@@ -44,6 +44,7 @@ bench: .venv/installed $(if $(filter .,$(WORKSPACE)),run)
 	.venv/bin/python benchmarks/waiting.py $(WORKSPACE) $(MODEL)
 	.venv/bin/python benchmarks/intake.py 10000 100000 --rounds $(ROUNDS)
 	$(if $(FOUNDATION),.venv/bin/python benchmarks/fast.py $(WORKSPACE) $(FOUNDATION))
+	$(if $(SCANS),.venv/bin/python benchmarks/oct_heatmaps.py $(SCANS) --rounds $(ROUNDS))
 
 # It builds no .venv, and takes the host's python3 where there is none. REHEARSE=1 tries it on a CPU.
 gpu-check:
