@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ocuflow.core.storage import fingerprint
+from ocuflow.core.storage import bytes_digest, fingerprint
 from ocuflow.core.task_spec import TaskSpec
 from ocuflow.data.task import TaskData, TaskInfo
 from ocuflow.inference.preprocessing import Preprocessing
 from ocuflow.pipeline.jobs import Job
 from ocuflow.pipeline.learned import Learned, all_targets
-from ocuflow.pipeline.warm_start import FreshStart, LastTraining, may_warm_start, plan_warm_start, weights_digest
+from ocuflow.pipeline.warm_start import FreshStart, LastTraining, may_warm_start, plan_warm_start
 
 SPEC = TaskSpec("multilabel", ("common", "rare"))
 
@@ -43,7 +43,7 @@ def trained(table, warm_start=None):
     corrected = warm_start.corrected if warm_start else np.zeros(targets.shape, bool)
     learned = Learned(job.data.split("train").digest.to_numpy(str), targets, corrected, np.array(job.seen_digests))
     lineage = {"data_hash": job.data.info.data_hash, "warm_start": warm_start and warm_start.lineage}
-    training = {"setup": job.setup_fingerprint, "weights_digest": weights_digest(b"w"), "lineage": lineage}
+    training = {"setup": job.setup_fingerprint, "weights_digest": bytes_digest(b"w"), "lineage": lineage}
     return LastTraining(training, learned, b"w")
 
 
